@@ -1,0 +1,1 @@
+"""Dtypes, values, the op registry, graphs, autodiff and errors."""

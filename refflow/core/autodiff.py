@@ -1,0 +1,213 @@
+"""Reverse-mode differentiation. Gradients are computed by ops, so they shard and nest."""
+
+import itertools
+import threading
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+from refflow.core.errors import RefflowError
+from refflow.core.op import Attrs, Op, Vjp
+from refflow.core.registry import OPS
+from refflow.core.value import TensorType, Value
+
+Pullback = Callable[[list[Value | None]], Sequence[Value | None]]
+
+
+class _Mode(threading.local):
+    enabled = True
+
+
+mode = _Mode()
+_clock = itertools.count()
+
+
+@contextmanager
+def recording(enabled: bool) -> Iterator[None]:
+    previous, mode.enabled = mode.enabled, enabled
+    try:
+        yield
+    finally:
+        mode.enabled = previous
+
+
+class Node:
+    """Where one value's gradient collects. This base class is a leaf."""
+
+    __slots__ = ("__weakref__", "hooks", "name", "order", "parents", "saved", "type")
+
+    def __init__(
+        self, name: str, type: TensorType, parents: Sequence["Node"] = (), saved: Any = ()
+    ) -> None:
+        self.name = name
+        self.type = type
+        self.parents = parents
+        self.saved = saved
+        self.hooks: Sequence[Callable[[Value], Value]] = ()
+        self.order = next(_clock)
+
+    def pull(self, dy: Any, wanted: Container["Node"]) -> Iterable[tuple["Node", Any]]:
+        """What this node adds to the gradient of each wanted parent."""
+        return ()
+
+
+class _OpNode(Node):
+    __slots__ = ()
+    saved: list[tuple[Vjp, list[Any]]]
+
+    def pull(self, dy: Value, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
+        for parent, (rule, arguments) in zip(self.parents, self.saved, strict=True):
+            if parent in wanted:
+                if rule.result_at is not None and mode.enabled:
+                    # The result is saved without its node, which would be a reference cycle.
+                    arguments = arguments.copy()
+                    arguments[rule.result_at] = arguments[rule.result_at].with_node(self)
+                yield parent, _fit(rule.function(dy, *arguments), parent.type)
+
+
+class _Cotangents(dict[int, Value]):
+    """The gradients of a function's results, by position."""
+
+    def __add__(self, other: "_Cotangents") -> "_Cotangents":
+        return _Cotangents(self | other)
+
+
+class _ResultNode(Node):
+    __slots__ = ()
+
+    def pull(self, dy: Value, wanted: Container[Node]) -> Iterator[tuple[Node, _Cotangents]]:
+        yield self.parents[0], _Cotangents({self.saved: dy})
+
+
+class _FunctionNode(Node):
+    __slots__ = ()
+
+    def pull(self, dy: _Cotangents, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
+        pullback, sources, count = self.saved
+        found = pullback([dy.get(position) for position in range(count)])
+        for source, gradient in zip(sources, found, strict=True):
+            if gradient is not None and source in wanted:
+                yield source, _fit(gradient, source.type)
+
+
+def _fit(gradient: Value, type: TensorType) -> Value:
+    if gradient.type == type:
+        return gradient
+    if gradient.shape != type.shape:
+        gradient = OPS["sum_to"](gradient, shape=type.shape)
+    return gradient if gradient.dtype is type.dtype else OPS["cast"](gradient, dtype=type.dtype)
+
+
+def track(value: Value) -> Value:
+    """The same data as a new leaf."""
+    return value.with_node(Node("leaf", value.type))
+
+
+def record(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, result: Value) -> None:
+    """Links a fresh result to its inputs, keeping what the op's own gradient rules ask for."""
+    parents, saved = [], []
+    last = len(op.input_names) - 1
+    for position, value in enumerate(inputs):
+        if value.node is not None and (rule := op.vjps.get(min(position, last))):
+            parents.append(value.node)
+            saved.append((rule, [fetch(inputs, attrs, result, position) for fetch in rule.fetches]))
+    if parents and result.type.dtype.is_floating_point:
+        result.node = _OpNode(op.name, result.type, parents, saved)
+
+
+def record_function(
+    name: str, inputs: Sequence[Value], results: Sequence[Value], pullback: Pullback
+) -> None:
+    """Links fresh results to their inputs through one function of all their gradients."""
+    sources = [value.node for value in inputs]
+    parents = [node for node in sources if node is not None]
+    call = _FunctionNode(name, results[0].type, parents, (pullback, sources, len(results)))
+    for position, result in enumerate(results):
+        if result.dtype.is_floating_point:
+            result.node = _ResultNode(name, result.type, (call,), position)
+
+
+def recomputing(function: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> Pullback:
+    """A pullback that keeps only the inputs, and runs `function` again to differentiate it."""
+
+    def pullback(cotangents: list[Value | None]) -> list[Value | None]:
+        nested = mode.enabled
+        with recording(True):
+            # Fresh nodes keep apart two inputs of which one was computed from the other.
+            fresh = [x if x.node is None else OPS["identity"](x) for x in inputs]
+            results = function(*fresh)
+        seeds = [(y, dy) for y, dy in zip(results, cotangents, strict=True) if dy is not None]
+        return gradients(seeds, fresh, create_graph=nested, keep=True)
+
+    return pullback
+
+
+def backpropagate(
+    seeds: Iterable[tuple[Value, Value]],
+    targets: Iterable[Node] | None = None,
+    *,
+    create_graph: bool = False,
+    keep: bool = False,
+) -> dict[Node, Value]:
+    """The gradient at each target (by default, each leaf), from results and their cotangents.
+
+    Saved values are released on the way, unless `keep` is set.
+    """
+    roots = [(result.node, dy) for result, dy in seeds if result.node is not None]
+    goals = None if targets is None else set(targets)
+    nodes = _between([node for node, _ in roots], goals)
+    wanted = set(nodes)
+    pending: dict[Node, Any] = {}
+    found = {}
+    with recording(create_graph):
+        for node, dy in roots:
+            pending[node] = pending[node] + dy if node in pending else dy
+        for node in reversed(nodes):
+            if node not in pending:
+                continue
+            dy = pending.pop(node)
+            for hook in node.hooks:
+                dy = hook(dy)
+            if not node.parents if goals is None else node in goals:
+                found[node] = dy
+            if wanted.isdisjoint(node.parents):
+                continue
+            if node.saved is None:
+                raise RefflowError(
+                    f"backward passes through {node.name} a second time, but its saved values "
+                    "are released; give retain_graph=True the first time"
+                )
+            for parent, part in node.pull(dy, wanted):
+                pending[parent] = pending[parent] + part if parent in pending else part
+            if not keep:
+                node.saved = None
+    return found
+
+
+def gradients(
+    seeds: Iterable[tuple[Value, Value]], inputs: Sequence[Value], **options: bool
+) -> list[Value | None]:
+    """The gradient of each input, or None where the results do not depend on it."""
+    found = backpropagate(seeds, [x.node for x in inputs if x.node is not None], **options)
+    return [None if x.node is None else found.get(x.node) for x in inputs]
+
+
+def _between(roots: list[Node], goals: set[Node] | None) -> list[Node]:
+    """The nodes on a path from a goal to a root, oldest first."""
+    oldest = min((goal.order for goal in goals or ()), default=0)
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent not in seen and parent.order >= oldest:
+                seen.add(parent)
+                stack.append(parent)
+    nodes = sorted(seen, key=attrgetter("order"))
+    if goals is None:
+        return nodes
+    reached = set(goals)
+    for node in nodes:
+        if not reached.isdisjoint(node.parents):
+            reached.add(node)
+    return [node for node in nodes if node in reached]

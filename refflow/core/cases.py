@@ -1,0 +1,128 @@
+"""The terms in which an op lists the calls that test it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Array, DType, Scalar
+from refflow.core.value import Shape
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A recipe for one input. Without a `dtype` it takes the one that the case is run in."""
+
+    law: Literal["uniform", "signed", "integers", "distinct", "given"]
+    shape: Shape
+    low: float = 0.0
+    high: float = 0.0
+    dtype: DType | None = None
+    values: Array | None = field(default=None, compare=False)
+
+    def of(self, dtype: DType) -> "Draw":
+        return replace(self, dtype=dtype)
+
+    def sample(self, dtype: DType, seed: int) -> Array:
+        dtype = self.dtype or dtype
+        numbers = self._numbers(seed)
+        if self.law not in ("given", "integers") and not dtype.is_floating_point:
+            numbers = self._as_whole_numbers(numbers, dtype)
+        with np.errstate(all="ignore"):
+            return np.array(numbers.reshape(self.shape)).astype(dtype.numpy)
+
+    def _numbers(self, seed: int) -> Array:
+        if self.values is not None:
+            return self.values
+        count = int(np.prod(self.shape))
+        unit = unit_stream(seed, 2 * count)
+        fraction, coin = unit[:count], unit[count:]
+        if self.law == "distinct":
+            fraction = (np.argsort(fraction, kind="stable") + 0.25) / max(count, 1)
+        numbers = self.low + (self.high - self.low) * fraction
+        if self.law == "integers":
+            return np.floor(numbers).astype(np.int64)
+        return np.where(coin < 0.5, -numbers, numbers) if self.law == "signed" else numbers
+
+    @staticmethod
+    def _as_whole_numbers(numbers: Array, dtype: DType) -> Array:
+        """Stretches a range meant for floats, and keeps it clear of zero."""
+        if dtype is dtypes.bool_:
+            return numbers > 0
+        magnitude = np.ceil(4 * np.abs(numbers))
+        return np.asarray(np.copysign(magnitude, numbers) if dtype.is_signed else magnitude)
+
+
+def unit_stream(seed: int, count: int) -> Array:
+    """The first `count` outputs of SplitMix64, as floats in [0, 1) from their top 53 bits."""
+    z = np.uint64(seed) + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(((z ^ (z >> 31)) >> 11) * 2.0**-53)
+
+
+def uniform(*shape: int, low: float = -2.0, high: float = 2.0) -> Draw:
+    return Draw("uniform", shape, low, high)
+
+
+def signed(*shape: int, low: float = 0.25, high: float = 2.0) -> Draw:
+    """Magnitudes from `low` to `high` with either sign: clear of a kink or a pole at zero."""
+    return Draw("signed", shape, low, high)
+
+
+def distinct(*shape: int, low: float = -2.0, high: float = 2.0) -> Draw:
+    """Evenly spaced values in random order: clear of ties, where the dtype can tell them apart."""
+    return Draw("distinct", shape, low, high)
+
+
+def indices(*shape: int, below: int, low: int = 0) -> Draw:
+    return Draw("integers", shape, low, below, dtypes.int64)
+
+
+def mask(*shape: int) -> Draw:
+    return uniform(*shape).of(dtypes.bool_)
+
+
+def given(values: object, dtype: DType | None = None) -> Draw:
+    array = np.asarray(values)
+    return Draw("given", array.shape, dtype=dtype, values=array)
+
+
+class Case:
+    """One call of an op. It is run once for each dtype that the op takes."""
+
+    def __init__(self, name: str, /, *operands: Draw | Scalar, **attrs: Any) -> None:
+        self.name = name
+        self.operands = operands
+        self.attrs = attrs
+        self.dtypes: tuple[DType, ...] = dtypes.ALL
+        self.is_refused = False
+        self.is_smooth = True
+        self.has_gradient = True
+
+    def only(self, *allowed: DType) -> "Case":
+        self.dtypes = allowed
+        return self
+
+    def refused(self) -> "Case":
+        """The call is invalid, and must raise."""
+        self.is_refused = True
+        return self.values_only()
+
+    def at_kink(self) -> "Case":
+        """The gradient here is a convention, or too steep for finite differences to confirm."""
+        self.is_smooth = False
+        return self
+
+    def values_only(self) -> "Case":
+        """No gradient is defined here: at NaN, say, or where the authorities disagree."""
+        self.has_gradient = False
+        return self.at_kink()
+
+
+Extent = Callable[[int], int]
+"""Maps a nominal size to the one to use, equal sizes alike, so that cases can be scaled."""
+
+Cases = Iterable[Case]

@@ -1,0 +1,97 @@
+"""Element types. Each exists once, so they compare by identity."""
+
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from refflow.core.errors import OpError
+
+Array = NDArray[Any]
+Scalar = bool | int | float
+
+_KINDS = ("bool", "int", "float")
+
+
+class DType:
+    def __init__(self, kind: Literal["bool", "int", "float"], numpy: DTypeLike) -> None:
+        self.kind = kind
+        self.numpy: np.dtype[Any] = np.dtype(numpy)
+        self.name = self.numpy.name
+        self.bytes = self.numpy.itemsize
+        self.category = _KINDS.index(kind)
+        self.is_floating_point = kind == "float"
+        self.is_half = self.is_floating_point and self.bytes == 2
+        self.is_signed = kind != "bool" and self.numpy.kind != "u"
+
+    @property
+    def accumulator(self) -> "DType":
+        """The type in which sums of this type are formed."""
+        return float32 if self.is_half else self
+
+    @property
+    def limits(self) -> Any:
+        """numpy's `finfo` or `iinfo`."""
+        return ml_dtypes.finfo(self.numpy) if self.is_floating_point else np.iinfo(self.numpy)
+
+    @property
+    def roundoff(self) -> float:
+        """The largest relative error of one rounding, `u`."""
+        return float(self.limits.eps) / 2 if self.is_floating_point else 0.0
+
+    def __repr__(self) -> str:
+        return f"oneflow.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.name,)
+
+
+bool_ = DType("bool", np.bool_)
+uint8 = DType("int", np.uint8)
+int8 = DType("int", np.int8)
+int16 = DType("int", np.int16)
+int32 = DType("int", np.int32)
+int64 = DType("int", np.int64)
+uint16 = DType("int", np.uint16)
+uint32 = DType("int", np.uint32)
+uint64 = DType("int", np.uint64)
+float16 = DType("float", np.float16)
+bfloat16 = DType("float", ml_dtypes.bfloat16)
+float32 = DType("float", np.float32)
+float64 = DType("float", np.float64)
+
+FLOATS = (float16, bfloat16, float32, float64)
+INTEGERS = (uint8, int8, int16, int32, int64, uint16, uint32, uint64)
+NUMBERS = INTEGERS + FLOATS
+ALL = (bool_, *NUMBERS)
+
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+
+
+def named(name: str) -> DType:
+    if name not in _BY_NAME:
+        raise OpError(f"there is no dtype {name!r}; the dtypes are {', '.join(_BY_NAME)}")
+    return _BY_NAME[name]
+
+
+def of_array(array: Array) -> DType:
+    return _BY_NUMPY.get(array.dtype) or named(array.dtype.name)
+
+
+def of_scalar(scalar: Scalar) -> DType:
+    """The type of a Python number that no tensor lends its own."""
+    return bool_ if isinstance(scalar, bool) else int64 if isinstance(scalar, int) else float32
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The type of a mixed operation: any float beats any integer, and a wider type a narrower."""
+    if a is b or a.category != b.category:
+        return a if a.category > b.category else b
+    if a.is_half and b.is_half:
+        return float32
+    if a.is_floating_point:
+        return a if a.bytes > b.bytes else b
+    common = _BY_NUMPY[np.promote_types(a.numpy, b.numpy)]
+    return int64 if common.is_floating_point else common

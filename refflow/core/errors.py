@@ -1,0 +1,55 @@
+"""The exceptions that refflow raises, and where in the user's program they arose."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class RefflowError(RuntimeError):
+    """A fault in the user's program, files or set-up. The message names the cause."""
+
+
+class OpError(RefflowError):
+    """An op refuses its arguments. A rule gives the cause and the dispatcher adds the call."""
+
+    op = ""
+    operands = ""
+    site = ""
+
+    def __str__(self) -> str:
+        message = ": ".join(filter(None, (self.op, super().__str__(), self.operands)))
+        return f"{message} (at {self.site})" if self.site else message
+
+
+class RangeError(OpError, IndexError):
+    """An axis or an index lies outside its range."""
+
+
+class DistributionError(OpError):
+    """A placement, an SBP or a combination of them is impossible."""
+
+
+class CommunicationError(RefflowError):
+    """Ranks disagree on what to do next."""
+
+
+class FormatError(RefflowError):
+    """A file is damaged, or is not in a format that this release reads."""
+
+
+def require(condition: object, cause: str) -> None:
+    if not condition:
+        raise OpError(cause)
+
+
+def user_site() -> str:
+    """`file:line` of the innermost caller outside refflow."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith((_PACKAGE, "<frozen")) and not file.endswith("contextlib.py"):
+            return f"{file}:{frame.f_lineno}"
+        frame = frame.f_back
+    return ""

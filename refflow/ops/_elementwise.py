@@ -1,0 +1,98 @@
+"""Declares an elementwise op in one line, with the type, sharding and cases that all share."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from refflow.core.cases import Case, Cases, Draw, Extent, given, uniform
+from refflow.core.dtypes import FLOATS, NUMBERS, DType
+from refflow.core.op import Composite, Kind, Op, Primitive
+from refflow.core.sharding import B, P, Signature, linear, splits
+from refflow.core.value import TensorType, Value
+from refflow.ops._shapes import broadcast_factors, broadcast_shapes, common_dtype
+
+Domain = Callable[..., Draw]
+SPECIALS = (0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
+
+positive: Domain = partial(uniform, low=0.125, high=4.0)
+
+
+def elementwise(
+    *domains: Domain,
+    linear_in: Sequence[str] = (),
+    returns: DType | None = None,
+    specials: Sequence[float] = SPECIALS,
+    **options: Any,
+) -> Callable[[Callable[..., Any]], Primitive]:
+    """A primitive. `domains` say where to draw each input; with none, it brings its own cases.
+
+    Each entry of `linear_in` names inputs in which, together, the op is linear: "a b".
+    """
+
+    def declare(formula: Callable[..., Any]) -> Primitive:
+        op = Primitive(formula, Kind.ELEMENTWISE, **options)
+
+        @op.result_type
+        def _(*inputs: TensorType, **_: Any) -> TensorType:
+            dtype = common_dtype(*inputs)
+            op.check_dtype(dtype)
+            return TensorType(broadcast_shapes(*(x.shape for x in inputs)), returns or dtype)
+
+        _share_rules(op, domains, linear_in, specials)
+        return op
+
+    return declare
+
+
+def elementwise_composite(
+    *domains: Domain,
+    linear_in: Sequence[str] = (),
+    specials: Sequence[float] = SPECIALS,
+    **options: Any,
+) -> Callable[[Callable[..., Value]], Composite[Value]]:
+    """The same for a formula written in other ops."""
+
+    def declare(formula: Callable[..., Value]) -> Composite[Value]:
+        op = Composite(formula, **{"widens": True, **options})
+        _share_rules(op, domains, linear_in, specials)
+        return op
+
+    return declare
+
+
+def broadcast_splits(*inputs: TensorType, results: int = 1) -> list[Signature]:
+    """Any axis of the result may be split; an input that is stretched along it stays whole."""
+    shape = broadcast_shapes(*(x.shape for x in inputs))
+    factors = [broadcast_factors(x.shape, shape) for x in inputs]
+    signatures = splits(factors, *[range(len(shape))] * results)
+    return sorted(signatures, key=lambda signature: signature.outputs[0].axis or 0)
+
+
+def _share_rules(
+    op: Op[Value], domains: Sequence[Domain], linear_in: Sequence[str], specials: Sequence[float]
+) -> None:
+    @op.sharding
+    def _(*inputs: TensorType, **_: Any) -> list[Signature]:
+        signatures = broadcast_splits(*inputs)
+        for names in linear_in:
+            signatures += linear(*(P if name in names.split() else B for name in op.input_names))
+        return signatures
+
+    if domains:
+        op.cases(partial(_cases, domains, specials))
+
+
+def _cases(domains: Sequence[Domain], specials: Sequence[float], n: Extent) -> Cases:
+    for name, shape in {"matrix": (n(5), n(6)), "0d": (), "empty": (0, n(3))}.items():
+        yield Case(name, *(domain(*shape) for domain in domains))
+    first, *others = domains
+    if others:
+        yield Case("row", first(n(5), n(3)), *(domain(n(3)) for domain in others))
+        yield Case("outer", first(n(2), 1, n(3)), *(domain(n(5), 1) for domain in others))
+        yield Case("scalar", *(domain(n(7)) for domain in domains[:-1]), 3).only(*NUMBERS)
+        mismatched = Case("mismatched", first(2, 3), *(domain(2) for domain in others))
+        yield mismatched.refused()
+    if specials and len(domains) <= 2:
+        operands = [given([[x] for x in specials]), given(specials)][-len(domains) :]
+        yield Case("specials", *operands).only(*FLOATS).values_only()

@@ -1,0 +1,150 @@
+"""Reductions over `axes`, where None stands for all of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core.cases import Case, Cases, Extent, distinct, given, signed, uniform
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, float32, float64
+from refflow.core.errors import require
+from refflow.core.op import Kind, composite, primitive
+from refflow.core.sharding import WHOLE, P, Signature, linear, splits
+from refflow.core.value import Shape, TensorType, Value
+from refflow.ops._shapes import broadcast_shapes, normal_axes
+from refflow.ops.logic import equal, where
+from refflow.ops.shaping import as_dtype, broadcast_like, reshape
+
+Axes = tuple[int, ...] | None
+
+
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    axes = normal_axes(axes, len(shape))
+    sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    return tuple(size for axis, size in enumerate(sizes) if keepdims or axis not in axes)
+
+
+def reduced_count(shape: Shape, axes: Axes) -> int:
+    return math.prod(shape[axis] for axis in normal_axes(axes, len(shape)))
+
+
+def reduction_splits(x: TensorType, axes: Axes, keepdims: bool, sums: bool) -> list[Signature]:
+    """Kept axes may be split, and so may reduced ones if the op `sums` over them."""
+    axes = normal_axes(axes, x.ndim)
+    kept = [WHOLE if axis in axes else axis for axis in range(x.ndim)]
+    result = [factor for factor in kept if keepdims or factor != WHOLE]
+    return splits([range(x.ndim)], result) + linear(P) if sums else splits([kept], result)
+
+
+def unreduced(y: Value, shape: Shape, axes: Axes) -> Value:
+    """A reduction's result, shaped to broadcast against its input."""
+    kept = reduced_shape(shape, axes, keepdims=True)
+    return y if y.shape == kept else reshape(y, shape=kept)
+
+
+def reduction_cases(n: Extent) -> Cases:
+    x = distinct(n(3), n(5), n(2))
+    yield Case("all", x)
+    yield Case("all-keepdims", x, keepdims=True)
+    yield Case("middle", x, axes=(1,))
+    yield Case("outer-keepdims", x, axes=(0, -1), keepdims=True)
+    yield Case("0d", uniform())
+    yield Case("nan", given([[2, np.nan, 7], [1, 4, 3]]), axes=(1,)).only(*FLOATS).values_only()
+    yield Case("axis-out-of-range", x, axes=(3,)).refused()
+
+
+@primitive(Kind.SUM, dtypes=NUMBERS)
+def reduce_sum(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
+    """The sum over `axes`, in the dtype of x. The sum of nothing is zero."""
+    return x.sum(axes, x.dtype, keepdims=keepdims)
+
+
+@reduce_sum.result_type
+def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
+    reduce_sum.check_dtype(x.dtype)
+    return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
+
+
+@reduce_sum.vjp("x")
+def _(dy: Value, x: Value, axes: Axes) -> Value:
+    return broadcast_like(unreduced(dy, x.shape, axes), x)
+
+
+@composite(widens=True)
+def reduce_mean(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
+    """The sum over `axes` divided by the number of its terms, however these are split."""
+    return reduce_sum(x, axes=axes, keepdims=keepdims) / reduced_count(x.shape, axes)
+
+
+@reduce_sum.sharding
+def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
+    return reduction_splits(x, axes, keepdims, sums=True)
+
+
+@reduce_sum.cases
+@reduce_mean.cases
+def _(n: Extent) -> Cases:
+    yield from reduction_cases(n)
+    yield Case("long", signed(n(257))).only(float32, float64)
+
+
+@reduce_sum.cases
+def _(n: Extent) -> Cases:
+    yield Case("empty-axis", uniform(n(2), 0), axes=(1,))
+
+
+@composite()
+def sum_to(x: Value, *, shape: Shape) -> Value:
+    """x summed over the axes along which `shape` broadcasts to it: the adjoint of broadcasting."""
+    require(broadcast_shapes(shape, x.shape) == x.shape, "the shape must broadcast to the input's")
+    new = x.ndim - len(shape)
+    stretched = [axis for axis, size in enumerate(shape, new) if size != x.shape[axis]]
+    total = reduce_sum(x, axes=(*range(new), *stretched))
+    return total if total.shape == shape else reshape(total, shape=shape)
+
+
+@sum_to.cases
+def _(n: Extent) -> Cases:
+    yield Case("new-and-unit-axes", uniform(n(2), n(5), n(3)), shape=(n(5), 1))
+
+
+@primitive(Kind.COPY, dtypes=ALL)
+def reduce_max(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
+    """The largest element over `axes`, or NaN if there is one. Ties share the gradient evenly."""
+    return x.max(axes, keepdims=keepdims)
+
+
+@primitive(Kind.COPY, dtypes=ALL)
+def reduce_min(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
+    """The smallest element over `axes`, or NaN if there is one. Ties share the gradient evenly."""
+    return x.min(axes, keepdims=keepdims)
+
+
+@reduce_max.result_type
+@reduce_min.result_type
+def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
+    require(reduced_count(x.shape, axes), "an empty axis has no extreme")
+    return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
+
+
+@reduce_max.vjp("x")
+@reduce_min.vjp("x")
+def _(dy: Value, x: Value, y: Value, axes: Axes) -> Value:
+    attains = equal(x, unreduced(y, x.shape, axes))
+    ties = reduce_sum(as_dtype(attains, x.dtype), axes=axes, keepdims=True)
+    return where(attains, unreduced(dy, x.shape, axes) / ties, 0)
+
+
+@reduce_max.sharding
+@reduce_min.sharding
+def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
+    return reduction_splits(x, axes, keepdims, sums=False)
+
+
+@reduce_max.cases
+@reduce_min.cases
+def _(n: Extent) -> Cases:
+    yield from reduction_cases(n)
+    yield Case("ties", given([[1, 3, 3, 1], [2, 2, 2, 2]]), axes=(1,)).at_kink()
+    infinite = given([[-np.inf, -np.inf], [np.inf, np.inf]])
+    yield Case("infinite", infinite, axes=(1,)).only(*FLOATS).values_only()
