@@ -1,0 +1,1 @@
+"""Placements and layouts, the choice of a signature, boxing plans and transports."""

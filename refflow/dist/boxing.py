@@ -1,0 +1,254 @@
+"""Plans the conversion of a tensor from one layout to another. Planning moves no data.
+
+Every plan is made the same way: each rank is told which regions to fetch from whom, and which
+of them to add. The collective's name is then read off the pattern of transfers.
+"""
+
+import bisect
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from refflow.core.sharding import B, P, Sbp, split
+from refflow.core.value import Shape
+from refflow.dist.layout import Layout, Placement, Region, divided, region_size, regions
+
+
+class Part(NamedTuple):
+    """A region that `source` holds. It is copied into place, or added to what is there."""
+
+    source: int
+    region: Region
+    adds: bool
+
+
+class Piece(NamedTuple):
+    """What one rank holds after a step: its parts in order, and zeros where there is none."""
+
+    region: Region
+    parts: tuple[Part, ...]
+
+    @property
+    def has_gaps(self) -> bool:
+        copied = sum(region_size(part.region) for part in self.parts if not part.adds)
+        return copied < region_size(self.region)
+
+
+@dataclass(frozen=True)
+class Step:
+    collective: str
+    groups: tuple[tuple[int, ...], ...]
+    """Sets of ranks that exchange data only among themselves."""
+    held: Mapping[int, Region]
+    pieces: Mapping[int, Piece]
+
+    def transfers(self) -> Iterator[tuple[int, int, Region]]:
+        """(source, destination, region), in the order in which each pair exchanges them."""
+        return _transfers(self.pieces)
+
+    @cached_property
+    def elements_sent(self) -> Counter[int]:
+        sent: Counter[int] = Counter()
+        for source, _, region in self.transfers():
+            sent[source] += region_size(region)
+        return sent
+
+
+@dataclass(frozen=True)
+class Plan:
+    shape: Shape
+    source: Layout
+    target: Layout
+    steps: tuple[Step, ...]
+
+    @property
+    def collective(self) -> str:
+        names = [step.collective for step in self.steps if step.collective != "local"]
+        if names == ["reduce-scatter", "all-gather"]:
+            return "all-reduce"
+        return " + ".join(names) or "local"
+
+    def bytes_sent(self, element_bytes: int) -> dict[int, int]:
+        sent = sum((step.elements_sent for step in self.steps), Counter[int]())
+        return {rank: count * element_bytes for rank, count in sorted(sent.items())}
+
+
+class _Holder(NamedTuple):
+    """One rank before a step. Ranks with the same region and term hold the same values."""
+
+    region: Region
+    term: Hashable
+    """Which summand of a partial value it has."""
+    destination: Hashable
+    """Which summand of the result that goes into. None if it goes into none."""
+    replica: int
+
+
+class _Wish(NamedTuple):
+    region: Region
+    term: Hashable
+
+
+@lru_cache(maxsize=512)
+def plan(shape: Shape, source: Layout, target: Layout) -> Plan:
+    holders = _holders(shape, source, target)
+    wishes = {
+        rank: _Wish(regions(shape, target)[rank], _along(place, target, P))
+        for rank, place in target.placement.coordinates().items()
+    }
+    summands = len({holder.term for holder in holders.values()})
+    has_copies = any(s is B and n > 1 for s, n in zip(target.sbp, target.placement.mesh, strict=True))
+    if summands == 1 or not has_copies:
+        return Plan(shape, source, target, (_step(holders, wishes, source, target),))
+
+    # Each element is summed once, by one of the ranks that need it, and then shared.
+    middle, sharers = _shares(shape, source, target, wishes)
+    shares = {rank: _Wish(holder.region, holder.destination) for rank, holder in sharers.items()}
+    steps = _step(holders, shares, source, middle), _step(sharers, wishes, middle, target)
+    return Plan(shape, source, target, steps)
+
+
+def _along(place: tuple[int, ...], layout: Layout, sbp: Sbp) -> tuple[int, ...]:
+    return tuple(index for index, own in zip(place, layout.sbp, strict=True) if own is sbp)
+
+
+def _is_same_mesh(a: Placement, b: Placement) -> bool:
+    return (a.ranks, a.mesh) == (b.ranks, b.mesh)
+
+
+def _holders(shape: Shape, source: Layout, target: Layout) -> dict[int, _Holder]:
+    """On one mesh, data that becomes partial stays where it is; otherwise the first ranks get it."""
+    in_place = _is_same_mesh(source.placement, target.placement)
+    goals = target.sbp if in_place else (None,) * len(source.sbp)
+    holders = {}
+    for rank, place in source.placement.coordinates().items():
+        destination: Hashable = _along(place, target, P) if in_place else (0,) * target.sbp.count(P)
+        term, replica = [], 0
+        for index, count, sbp, goal in zip(place, source.placement.mesh, source.sbp, goals, strict=True):
+            if sbp is B and goal is P:
+                destination = None if index else destination
+            elif sbp is B:
+                replica = replica * count + index
+            elif sbp is P and goal is not P:
+                term.append(index)
+        holders[rank] = _Holder(regions(shape, source)[rank], tuple(term), destination, replica)
+    return holders
+
+
+def _shares(
+    shape: Shape, source: Layout, target: Layout, wishes: Mapping[int, _Wish]
+) -> tuple[Layout, dict[int, _Holder]]:
+    """Divides each wanted region among the ranks that want it. The layout only names the steps."""
+    mesh = target.placement.mesh
+    in_place = _is_same_mesh(source.placement, target.placement)
+    origins = source.sbp if in_place else (P,) * len(mesh)
+    shared = [i for i, sbp in enumerate(target.sbp) if sbp is B and origins[i] is not B]
+    shared.sort(key=lambda i: origins[i] is P)  # a split that the source has is kept outermost
+    sizes = [stop - start for start, stop in wishes[target.placement.ranks[0]].region]
+    cuts: dict[int, int | None] = {}
+    for i in shared:
+        cut = origins[i].axis
+        if cut is None and shape:
+            roomy = (axis for axis, size in enumerate(sizes) if size >= mesh[i])
+            cut = next(roomy, sizes.index(max(sizes)))
+        if cut is not None:
+            sizes[cut] //= mesh[i]
+        cuts[i] = cut
+
+    sharers = {}
+    for rank, place in target.placement.coordinates().items():
+        region, replica = wishes[rank].region, 0
+        for i, cut in cuts.items():
+            region = region if cut is None else divided(region, cut, place[i], mesh[i])
+        for i, sbp in enumerate(target.sbp):
+            replica = replica * mesh[i] + place[i] if sbp is B and i not in cuts else replica
+        if shape or not any(place[i] for i in cuts):  # a scalar cannot be divided
+            sharers[rank] = _Holder(region, (), wishes[rank].term, replica)
+    middle = tuple(split(cuts[i] or 0) if i in cuts else own for i, own in enumerate(target.sbp))
+    return Layout(target.placement, middle), sharers
+
+
+class _Grid:
+    """The distinct regions that some ranks hold, for finding those that a wish overlaps."""
+
+    def __init__(self) -> None:
+        self.cells: dict[Region, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
+
+    @cached_property
+    def spans(self) -> list[list[tuple[int, int]]]:
+        return [sorted(set(spans)) for spans in zip(*self.cells, strict=True)]
+
+    def parts(self, wanted: Region, replica: int) -> tuple[Part, ...]:
+        if not self.cells or not region_size(wanted):
+            return ()
+        overlaps = []
+        for spans, (start, stop) in zip(self.spans, wanted, strict=True):
+            first = bisect.bisect_right(spans, start, key=lambda span: span[1])
+            overlaps.append(spans[first : bisect.bisect_left(spans, (stop, 0))])
+        parts = []
+        for cell in itertools.product(*overlaps):
+            common = tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(cell, wanted, strict=True))
+            for order, ranks in enumerate(self.cells.get(cell, {}).values()):
+                parts.append(Part(ranks[replica % len(ranks)], common, order > 0))
+        return tuple(parts)
+
+
+def _step(
+    holders: Mapping[int, _Holder], wishes: Mapping[int, _Wish], source: Layout, target: Layout
+) -> Step:
+    grids: dict[Hashable, _Grid] = defaultdict(_Grid)
+    for rank, holder in holders.items():
+        if region_size(holder.region):
+            grids[holder.destination].cells[holder.region][holder.term].append(rank)
+    copies = max(holder.replica for holder in holders.values()) + 1
+    known: dict[tuple[_Wish, int], Piece] = {}
+    pieces = {}
+    for position, (rank, wish) in enumerate(wishes.items()):
+        # A rank reads the copy that it belongs to; newcomers spread over the copies.
+        replica = holders[rank].replica if rank in holders else position % copies
+        if (wish, replica) not in known:
+            known[wish, replica] = Piece(wish.region, grids[wish.term].parts(wish.region, replica))
+        pieces[rank] = known[wish, replica]
+    held = {rank: holder.region for rank, holder in holders.items()}
+    return Step(*_classify(pieces, source, target), held, pieces)
+
+
+def _transfers(pieces: Mapping[int, Piece]) -> Iterator[tuple[int, int, Region]]:
+    for rank, piece in pieces.items():
+        for part in piece.parts:
+            if part.source != rank:
+                yield part.source, rank, part.region
+
+
+_COLLECTIVES = {("S", "B"): "all-gather", ("P", "S"): "reduce-scatter", ("S", "S"): "all-to-all"}
+
+
+def _classify(
+    pieces: Mapping[int, Piece], source: Layout, target: Layout
+) -> tuple[str, tuple[tuple[int, ...], ...]]:
+    """The collective that a step amounts to, and the groups that take part in it."""
+    pairs = {(sender, receiver) for sender, receiver, _ in _transfers(pieces)}
+    if not pairs:
+        return "local", ()
+    if not _is_same_mesh(source.placement, target.placement):
+        is_one_root = len({sender for sender, _ in pairs}) == 1 and len(pairs) > 1
+        is_whole = all(sbp is B for sbp in source.sbp + target.sbp)
+        name = "broadcast" if is_one_root and is_whole else "point-to-point"
+        return name, (tuple(sorted({rank for pair in pairs for rank in pair})),)
+
+    places = source.placement.coordinates()
+    axes = range(len(source.sbp))
+    moving = [i for i in axes if any(places[a][i] != places[b][i] for a, b in pairs)]
+    groups = defaultdict(list)
+    for rank, place in places.items():
+        groups[tuple(place[i] for i in axes if i not in moving)].append(rank)
+    changes = {(source.sbp[i], target.sbp[i]) for i in moving}
+    names = {_COLLECTIVES.get((old[0], new[0])) if old is not new else None for old, new in changes}
+    involved = {sbp.axis for change in changes for sbp in change} - {None}
+    others = [i for i in axes if i not in moving and source.sbp[i] is not target.sbp[i]]
+    is_entangled = any({source.sbp[i].axis, target.sbp[i].axis} & involved for i in others)
+    found = names.pop() if len(names) == 1 and not is_entangled else None
+    return found or "point-to-point", tuple(map(tuple, groups.values()))

@@ -1,0 +1,66 @@
+"""What every engine provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from refflow.core.dtypes import Array, float32
+from refflow.core.op import Attrs, Composite, Primitive
+from refflow.core.value import TensorType, Value, literal
+from refflow.ops.shaping import cast
+
+
+class Patch(NamedTuple):
+    """Data to copy or add into part of a new array."""
+
+    where: tuple[slice, ...]
+    data: Any
+    adds: bool
+
+
+class Engine(ABC):
+    """Its arrays are never written after they are made, and support basic slicing."""
+
+    holds_data = True
+
+    @abstractmethod
+    def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
+        """The data of a primitive's result. An input may be a literal."""
+
+    @abstractmethod
+    def put(self, array: Array) -> Any:
+        """A host array as this engine's data. The caller gives the array up."""
+
+    @abstractmethod
+    def get(self, data: Any) -> Array:
+        """The data on the host, to be read only."""
+
+    @abstractmethod
+    def assemble(self, type: TensorType, patches: Sequence[Patch], has_gaps: bool) -> Any:
+        """A C-contiguous array from patches applied in order, with zeros in any gaps."""
+
+    def contiguous(self, data: Any, type: TensorType) -> Any:
+        """The data in row-major order, since strides can change the order of a sum."""
+        return data
+
+    def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+        """Runs a composite's formula, in float32 if it widens and is given half precision."""
+        dtype = inputs[0].type.dtype if inputs else float32
+        if not (op.widens and dtype.is_half):
+            return op.formula(*inputs, **attrs)
+
+        def widened(x: Value) -> Value:
+            if x.dtype is not dtype:
+                return x
+            return literal(x.data, float32) if x.is_literal else cast(x, dtype=float32)
+
+        # A result that continues a float32 operand, such as an optimizer's state, stays float32.
+        has_wide = any(x.dtype is float32 for x in inputs)
+
+        def narrowed(y: Value, is_first: bool = True) -> Value:
+            return cast(y, dtype=dtype) if y.dtype is float32 and (is_first or not has_wide) else y
+
+        result = op.formula(*map(widened, inputs), **attrs)
+        if isinstance(result, tuple):
+            return tuple(narrowed(y, position == 0) for position, y in enumerate(result))
+        return narrowed(result)

@@ -1,0 +1,63 @@
+"""The default engine: each primitive's own numpy formula."""
+
+import contextvars
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dtypes import Array
+from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.value import TensorType, Value
+from refflow.engines.base import Engine, Patch
+
+
+class _Quiet(threading.local):
+    """NaN and infinity are results, not warnings. A context is cheaper than `np.errstate`."""
+
+    def __init__(self) -> None:
+        self.run = contextvars.Context().run
+        self.run(np.seterr, all="ignore")
+
+
+_quiet = _Quiet()
+_MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
+
+
+class NumpyEngine(Engine):
+    def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
+        operands = []
+        for value in inputs:
+            data, dtype = value.data, value.type.dtype
+            if data.__class__ is np.ndarray:
+                if dtype.is_half and op.kind not in _MOVES:
+                    data = data.astype(np.float32)
+            elif op.kind is not Kind.ELEMENTWISE or len(inputs) == 1:
+                data = _quiet.run(np.asarray, data, dtype.numpy)
+            operands.append(data)
+        data = _quiet.run(op.formula, *operands, **attrs)
+        if data.__class__ is np.ndarray and data.dtype is result.dtype.numpy:
+            return data
+        return _quiet.run(np.asarray, data, result.dtype.numpy)
+
+    def put(self, array: Array) -> Array:
+        return array
+
+    def get(self, data: Array) -> Array:
+        return data
+
+    def contiguous(self, data: Array, type: TensorType) -> Array:
+        return np.asarray(data, order="C")
+
+    def assemble(self, type: TensorType, patches: Sequence[Patch], has_gaps: bool) -> Array:
+        sums = any(patch.adds for patch in patches)
+        dtype = type.dtype.accumulator if sums else type.dtype
+        result = (np.zeros if has_gaps else np.empty)(type.shape, dtype.numpy)
+        with np.errstate(all="ignore"):
+            for where, data, adds in patches:
+                if adds:
+                    result[where] += data
+                else:
+                    result[where] = data
+            return result.astype(type.dtype.numpy, copy=False)

@@ -1,0 +1,30 @@
+"""An engine without data: it gives the types and layouts of a program at any size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.core.dtypes import Array
+from refflow.core.errors import RefflowError
+from refflow.core.op import Attrs, Primitive
+from refflow.core.value import TensorType, Value
+from refflow.engines.base import Engine, Patch
+
+
+class ShapesEngine(Engine):
+    holds_data = False
+
+    def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> None:
+        return None
+
+    def put(self, array: Array) -> Array:
+        """A constant made during a trace is kept, so that the graph can use it."""
+        return array
+
+    def get(self, data: Any) -> Array:
+        raise RefflowError("a tensor has no values while it is traced, or run for its shape only")
+
+    def assemble(self, type: TensorType, patches: Sequence[Patch], has_gaps: bool) -> None:
+        return None
+
+
+SHAPES = ShapesEngine()

@@ -1,0 +1,51 @@
+"""What is in force while ops run: the engine, the rule for signatures, and any tracer."""
+
+import importlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from refflow.core.errors import RefflowError
+from refflow.core.op import Attrs, Op
+from refflow.core.value import Value
+from refflow.dist.choice import Policy
+from refflow.engines.base import Engine
+
+ENGINE_VARIABLE = "REFFLOW_ENGINE"
+ENGINES = {"numpy": "refflow.engines.host:NumpyEngine"}
+
+Tracer = Callable[[Op[Any], Sequence[Value], Attrs, Sequence[Value]], None]
+
+
+@cache
+def load_engine(name: str) -> Engine:
+    if name not in ENGINES:
+        raise RefflowError(f"there is no engine {name!r}; the engines are {', '.join(ENGINES)}")
+    module, _, factory = ENGINES[name].partition(":")
+    engine: Engine = getattr(importlib.import_module(module), factory)()
+    return engine
+
+
+class _Context(threading.local):
+    policy: Policy = "eager"
+    tracer: Tracer | None = None
+
+    def __init__(self) -> None:
+        self.engine = load_engine(os.environ.get(ENGINE_VARIABLE) or "numpy")
+
+
+context = _Context()
+
+
+@contextmanager
+def using(**settings: Any) -> Iterator[None]:
+    """Changes fields of the context for a while."""
+    previous = {name: getattr(context, name) for name in settings}
+    vars(context).update(settings)
+    try:
+        yield
+    finally:
+        vars(context).update(previous)

@@ -1,0 +1,82 @@
+"""The path of every op call: decompose it or run it, then record it for gradients and tracing."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from refflow.core import autodiff
+from refflow.core.errors import OpError
+from refflow.core.op import Attrs, Composite, Op, Primitive, as_tuple
+from refflow.core.value import TensorType, Value, as_values
+from refflow.runtime import sharded
+from refflow.runtime.context import context, using
+from refflow.runtime.inference import describe_call, primitive_type
+from refflow.runtime.relayout import Relayout, aligned
+
+
+def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any:
+    is_tracked = is_sharded = False
+    for x in inputs:
+        if x.__class__ is not Value:
+            return apply(op, as_values(inputs), attrs)
+        if x.node is not None:
+            is_tracked = autodiff.mode.enabled
+        if x.layout is not None:
+            is_sharded = True
+    if op.defaults:
+        attrs = op.defaults | attrs
+    tracer = context.tracer
+
+    try:
+        if tracer is not None:
+            with using(tracer=None):
+                result = _whole(op, inputs, attrs, is_sharded)
+            tracer(op, inputs, attrs, as_tuple(result))
+        elif op.__class__ is Primitive and not is_sharded:
+            result = _primitive(op, inputs, attrs)
+        elif (
+            isinstance(op, Composite)
+            and not (is_tracked and op.vjps)
+            and not (is_sharded and op.sharding_rule)
+        ):
+            return context.engine.decompose(op, inputs, attrs)
+        else:
+            result = _whole(op, inputs, attrs, is_sharded)
+    except OpError as error:
+        describe_call(error, op, inputs, attrs)
+        raise
+
+    if is_tracked:
+        if op.vjps:
+            autodiff.record(op, inputs, attrs, result)
+        elif isinstance(op, Composite):
+            pullback = autodiff.recomputing(partial(_op_by_op, op, attrs), inputs)
+            autodiff.record_function(op.name, inputs, as_tuple(result), pullback)
+    return result
+
+
+def _primitive(op: Primitive, inputs: Sequence[Value], attrs: Attrs) -> Value:
+    type = primitive_type(op, inputs, attrs)
+    data = context.engine.run(op, inputs, attrs, type)
+    if op.is_dynamic and data is not None:
+        type = TensorType(data.shape, type.dtype)
+    return Value(data, type)
+
+
+def _whole(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, is_sharded: bool) -> Any:
+    """Runs an op as one unit. Its results are fresh, and nothing inside it is differentiated."""
+    if isinstance(op, Relayout):
+        return op.formula(*inputs, **attrs)
+    if is_sharded and (isinstance(op, Primitive) or op.sharding_rule):
+        return sharded.run(op, inputs, attrs)
+    if isinstance(op, Primitive):
+        return _primitive(op, inputs, attrs)
+    assert isinstance(op, Composite)
+    return context.engine.decompose(op, [x.with_node(None) for x in inputs], attrs)
+
+
+def _op_by_op(op: Composite[Any], attrs: Attrs, *inputs: Value) -> tuple[Value, ...]:
+    """Decomposes a composite that ran as one unit, so that its gradient can be taken."""
+    if op.sharding_rule and any(x.layout is not None for x in inputs):
+        inputs = aligned(op, inputs, attrs)
+    return as_tuple(context.engine.decompose(op, inputs, attrs))

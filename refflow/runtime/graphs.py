@@ -1,0 +1,117 @@
+"""Traces a program into a graph without computing it, and runs graphs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from refflow.core import registry
+from refflow.core.errors import OpError, RefflowError, user_site
+from refflow.core.graph import Call, Graph, Reference
+from refflow.core.op import Attrs, Composite, Op, as_tuple
+from refflow.core.value import TensorType, Value
+from refflow.dist.layout import Layout
+from refflow.engines.shapes import SHAPES
+from refflow.runtime.context import using
+from refflow.runtime.dispatch import apply
+
+
+@dataclass(frozen=True)
+class _Symbol:
+    """Stands in for the data of a traced value."""
+
+    trace: "Trace"
+    name: str
+
+
+class Trace:
+    """A graph being built. Real values that the program uses become inputs, kept in `captured`."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.captured: dict[str, Value] = {}
+        self._captured_names: dict[int, str] = {}
+        self._count = 0
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with using(engine=SHAPES, tracer=self._record):
+            yield
+
+    def input(self, name: str, type: TensorType, layout: Layout | None = None) -> Value:
+        if name in self.graph.inputs:
+            raise RefflowError(f"the graph already has an input named {name!r}")
+        self.graph.inputs[name] = type
+        return Value(_Symbol(self, name), type, layout)
+
+    def output(self, value: Value) -> int:
+        """Makes the graph return a value, and gives its position among the results."""
+        self.graph.outputs.append(self._reference(value))
+        return len(self.graph.outputs) - 1
+
+    def _reference(self, value: Value) -> Reference:
+        if value.is_literal:
+            return value
+        if isinstance(value.data, _Symbol):
+            if value.data.trace is not self:
+                raise RefflowError("a tensor from one job or graph is used in another")
+            return value.data.name
+        if id(value.data) not in self._captured_names:
+            name = self._captured_names[id(value.data)] = f"constant{len(self.captured)}"
+            self.graph.inputs[name] = value.type
+            self.captured[name] = value.with_node(None)
+        return self._captured_names[id(value.data)]
+
+    def _record(
+        self, op: Op[Any], inputs: Sequence[Value], attrs: Attrs, results: Sequence[Value]
+    ) -> None:
+        references = tuple(map(self._reference, inputs))
+        names = tuple(f"%{self._count + position}" for position in range(len(results)))
+        self._count += len(results)
+        for result, name in zip(results, names, strict=True):
+            result.data = _Symbol(self, name)
+        self.graph.calls.append(Call(op.name, references, attrs, names, user_site()))
+
+
+def run_graph(
+    graph: Graph,
+    feeds: Mapping[str, Value],
+    perform: Callable[[Op[Any], tuple[Value, ...], Attrs], Any] = apply,
+) -> list[Value]:
+    """Makes the calls in order, as a program would, so gradients can be taken through them."""
+    values = dict(feeds)
+    last_use = {name: call for call in graph.calls for name in (*call.outputs, *call.inputs)}
+    returned = set(graph.outputs)
+
+    def resolve(reference: Reference) -> Value:
+        return values[reference] if isinstance(reference, str) else reference
+
+    for call in graph.calls:
+        try:
+            result = perform(registry.find(call.op), tuple(map(resolve, call.inputs)), call.attrs)
+        except OpError as error:
+            error.site = call.site
+            raise
+        values.update(zip(call.outputs, as_tuple(result), strict=True))
+        for name in (*call.inputs, *call.outputs):
+            if isinstance(name, str) and last_use[name] is call and name not in returned:
+                values.pop(name, None)
+    return [resolve(reference) for reference in graph.outputs]
+
+
+def decomposed(graph: Graph) -> Graph | None:
+    """The graph with each composite replaced by the calls of its formula, if it has any."""
+
+    def perform(op: Op[Any], inputs: tuple[Value, ...], attrs: Attrs) -> Any:
+        if isinstance(op, Composite):
+            return SHAPES.decompose(op, inputs, op.defaults | attrs)
+        return apply(op, inputs, attrs)
+
+    if not any(isinstance(registry.find(call.op), Composite) for call in graph.calls):
+        return None
+    trace = Trace()
+    with trace.recording():
+        feeds = {name: trace.input(name, type) for name, type in graph.inputs.items()}
+        for result in run_graph(graph, feeds, perform):
+            trace.output(result)
+    return None if trace.captured else trace.graph

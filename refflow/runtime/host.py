@@ -1,0 +1,41 @@
+"""Values from and to numpy arrays."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Array, DType
+from refflow.core.value import TensorType, Value
+from refflow.dist.layout import Layout, Placement
+from refflow.dist.world import world
+from refflow.runtime.context import context
+from refflow.runtime.movement import box, stored
+
+
+def from_numpy(array: ArrayLike, dtype: DType | None = None) -> Value:
+    """A local value with its own copy of the data."""
+    copy = np.array(array, dtype.numpy if dtype else None, order="C")
+    return Value(context.engine.put(copy), TensorType(copy.shape, dtypes.of_array(copy)))
+
+
+def from_first_rank(array: ArrayLike, layout: Layout, dtype: DType | None = None) -> Value:
+    """A global value with the data that rank 0 has."""
+    value = from_numpy(array, dtype)
+    first = Placement(layout.placement.device, (0,), (1,))
+    return box(box(value, first.broadcast()), layout)
+
+
+def to_numpy(value: Value) -> Array:
+    """The whole tensor, to be read only. For a global one, every process calls this and gets it."""
+    if value.layout is None:
+        return context.engine.get(stored(value))
+    transport, placement = world(), value.layout.placement
+    if len(placement.ranks) < transport.size:
+        placement = Placement.of(placement.device, range(transport.size))
+    shards = box(value, placement.broadcast()).data
+    return context.engine.get(next(iter(shards.values()), None))
+
+
+def shards_of(value: Value) -> dict[int, Array]:
+    """The piece of each rank that this process holds, to be read only."""
+    return {rank: context.engine.get(data) for rank, data in value.data.items()}

@@ -1,0 +1,43 @@
+"""The types of an op's results, without running it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from refflow.core.errors import OpError
+from refflow.core.op import Attrs, Op, Primitive, as_tuple
+from refflow.core.value import TensorType, Value
+from refflow.engines.shapes import SHAPES
+from refflow.runtime.context import using
+
+AttrItems = tuple[tuple[str, Any], ...]
+
+_MAX_KNOWN_TYPES = 4096
+
+
+def primitive_type(op: Primitive, inputs: Sequence[Value], attrs: Attrs) -> TensorType:
+    key = (*[x.type for x in inputs], *attrs.items())
+    result = op.known_types.get(key)
+    if result is None:
+        result = op.type_rule(*[x.type for x in inputs], **attrs)
+        if len(op.known_types) >= _MAX_KNOWN_TYPES:
+            op.known_types.clear()
+        op.known_types[key] = result
+    return result
+
+
+@lru_cache(maxsize=_MAX_KNOWN_TYPES)
+def result_types(
+    op: Op[Any], types: tuple[TensorType, ...], attrs: AttrItems
+) -> TensorType | list[TensorType]:
+    """A list, if the op returns a tuple."""
+    with using(engine=SHAPES, tracer=None):
+        result = op(*(Value(None, type) for type in types), **dict(attrs))
+    return [y.type for y in as_tuple(result)] if isinstance(result, tuple) else result.type
+
+
+def describe_call(error: OpError, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> None:
+    """Names the call in an error. The outermost op, which the user called, has the last word."""
+    operands = [f"{op.input_name(position)} is {x!r}" for position, x in enumerate(inputs)]
+    error.op = op.name
+    error.operands = ", ".join(operands + [f"{name}={value}" for name, value in attrs.items()])

@@ -1,0 +1,128 @@
+"""Between each rank's own tensor and the global one that they make up together."""
+
+from typing import Any
+
+from refflow.core import autodiff, dtypes
+from refflow.core.errors import DistributionError
+from refflow.core.sharding import B, P, Sbp
+from refflow.core.value import Shape, TensorType, Value
+from refflow.dist.layout import Layout, Placement, region_shape, regions
+from refflow.dist.transport import needs_processes
+from refflow.dist.world import world
+from refflow.ops.shaping import full
+from refflow.runtime.context import context
+from refflow.runtime.movement import box, stored
+from refflow.runtime.relayout import to_layout
+
+
+def as_piece(local: Value, layout: Layout, shape: Shape) -> Value:
+    """The global tensor of which `local` is this rank's piece. Nothing is checked or moved."""
+    rank = world().rank
+    shards = {rank: stored(local)} if rank in layout.placement.ranks else {}
+    return Value(shards, TensorType(shape, local.dtype), layout)
+
+
+def own_piece(value: Value) -> Value:
+    """This rank's piece. Outside the placement it is empty, with every size zero."""
+    if context.tracer is not None:
+        raise DistributionError("a graph cannot hold one rank's piece of a global tensor")
+    region = regions(value.shape, value.layout).get(world().rank)
+    if region is None:
+        return full((0,) * max(value.ndim, 1), 0, value.dtype)
+    data = value.data.get(world().rank)
+    return Value(data, TensorType(region_shape(region), value.dtype))
+
+
+def to_local(value: Value) -> Value:
+    """Backward, the ranks' gradients for copies of one tensor add up."""
+    result, layout, shape = own_piece(value), value.layout, value.shape
+
+    def pullback(cotangents: list[Value | None]) -> list[Value | None]:
+        (dy,) = cotangents
+        assert dy is not None
+        if world().size == 1 and layout.placement.ranks != (0,):
+            raise needs_processes("the gradient of to_local over several ranks")
+        return [_joined(dy, _swapped(layout, {B: P, P: B}), shape)]
+
+    if value.node is not None and autodiff.mode.enabled:
+        autodiff.record_function("to_local", [value], [result], pullback)
+    return result
+
+
+def to_global(local: Value, layout: Layout) -> Value:
+    """Joins the ranks' pieces. Along a broadcast axis, the first rank's piece is taken."""
+    layout.check_fits(local.shape)
+    if world().size > 1:
+        type = _agreed_type(local, layout)
+        if world().rank not in layout.placement.ranks:
+            return _joined(Value(None, type, node=local.node), layout, type.shape)
+        return _joined(local, layout, type.shape)
+    if set(layout.sbp) != {B} and layout.placement.ranks != (0,):
+        raise needs_processes(f"joining local tensors into {layout}")
+    return to_layout(local, layout) if context.tracer else _joined(local, layout, local.shape)
+
+
+def _joined(local: Value, layout: Layout, shape: Shape) -> Value:
+    if world().size == 1:
+        result = box(local, layout)
+    else:
+        result = box(as_piece(local, _first_copies(layout), shape), layout)
+
+    def pullback(cotangents: list[Value | None]) -> list[Value | None]:
+        (dy,) = cotangents
+        assert dy is not None
+        whole = to_layout(dy, _swapped(layout, {P: B}))
+        if world().size == 1:  # the one program stands for the first rank, whichever that is
+            return [to_local(to_layout(whole, Placement.of("cpu", [0]).broadcast()))]
+        piece = to_local(to_layout(whole, _swapped(layout, {B: P, P: B})))
+        return [piece if world().rank in layout.placement.ranks else None]
+
+    if local.node is not None and autodiff.mode.enabled:
+        autodiff.record_function("to_global", [local], [result], pullback)
+    return result
+
+
+def _swapped(layout: Layout, swaps: dict[Sbp, Sbp]) -> Layout:
+    return Layout(layout.placement, tuple(swaps.get(sbp, sbp) for sbp in layout.sbp))
+
+
+def _first_copies(layout: Layout) -> Layout:
+    """The layout without the ranks that hold further broadcast copies."""
+    placement = layout.placement
+    ranks = [
+        rank
+        for rank, place in placement.coordinates().items()
+        if not any(index and sbp is B for index, sbp in zip(place, layout.sbp, strict=True))
+    ]
+    mesh = [1 if sbp is B else size for size, sbp in zip(placement.mesh, layout.sbp, strict=True)]
+    return Layout(Placement.of(placement.device, ranks, mesh), layout.sbp)
+
+
+def _agreed_type(local: Value, layout: Layout) -> TensorType:
+    """The global type, from every rank's local one. All ranks reach the same verdict."""
+    transport = world()
+    transport.local_ranks(layout.placement)
+    notes: list[Any] = transport.share(
+        tuple(range(transport.size)), f"to_global as {layout}", [local.shape, local.dtype.name]
+    )
+    types = {
+        r: TensorType(tuple(notes[r][0]), dtypes.named(notes[r][1])) for r in layout.placement.ranks
+    }
+    first = types[layout.placement.ranks[0]]
+    found = ", ".join(f"{type} on rank {rank}" for rank, type in types.items())
+    if len({(type.ndim, type.dtype) for type in types.values()}) > 1:
+        raise DistributionError(f"to_global as {layout}: the pieces differ in kind: {found}")
+
+    def extent(axis: int) -> int:
+        return sum(
+            types[rank].shape[axis]
+            for rank, place in layout.placement.coordinates().items()
+            if not any(i and sbp.axis != axis for i, sbp in zip(place, layout.sbp, strict=True))
+        )
+
+    shape = tuple(map(extent, range(first.ndim)))
+    if any(types[r].shape != region_shape(region) for r, region in regions(shape, layout).items()):
+        raise DistributionError(
+            f"to_global as {layout}: the pieces are not the balanced split of {shape}: {found}"
+        )
+    return TensorType(shape, first.dtype)

@@ -1,0 +1,120 @@
+"""Runs an op on global tensors: choose a signature, box the inputs, compute on each shard."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from refflow.core.errors import DistributionError
+from refflow.core.op import Attrs, Op, Primitive, as_tuple
+from refflow.core.sharding import B, Shard, Signature, Window
+from refflow.core.value import Shape, TensorType, Value
+from refflow.dist.choice import Candidate, Choice, Offer, Policy, choose
+from refflow.dist.layout import Layout, Placement, Region, region_shape, regions, whole
+from refflow.dist.world import world
+from refflow.runtime.context import context
+from refflow.runtime.inference import AttrItems, result_types
+from refflow.runtime.movement import box, stored
+
+
+def signatures(op: Op[Any], types: Sequence[TensorType], attrs: Attrs) -> list[Signature]:
+    """The op's own 1-D signatures, then the one with everything broadcast."""
+    results = result_types(op, tuple(types), tuple(attrs.items()))
+    own = op.sharding_rule(*types, **attrs) if op.sharding_rule else []
+    count = len(results) if isinstance(results, list) else 1
+    return [*own, Signature((B,) * len(types), (B,) * count)]
+
+
+def common_placement(inputs: Sequence[Value]) -> Placement:
+    placements: list[Placement] = [x.layout.placement for x in inputs if x.layout is not None]
+    if placements.count(placements[0]) < len(placements):
+        raise DistributionError("the inputs lie on different placements")
+    return placements[0]
+
+
+def choice_for(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Choice:
+    offers = tuple([Offer(x.type, x.layout and x.layout.sbp) for x in inputs])
+    return _choice(op, offers, tuple(attrs.items()), common_placement(inputs).mesh, context.policy)
+
+
+@lru_cache(maxsize=4096)
+def _choice(
+    op: Op[Any], offers: tuple[Offer, ...], attrs: AttrItems, mesh: Shape, policy: Policy
+) -> Choice:
+    listed = signatures(op, [offer.type for offer in offers], dict(attrs))
+    return choose(listed, offers, mesh, policy)
+
+
+def run(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+    return run_as(choice_for(op, inputs, attrs).winner, op, inputs, attrs)
+
+
+def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+    placement = common_placement(inputs)
+    boxed = [
+        _brought(x, Layout(placement, sbp), op.input_name(position))
+        for position, (x, sbp) in enumerate(zip(inputs, signature.inputs, strict=True))
+    ]
+    inferred = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
+    types = inferred if isinstance(inferred, list) else [inferred]
+    results = [
+        Value({}, type, Layout(placement, sbp))
+        for type, sbp in zip(types, signature.outputs, strict=True)
+    ]
+    if context.engine.holds_data:
+        _fill(results, op, boxed, attrs, world().local_ranks(placement))
+        if isinstance(op, Primitive) and op.is_dynamic:
+            results = [_with_actual_shape(results[0], op.name)]
+    return tuple(results) if isinstance(inferred, list) else results[0]
+
+
+def _brought(x: Value, layout: Layout, name: str) -> Value:
+    if name == "like":  # it lends only its shape, so no data need move
+        return Value(dict.fromkeys(layout.placement.ranks), x.type, layout)
+    return x if x.layout is None and set(layout.sbp) == {B} else box(x, layout)
+
+
+def _fill(
+    results: list[Value], op: Op[Any], inputs: list[Value], attrs: Attrs, ranks: Sequence[int]
+) -> None:
+    values = [*inputs, *results]
+    maps = [_regions_of(x, ranks) for x in values]
+    computed: dict[Any, list[Any]] = {}
+    for rank in ranks:
+        places = [regions_by_rank[rank] for regions_by_rank in maps]
+        data = [x.data if x.layout is None else x.data[rank] for x in inputs]
+        # Ranks with the same inputs share one result, so broadcast copies share their memory.
+        shapes = [region_shape(place) for place in places]
+        key = (*map(id, data), *(places if op.shard_formula else shapes))
+        if key not in computed:
+            local = [
+                Value(own, TensorType(shape, x.dtype))
+                for own, shape, x in zip(data, shapes, inputs, strict=False)
+            ]
+            if op.shard_formula and shapes != [x.shape for x in values]:
+                windows = [
+                    Window(tuple(start for start, _ in place), shape, x.shape)
+                    for place, shape, x in zip(places, shapes, values, strict=True)
+                ]
+                shard = Shard(tuple(windows[: len(inputs)]), tuple(windows[len(inputs) :]))
+                found = op.shard_formula(shard, *local, **attrs)
+            else:
+                found = op(*local, **attrs)
+            computed[key] = [stored(y) for y in as_tuple(found)]
+        for result, own in zip(results, computed[key], strict=True):
+            result.data[rank] = own
+
+
+def _regions_of(value: Value, ranks: Sequence[int]) -> Mapping[int, Region]:
+    if value.layout is None:
+        return dict.fromkeys(ranks, whole(value.shape))
+    return regions(value.shape, value.layout)
+
+
+def _with_actual_shape(result: Value, name: str) -> Value:
+    """Ranks outside the placement learn a data-dependent shape from the first one inside."""
+    transport = world()
+    shape = next((shard.shape for shard in result.data.values()), None)
+    if transport.size > 1:
+        shapes = transport.share(tuple(range(transport.size)), name, shape)
+        shape = shapes[result.layout.placement.ranks[0]]
+    return Value(result.data, TensorType(tuple(shape or ()), result.dtype), result.layout)
