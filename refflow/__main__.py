@@ -1,0 +1,3 @@
+from refflow.cli.main import main
+
+main(prog_name="refflow")
