@@ -1,0 +1,1 @@
+"""The conformance suite. This file imports nothing, since workers load the package anywhere."""

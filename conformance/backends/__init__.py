@@ -1,0 +1,1 @@
+"""Adapters for the backends that come with the suite."""

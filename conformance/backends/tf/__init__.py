@@ -1,0 +1,46 @@
+"""TensorFlow as a backend: its own ops, and its own gradients through `GradientTape`.
+
+Each module of this package translates some families of ops, and registers them on import.
+"""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from conformance.backends.tf._table import OPS, Tensor
+from conformance.worker import Case
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+
+def _tensor(array: Any, dtype: str) -> Tensor:
+    return tf.constant(array.view(tf.as_dtype(dtype).as_numpy_dtype))
+
+
+def _array(tensor: Tensor) -> Any:
+    array = np.asarray(tf.convert_to_tensor(tensor).numpy())
+    return array.view(np.uint16) if tensor.dtype == tf.bfloat16 else array
+
+
+class TensorFlowBackend:
+    decompose = True
+
+    def run(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
+        tensors = {name: _tensor(array, case.dtype(name)) for name, array in case.inputs.items()}
+        leaves = {name: tensors[name] for name in case.differentiate}
+        try:
+            with tf.GradientTape() as tape:
+                tape.watch(leaves)
+                outputs = case.evaluate(OPS, tensors, tf.constant)
+            gradients = {}
+            if leaves:
+                targets = [outputs[at] for at in case.cotangents]
+                seeds = [_tensor(dy, outputs[at].dtype.name) for at, dy in case.cotangents.items()]
+                gradients = tape.gradient(targets, leaves, seeds, unconnected_gradients="zero")
+        except (tf.errors.NotFoundError, tf.errors.UnimplementedError) as error:
+            raise NotImplementedError(error.message.splitlines()[0]) from error
+        return [_array(y) for y in outputs], {name: _array(dx) for name, dx in gradients.items()}

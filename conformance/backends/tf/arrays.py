@@ -1,0 +1,105 @@
+"""Shapes, slices and indices."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from conformance.backends.tf._table import OPS, Ints, Tensor, broadcast_to, summing, translates
+
+OPS.update(
+    identity=tf.identity,
+    stop_gradient=tf.stop_gradient,
+    reshape=lambda x, shape: tf.reshape(x, tf.constant(shape, tf.int64)),
+    transpose=lambda x, perm: tf.transpose(x, [axis % x.ndim for axis in perm]),
+    broadcast_to=broadcast_to,
+    broadcast_like=lambda x, like: broadcast_to(x, shape=like.shape.as_list()),
+    concat=lambda *parts, axis: tf.concat(parts, axis),
+    iota=lambda size: tf.range(size, dtype=tf.int64),
+    flat_positions=lambda like: tf.reshape(tf.range(tf.size(like, tf.int64)), like.shape),
+    # The reshape sums the sparse gradient before it is cast back.
+    gather=summing(lambda x, index, axis: tf.gather(tf.reshape(x, x.shape), index, axis=axis)),
+    checked_index=lambda index, size: tf.gather(tf.range(size, dtype=index.dtype), index),
+)
+
+
+def _slices(starts: Ints, sizes: Ints, steps: Ints) -> tuple[slice, ...]:
+    stops = [start + size * step for start, size, step in zip(starts, sizes, steps, strict=True)]
+    return tuple(map(slice, starts, [stop if stop >= 0 else None for stop in stops], steps))
+
+
+@translates
+def slice_(x: Tensor, starts: Ints, sizes: Ints, steps: Ints) -> Tensor:
+    return x[_slices(starts, sizes, steps)]
+
+
+@translates
+def slice_update(x: Tensor, update: Tensor, starts: Ints, steps: Ints) -> Tensor:
+    places = np.moveaxis(np.indices(update.shape), 0, -1) * steps + starts
+    return tf.tensor_scatter_nd_update(x, places, update)
+
+
+@translates
+def embed(x: Tensor, shape: Ints, starts: Ints, steps: Ints, fill: float) -> Tensor:
+    return slice_update(tf.cast(tf.fill(shape, fill), x.dtype), x, starts, steps)
+
+
+def moved(x: Tensor, source: Ints, destination: Ints) -> Tensor:
+    return tf.experimental.numpy.moveaxis(x, source, destination)
+
+
+@translates
+@summing
+def segment_sum(x: Tensor, index: Tensor, size: int, axis: int) -> Tensor:
+    indexed_first = moved(x, list(range(axis, axis + index.ndim)), list(range(index.ndim)))
+    return moved(tf.math.unsorted_segment_sum(indexed_first, index, size), [0], [axis])
+
+
+@translates
+def segment_sum_like(x: Tensor, index: Tensor, like: Tensor, axis: int) -> Tensor:
+    return segment_sum(x, index, size=like.shape[axis], axis=axis)
+
+
+def coordinates_along(index: Tensor, axis: int) -> Tensor:
+    coordinates = np.indices(index.shape)
+    coordinates[axis] = index.numpy()
+    return np.moveaxis(coordinates, 0, -1)
+
+
+@translates
+@summing
+def gather_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    return tf.gather_nd(x, coordinates_along(index, axis))
+
+
+@translates
+@summing
+def scatter_sum_along(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
+    shape = list(x.shape)
+    shape[axis] = size
+    return tf.scatter_nd(coordinates_along(index, axis), x, shape)
+
+
+def _window_places(extents: Ints, kernel: Ints, strides: Ints, dilations: Ints) -> Tensor:
+    """For each tap and window, the flat position that TensorFlow's patch extraction reads."""
+    unit = [1] * (2 - len(kernel))
+    image = tf.reshape(tf.range(math.prod(extents)), [1, *unit, *extents, 1])
+    sizes, strides, rates = ([1, *unit, *spans, 1] for spans in (kernel, strides, dilations))
+    patches = tf.image.extract_patches(image, sizes, strides, rates, "VALID")[0]
+    return tf.reshape(moved(patches, [-1], [0]), [*kernel, *patches.shape[len(unit) : 2]])
+
+
+@translates
+@summing
+def windows(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> Tensor:
+    lead, extents = list(x.shape[: -len(kernel)]), list(x.shape[-len(kernel) :])
+    places = _window_places(extents, kernel, strides, dilations)
+    return tf.gather(tf.reshape(x, [*lead, -1]), places, axis=len(lead))
+
+
+@translates
+def overlap_add(x: Tensor, extents: Ints, strides: Ints, dilations: Ints) -> Tensor:
+    lead = x.ndim - 2 * len(extents)
+    places = _window_places(extents, list(x.shape[lead : -len(extents)]), strides, dilations)
+    total = segment_sum(x, places, size=math.prod(extents), axis=lead)
+    return tf.reshape(total, [*x.shape[:lead], *extents])

@@ -1,0 +1,1 @@
+"""Files: the golden format, and those of OneFlow."""
