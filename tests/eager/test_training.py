@@ -1,0 +1,32 @@
+import numpy as np
+import torch
+
+import refflow.eager as flow
+
+
+def train(library, model, x, labels):
+    optimizer = library.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    losses = []
+    for _ in range(30):
+        optimizer.zero_grad()
+        loss = library.nn.CrossEntropyLoss()(model(library.tensor(x)), library.tensor(labels))
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def mlp(nn):
+    return nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 8), nn.Tanh(), nn.Linear(8, 3))
+
+
+def test_an_mlp_learns_as_in_pytorch():
+    flow.manual_seed(0)
+    x = np.random.default_rng(0).standard_normal((32, 4), np.float32)
+    labels = x[:, :3].argmax(axis=1)
+    ours, theirs = mlp(flow.nn), mlp(torch.nn)
+    for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        other.data = torch.tensor(mine.numpy())
+    losses = train(flow, ours, x, labels)
+    assert losses[-1] < losses[0] / 4
+    np.testing.assert_allclose(losses, train(torch, theirs, x, labels), rtol=1e-4)
