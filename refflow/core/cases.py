@@ -101,6 +101,7 @@ class Case:
         self.is_refused = False
         self.is_smooth = True
         self.has_gradient = True
+        self.has_free_ties = False
 
     def only(self, *allowed: DType) -> "Case":
         self.dtypes = allowed
@@ -120,6 +121,11 @@ class Case:
         """No gradient is defined here: at NaN, say, or where the authorities disagree."""
         self.has_gradient = False
         return self.at_kink()
+
+    def any_tie_order(self) -> "Case":
+        """Its last result holds places along `axis` of the first operand, where ties may swap."""
+        self.has_free_ties = True
+        return self.values_only()
 
 
 Extent = Callable[[int], int]
