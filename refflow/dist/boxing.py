@@ -100,7 +100,9 @@ def plan(shape: Shape, source: Layout, target: Layout) -> Plan:
         for rank, place in target.placement.coordinates().items()
     }
     summands = len({holder.term for holder in holders.values()})
-    has_copies = any(s is B and n > 1 for s, n in zip(target.sbp, target.placement.mesh, strict=True))
+    has_copies = any(
+        s is B and n > 1 for s, n in zip(target.sbp, target.placement.mesh, strict=True)
+    )
     if summands == 1 or not has_copies:
         return Plan(shape, source, target, (_step(holders, wishes, source, target),))
 
@@ -119,15 +121,29 @@ def _is_same_mesh(a: Placement, b: Placement) -> bool:
     return (a.ranks, a.mesh) == (b.ranks, b.mesh)
 
 
+def _adds_only_copies(source: Layout, target: Layout) -> bool:
+    """Whether the target is the source, widened along broadcast axes."""
+    axes = zip(source.sbp, source.placement.mesh, target.placement.mesh, strict=True)
+    return (
+        source.sbp == target.sbp
+        and all(old == new or (sbp is B and old == 1) for sbp, old, new in axes)
+        and source.placement.coordinates().items() <= target.placement.coordinates().items()
+    )
+
+
 def _holders(shape: Shape, source: Layout, target: Layout) -> dict[int, _Holder]:
     """On one mesh, data that becomes partial stays where it is; otherwise the first ranks get it."""
-    in_place = _is_same_mesh(source.placement, target.placement)
+    in_place = _is_same_mesh(source.placement, target.placement) or _adds_only_copies(
+        source, target
+    )
     goals = target.sbp if in_place else (None,) * len(source.sbp)
     holders = {}
     for rank, place in source.placement.coordinates().items():
         destination: Hashable = _along(place, target, P) if in_place else (0,) * target.sbp.count(P)
         term, replica = [], 0
-        for index, count, sbp, goal in zip(place, source.placement.mesh, source.sbp, goals, strict=True):
+        for index, count, sbp, goal in zip(
+            place, source.placement.mesh, source.sbp, goals, strict=True
+        ):
             if sbp is B and goal is P:
                 destination = None if index else destination
             elif sbp is B:
@@ -190,7 +206,9 @@ class _Grid:
             overlaps.append(spans[first : bisect.bisect_left(spans, (stop, 0))])
         parts = []
         for cell in itertools.product(*overlaps):
-            common = tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(cell, wanted, strict=True))
+            common = tuple(
+                (max(a, c), min(b, d)) for (a, b), (c, d) in zip(cell, wanted, strict=True)
+            )
             for order, ranks in enumerate(self.cells.get(cell, {}).values()):
                 parts.append(Part(ranks[replica % len(ranks)], common, order > 0))
         return tuple(parts)

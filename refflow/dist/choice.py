@@ -48,7 +48,8 @@ class Offer(NamedTuple):
 def holds_on(axes: Sequence[Signature], mesh: Mesh) -> bool:
     """Whether signatures that need even pieces get them."""
     return all(
-        signature.divisible % math.prod(n for s, n in zip(axes, mesh, strict=True) if s == signature)
+        signature.divisible
+        % math.prod(n for s, n in zip(axes, mesh, strict=True) if s == signature)
         == 0
         for signature in axes
     )

@@ -85,7 +85,9 @@ class Mailbox:
             source, channel = status.Get_source(), status.Get_tag()
             text = bytearray(status.Get_count())
             self._communicator.Recv(text, source, channel)
-            self._inbox[self._rank if channel == _PROBE else source, channel].append(json.loads(text))
+            self._inbox[self._rank if channel == _PROBE else source, channel].append(
+                json.loads(text)
+            )
 
     def _probe(self, missing: list[int], channel: int, number: int, path: list[Any]) -> None:
         for peer in missing:

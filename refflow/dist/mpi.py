@@ -57,7 +57,9 @@ class MpiTransport(Transport):
         self._check_rank(placement.ranks[-1], f"the placement {placement}")
         return (self.rank,) if self.rank in placement.ranks else ()
 
-    def share(self, group: tuple[int, ...], purpose: str, note: Any, timeout: float = math.inf) -> list[Any]:
+    def share(
+        self, group: tuple[int, ...], purpose: str, note: Any, timeout: float = math.inf
+    ) -> list[Any]:
         """This also precedes every exchange, so that ranks that disagree raise and do not hang."""
         self._check_rank(group[-1], purpose)
         activity = purpose if purpose == _END else f"{purpose} at {user_site()}"
