@@ -1,7 +1,8 @@
 """Traces a program into a graph without computing it, and runs graphs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,12 +32,30 @@ class Trace:
         self.graph = Graph()
         self.captured: dict[str, Value] = {}
         self._captured_names: dict[int, str] = {}
+        self._sources: dict[Hashable, tuple[Value, Callable[[], Value]]] = {}
         self._count = 0
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with using(engine=SHAPES, tracer=self._record):
-            yield
+        token = _current.set(self)
+        try:
+            with using(engine=SHAPES, tracer=self._record):
+                yield
+        finally:
+            _current.reset(token)
+
+    def source(
+        self, key: Hashable, make: Callable[[], Value], type: TensorType, layout: Layout | None
+    ) -> Value:
+        """An input that `make` supplies anew for each run. Equal keys name one input."""
+        if key not in self._sources:
+            self._sources[key] = self.input(f"source{len(self._sources)}", type, layout), make
+        return self._sources[key][0]
+
+    def feeds(self) -> dict[str, Value]:
+        """What one run needs besides the declared inputs: the constants, and each source's next."""
+        drawn = {value.data.name: make() for value, make in self._sources.values()}
+        return self.captured | drawn
 
     def input(self, name: str, type: TensorType, layout: Layout | None = None) -> Value:
         if name in self.graph.inputs:
@@ -71,6 +90,25 @@ class Trace:
         for result, name in zip(results, names, strict=True):
             result.data = _Symbol(self, name)
         self.graph.calls.append(Call(op.name, references, attrs, names, user_site()))
+
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def current_trace() -> Trace | None:
+    return _current.get()
+
+
+def is_traced(value: Value) -> bool:
+    return isinstance(value.data, _Symbol)
+
+
+def per_run(
+    make: Callable[[], Value], type: TensorType, layout: Layout | None = None, key: Hashable = None
+) -> Value:
+    """`make()` now, or on each run of the graph being traced: a random key, or a reader's batch."""
+    trace = current_trace()
+    return make() if trace is None else trace.source(key or object(), make, type, layout)
 
 
 def run_graph(
