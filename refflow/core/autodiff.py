@@ -9,6 +9,7 @@ from typing import Any
 
 from refflow.core.errors import RefflowError
 from refflow.core.op import Attrs, Op, Vjp
+from refflow.core.origin import current_site, on_behalf, origin
 from refflow.core.registry import OPS
 from refflow.core.value import TensorType, Value
 
@@ -35,7 +36,7 @@ def recording(enabled: bool) -> Iterator[None]:
 class Node:
     """Where one value's gradient collects. This base class is a leaf."""
 
-    __slots__ = ("__weakref__", "hooks", "name", "order", "parents", "saved", "type")
+    __slots__ = ("__weakref__", "hooks", "name", "order", "parents", "saved", "site", "type")
 
     def __init__(
         self, name: str, type: TensorType, parents: Sequence["Node"] = (), saved: Any = ()
@@ -46,6 +47,7 @@ class Node:
         self.saved = saved
         self.hooks: Sequence[Callable[[Value], Value]] = ()
         self.order = next(_clock)
+        self.site = current_site() if origin.is_wanted else ""
 
     def pull(self, dy: Any, wanted: Container["Node"]) -> Iterable[tuple["Node", Any]]:
         """What this node adds to the gradient of each wanted parent."""
@@ -160,13 +162,15 @@ def backpropagate(
     wanted = set(nodes)
     pending: dict[Node, Any] = {}
     found = {}
-    with recording(create_graph):
+    with recording(create_graph), on_behalf("backward"):
         for node, dy in roots:
             pending[node] = pending[node] + dy if node in pending else dy
         for node in reversed(nodes):
             if node not in pending:
                 continue
             dy = pending.pop(node)
+            if node.site:
+                origin.site, origin.subject = node.site, node.name
             for hook in node.hooks:
                 dy = hook(dy)
             if not node.parents if goals is None else node in goals:

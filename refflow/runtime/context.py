@@ -1,4 +1,4 @@
-"""What is in force while ops run: the engine, the rule for signatures, and any tracer."""
+"""What is in force while ops run: the engine, the rule for signatures, a tracer, listeners."""
 
 import importlib
 import os
@@ -6,13 +6,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refflow.core.errors import RefflowError
 from refflow.core.op import Attrs, Op
 from refflow.core.value import Value
 from refflow.dist.choice import Policy
 from refflow.engines.base import Engine
+
+if TYPE_CHECKING:
+    from refflow.runtime.listening import Listener, OpCall
 
 ENGINE_VARIABLE = "REFFLOW_ENGINE"
 ENGINES = {"numpy": "refflow.engines.host:NumpyEngine"}
@@ -32,6 +35,9 @@ def load_engine(name: str) -> Engine:
 class _Context(threading.local):
     policy: Policy = "eager"
     tracer: Tracer | None = None
+    listeners: "tuple[Listener, ...]" = ()
+    call: "OpCall | None" = None
+    """The innermost call under way, while anyone listens."""
 
     def __init__(self) -> None:
         self.engine = load_engine(os.environ.get(ENGINE_VARIABLE) or "numpy")

@@ -11,10 +11,11 @@ from refflow.core.value import TensorType, Value, as_values
 from refflow.runtime import sharded
 from refflow.runtime.context import context, using
 from refflow.runtime.inference import describe_call, primitive_type
+from refflow.runtime.listening import report_call
 from refflow.runtime.relayout import Relayout, aligned
 
 
-def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any:
+def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool = False) -> Any:
     is_tracked = is_sharded = False
     for x in inputs:
         if x.__class__ is not Value:
@@ -25,6 +26,8 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any:
             is_sharded = True
     if op.defaults:
         attrs = op.defaults | attrs
+    if context.listeners and not is_reported:
+        return report_call(partial(apply, op, inputs, attrs, True), op, inputs, attrs)
     tracer = context.tracer
 
     try:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import registry
-from refflow.core.errors import OpError, RefflowError, user_site
+from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Attrs, Composite, Op, as_tuple
+from refflow.core.origin import current_site, on_behalf, origin
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
 from refflow.engines.shapes import SHAPES
@@ -89,7 +90,7 @@ class Trace:
         self._count += len(results)
         for result, name in zip(results, names, strict=True):
             result.data = _Symbol(self, name)
-        self.graph.calls.append(Call(op.name, references, attrs, names, user_site()))
+        self.graph.calls.append(Call(op.name, references, attrs, names, current_site()))
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -124,16 +125,19 @@ def run_graph(
     def resolve(reference: Reference) -> Value:
         return values[reference] if isinstance(reference, str) else reference
 
-    for call in graph.calls:
-        try:
-            result = perform(registry.find(call.op), tuple(map(resolve, call.inputs)), call.attrs)
-        except OpError as error:
-            error.site = call.site
-            raise
-        values.update(zip(call.outputs, as_tuple(result), strict=True))
-        for name in (*call.inputs, *call.outputs):
-            if isinstance(name, str) and last_use[name] is call and name not in returned:
-                values.pop(name, None)
+    with on_behalf():
+        for call in graph.calls:
+            origin.site = call.site
+            inputs = tuple(map(resolve, call.inputs))
+            try:
+                result = perform(registry.find(call.op), inputs, call.attrs)
+            except OpError as error:
+                error.site = call.site
+                raise
+            values.update(zip(call.outputs, as_tuple(result), strict=True))
+            for name in (*call.inputs, *call.outputs):
+                if isinstance(name, str) and last_use[name] is call and name not in returned:
+                    values.pop(name, None)
     return [resolve(reference) for reference in graph.outputs]
 
 

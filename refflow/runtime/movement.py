@@ -13,6 +13,7 @@ from refflow.dist.transport import Message
 from refflow.dist.world import world
 from refflow.engines.base import Patch
 from refflow.runtime.context import context
+from refflow.runtime.listening import report_boxing
 
 Shards = dict[int, Any]
 
@@ -22,9 +23,16 @@ def box(value: Value, target: Layout) -> Value:
     if value.layout == target:
         return value.with_node(None)
     target.check_fits(value.shape)
+    result = Value(_moved(value, target), value.type, target)
+    if context.listeners:
+        report_boxing(value, result)
+    return result
+
+
+def _moved(value: Value, target: Layout) -> Shards:
     ranks = world().local_ranks(target.placement)
     if not context.engine.holds_data:
-        return Value({}, value.type, target)
+        return {}
     shards, source = value.data, value.layout
     if source is None:
         source = target.placement.broadcast()
@@ -33,7 +41,7 @@ def box(value: Value, target: Layout) -> Value:
     purpose = f"{route.collective} of {value.type} from {source} to {target}"
     for step in route.steps:
         shards = _perform(step, shards, value.dtype, purpose)
-    return Value(shards, value.type, target)
+    return shards
 
 
 def stored(value: Value) -> Any:

@@ -45,7 +45,10 @@ def _choice(
 
 
 def run(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
-    return run_as(choice_for(op, inputs, attrs).winner, op, inputs, attrs)
+    choice = choice_for(op, inputs, attrs)
+    if context.call is not None:
+        context.call.choice = choice
+    return run_as(choice.winner, op, inputs, attrs)
 
 
 def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:

@@ -1,0 +1,112 @@
+"""Lets tools watch a run: every op call and every boxing, with the line that it serves."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from refflow.core import autodiff
+from refflow.core.op import Attrs, Op, as_tuple
+from refflow.core.origin import Phase, current_site, origin
+from refflow.core.value import Value
+from refflow.dist.boxing import Plan, plan
+from refflow.dist.choice import Choice
+from refflow.engines.shapes import SHAPES
+from refflow.runtime.context import context, using
+
+
+@dataclass(eq=False)
+class OpCall:
+    """One call, with its inputs as they were given: before any boxing."""
+
+    op: Op[Any]
+    inputs: tuple[Value, ...]
+    attrs: Attrs
+    site: str
+    phase: Phase
+    subject: str
+    parent: "OpCall | None"
+    """The composite whose formula made this call."""
+    choice: Choice | None = None
+    """Set if the op ran on shards as one unit. What it runs on each shard is not reported."""
+    boxings: list["Boxing"] = field(default_factory=list)
+    results: tuple[Value, ...] = ()
+
+
+@dataclass(eq=False)
+class Boxing:
+    before: Value
+    after: Value
+    site: str
+    phase: Phase
+    subject: str
+    is_for_signature: bool
+    """Whether an op needed it. Otherwise it is a `relayout`, or data entering or leaving."""
+    is_in_call: bool
+    """Whether it is among the `boxings` of a call, which is reported after it."""
+
+    @property
+    def plan(self) -> Plan:
+        target = self.after.layout
+        return plan(self.before.shape, self.before.layout or target.placement.broadcast(), target)
+
+
+class Listener:
+    """Is told of each event as it ends. Ops that it runs itself are not reported or tracked.
+
+    Tracing and type inference compute nothing, and are not reported.
+    """
+
+    def called(self, call: OpCall) -> None:
+        """The calls inside a composite come before the composite itself."""
+
+    def boxed(self, boxing: Boxing) -> None:
+        """Comes before the call that needed it."""
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Reports what this thread runs."""
+    previous, origin.is_wanted = origin.is_wanted, True
+    try:
+        with using(listeners=(*context.listeners, listener)):
+            yield
+    finally:
+        origin.is_wanted = previous
+
+
+def report_call(
+    perform: Callable[[], Any], op: Op[Any], inputs: tuple[Value, ...], attrs: Attrs
+) -> Any:
+    parent = context.call
+    if context.engine is SHAPES or (parent and parent.choice):
+        return perform()
+    site = parent.site if parent else current_site()
+    call = OpCall(op, inputs, attrs, site, origin.phase, origin.subject, parent)
+    context.call = call
+    try:
+        result = perform()
+    finally:
+        context.call = parent
+    call.results = as_tuple(result)
+    _tell(lambda listener: listener.called(call))
+    return result
+
+
+def report_boxing(before: Value, after: Value) -> None:
+    if context.engine is SHAPES:
+        return
+    call = context.call
+    site = call.site if call else current_site()
+    is_for_signature = bool(call and call.choice)
+    boxing = Boxing(before, after, site, origin.phase, origin.subject, is_for_signature, bool(call))
+    if call:
+        call.boxings.append(boxing)
+    _tell(lambda listener: listener.boxed(boxing))
+
+
+def _tell(tell: Callable[[Listener], None]) -> None:
+    listeners = context.listeners
+    with using(listeners=(), call=None), autodiff.recording(False):
+        for listener in listeners:
+            tell(listener)
