@@ -7,6 +7,7 @@ import runpy
 import shutil
 import sys
 import sysconfig
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import TracebackType
 from typing import NoReturn
@@ -25,18 +26,22 @@ class Program:
     is_module: bool
     api: str
     engine: str | None
+    ranks: int | None
 
-    def launch(self, ranks: int | None) -> None:
+    def launch(self, around: AbstractContextManager[object] | None = None) -> None:
+        """Each process runs the program inside `around`. If it fails, `SystemExit` is raised."""
         if not self.is_module and not os.path.exists(self.name):
             raise RefflowError(f"there is no script {self.name}")
         if self.engine:
             os.environ["REFFLOW_ENGINE"] = self.engine
-        if ranks in (None, launched_ranks()):
-            self._run_here()
-        elif launched_ranks() > 1:
-            raise RefflowError(f"-n is {ranks}, but the launcher started {launched_ranks()} ranks")
+        launched = launched_ranks()
+        if self.ranks in (None, launched):
+            with around or nullcontext():
+                self._run_here()
+        elif launched > 1:
+            raise RefflowError(f"-n is {self.ranks}, but the launcher started {launched} ranks")
         else:
-            _restart_under_mpi(ranks)
+            _restart_under_mpi(self.ranks)
 
     def _run_here(self) -> None:
         import refflow.runtime  # noqa: F401 - a missing engine is reported before the script runs
@@ -54,7 +59,9 @@ class Program:
                 sys.path.insert(0, os.path.dirname(os.path.realpath(self.name)))
                 runpy.run_path(self.name, run_name="__main__")
         except SystemExit as exit:
-            if exit.code and transport.size > 1:
+            if not exit.code:
+                return
+            if transport.size > 1:
                 print(f"rank {transport.rank} exits with {exit.code}", file=sys.stderr)
                 status = exit.code if isinstance(exit.code, int) else 1
                 transport.abort(status, _EXIT_GRACE_SECONDS)

@@ -1,35 +1,54 @@
 """`refflow run`: Python, with `import oneflow` served by refflow."""
 
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 import click
 
-
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--api",
-    type=click.Choice(["eager", "lazy"]),
-    default="eager",
-    show_default=True,
-    help="What `import oneflow` gives: OneFlow 0.9, or the global_function API.",
-)
-@click.option(
-    "-n",
-    "ranks",
-    type=click.IntRange(1, 2**16),
-    help="Start this many MPI ranks. Without it, all ranks are simulated in one process.",
-)
-@click.option("--engine", metavar="NAME", help="What does the arithmetic.  [default: numpy]")
-@click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, not a script.")
-@click.argument("program")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def run(
-    api: str,
-    ranks: int | None,
-    engine: str | None,
-    is_module: bool,
-    program: str,
-    arguments: tuple[str, ...],
-) -> None:
-    """Run a OneFlow program."""
+if TYPE_CHECKING:
     from refflow.cli.program import Program
 
-    Program(program, arguments, is_module, api, engine).launch(ranks)
+
+def program_command(function: Callable[..., None]) -> click.Command:
+    """A command that runs a user's program. The function takes that `Program`, then its options."""
+
+    @click.command(context_settings={"allow_interspersed_args": False})
+    @click.option(
+        "--api",
+        type=click.Choice(["eager", "lazy"]),
+        default="eager",
+        show_default=True,
+        help="What `import oneflow` gives: OneFlow 0.9, or the global_function API.",
+    )
+    @click.option(
+        "-n",
+        "ranks",
+        type=click.IntRange(1, 2**16),
+        help="Start this many MPI ranks. Without it, all ranks are simulated in one process.",
+    )
+    @click.option("--engine", metavar="NAME", help="What does the arithmetic.  [default: numpy]")
+    @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, not a script.")
+    @click.argument("program")
+    @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+    @functools.wraps(function)
+    def command(
+        api: str,
+        ranks: int | None,
+        engine: str | None,
+        is_module: bool,
+        program: str,
+        arguments: tuple[str, ...],
+        **options: Any,
+    ) -> None:
+        from refflow.cli.program import Program
+
+        function(Program(program, arguments, is_module, api, engine, ranks), **options)
+
+    return command
+
+
+@program_command
+def run(program: "Program") -> None:
+    """Run a OneFlow program."""
+    program.launch()

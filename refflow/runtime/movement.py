@@ -33,7 +33,8 @@ def _moved(value: Value, target: Layout) -> Shards:
     ranks = world().local_ranks(target.placement)
     if not context.engine.holds_data:
         return {}
-    shards, source = value.data, value.layout
+    shards: Shards = value.data
+    source = value.layout
     if source is None:
         source = target.placement.broadcast()
         shards = dict.fromkeys(ranks, stored(value))
