@@ -21,7 +21,7 @@ class _Mode(threading.local):
 
 
 mode = _Mode()
-_clock = itertools.count()
+now = itertools.count().__next__
 
 
 @contextmanager
@@ -33,10 +33,34 @@ def recording(enabled: bool) -> Iterator[None]:
         mode.enabled = previous
 
 
+class Writes:
+    """When a mutable tensor, or a view of it, was last written. What was saved before is void."""
+
+    __slots__ = ("last",)
+    last_of_all = -1
+
+    def __init__(self) -> None:
+        self.last = -1
+
+    def note(self, time: int) -> None:
+        self.last = time
+        Writes.last_of_all = max(time, Writes.last_of_all)
+
+
 class Node:
     """Where one value's gradient collects. This base class is a leaf."""
 
-    __slots__ = ("__weakref__", "hooks", "name", "order", "parents", "saved", "site", "type")
+    __slots__ = (
+        "__weakref__",
+        "hooks",
+        "name",
+        "order",
+        "parents",
+        "saved",
+        "site",
+        "type",
+        "writes",
+    )
 
     def __init__(
         self, name: str, type: TensorType, parents: Sequence["Node"] = (), saved: Any = ()
@@ -46,7 +70,8 @@ class Node:
         self.parents = parents
         self.saved = saved
         self.hooks: Sequence[Callable[[Value], Value]] = ()
-        self.order = next(_clock)
+        self.writes: Writes | None = None
+        self.order = now()
         self.site = current_site() if origin.is_wanted else ""
 
     def pull(self, dy: Any, wanted: Container["Node"]) -> Iterable[tuple["Node", Any]]:
@@ -61,11 +86,27 @@ class _OpNode(Node):
     def pull(self, dy: Value, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
         for parent, (rule, arguments) in zip(self.parents, self.saved, strict=True):
             if parent in wanted:
+                if self.order < Writes.last_of_all:
+                    self._check_intact(rule, arguments)
                 if rule.result_at is not None and mode.enabled:
                     # The result is saved without its node, which would be a reference cycle.
                     arguments = arguments.copy()
                     arguments[rule.result_at] = arguments[rule.result_at].with_node(self)
                 yield parent, _fit(rule.function(dy, *arguments), parent.type)
+
+    def _check_intact(self, rule: Vjp, arguments: list[Any]) -> None:
+        for position, saved in enumerate(arguments):
+            if isinstance(saved, Value):
+                writes = self.writes if position == rule.result_at else saved.writes
+                check_intact(saved, writes, self.order, self.name)
+
+
+def check_intact(saved: Value, writes: Writes | None, saved_at: int, name: str) -> None:
+    if writes is not None and writes.last > saved_at:
+        raise RefflowError(
+            f"the gradient of {name} needs a tensor of {saved.type} that has since been "
+            "modified by an inplace operation; clone it before it is written"
+        )
 
 
 class _Cotangents(dict[int, Value]):

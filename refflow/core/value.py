@@ -14,7 +14,7 @@ from refflow.core.errors import OpError
 from refflow.core.registry import OPS
 
 if TYPE_CHECKING:
-    from refflow.core.autodiff import Node
+    from refflow.core.autodiff import Node, Writes
 
 Shape = tuple[int, ...]
 
@@ -52,18 +52,25 @@ class Value:
 
     `data` is an array of the current engine, or a Python number for a literal. With a `layout`
     it maps each rank of this process to its shard. `node` is set if gradients flow through it.
+    `writes` is set once a mutable tensor that holds the value has been viewed or written.
     """
 
-    __slots__ = ("data", "layout", "node", "type")
+    __slots__ = ("data", "layout", "node", "type", "writes")
     __array_ufunc__ = None
 
     def __init__(
-        self, data: Any, type: TensorType, layout: Any = None, node: Node | None = None
+        self,
+        data: Any,
+        type: TensorType,
+        layout: Any = None,
+        node: Node | None = None,
+        writes: Writes | None = None,
     ) -> None:
         self.data = data
         self.type = type
         self.layout = layout
         self.node = node
+        self.writes = writes
 
     @property
     def shape(self) -> Shape:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from refflow.core import autodiff
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
-from refflow.eager.tensors import Leaf, Tensor, method
+from refflow.eager.tensors import Leaf, Tensor, attribute, method
 from refflow.ops.shaping import full_like
 from refflow.runtime.relayout import to_layout
 
@@ -39,3 +39,7 @@ def backward(
                 if leaf.value.layout is not None:
                     total = to_layout(total, leaf.value.layout)
                 leaf.grad = Tensor(total if leaf.grad is None else leaf.grad.value + total)
+
+
+attribute("grad", lambda tensor: tensor._grad, lambda tensor, grad: setattr(tensor, "_grad", grad))
+attribute("data", Tensor._untracked_alias, lambda tensor, data: tensor._become(data.detach()))

@@ -1,24 +1,24 @@
 """Functions that make tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
-from refflow.core.value import Shape, Value
-from refflow.eager.tensors import Tensor
+from refflow.core.value import Value
+from refflow.eager.sizes import as_shape
+from refflow.eager.tensors import Tensor, method
 from refflow.ops.random import random_normal, random_uniform
 from refflow.ops.shaping import full, full_like
 from refflow.runtime.host import from_numpy
 from refflow.runtime.random import default_generator
 
 
-def as_shape(sizes: Sequence[Any]) -> Shape:
-    """Sizes given one by one, or as one sequence."""
-    is_packed = len(sizes) == 1 and isinstance(sizes[0], Sequence)
-    return tuple(map(int, sizes[0] if is_packed else sizes))
+@method("__init__")
+def _construct(self: Tensor, data: Value) -> None:
+    self._held = data
 
 
 def manual_seed(seed: int) -> None:

@@ -7,7 +7,7 @@ from refflow.core import dtypes
 from refflow.core.dtypes import Scalar
 from refflow.core.op import Op
 from refflow.core.value import Value
-from refflow.eager.creation import as_shape
+from refflow.eager.sizes import as_shape
 from refflow.eager.tensors import Tensor, method
 from refflow.ops import activations, arithmetic, elementary, linalg, reductions, shaping
 

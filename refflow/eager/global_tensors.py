@@ -7,7 +7,7 @@ from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, region_shape, regions
 from refflow.eager import placements
 from refflow.eager import sbp as sbps
-from refflow.eager.tensors import Tensor, method
+from refflow.eager.tensors import Tensor, attribute, method
 from refflow.runtime import pieces
 from refflow.runtime.relayout import to_layout
 
@@ -35,13 +35,8 @@ def _sbp(tensor: Tensor) -> tuple[sbps.sbp, ...]:
     return tuple(map(sbps.sbp, _layout(tensor, "sbp").sbp))
 
 
-for _name, _getter in {
-    "placement": _placement,
-    "sbp": _sbp,
-    "is_global": lambda tensor: tensor.value.layout is not None,
-    "is_local": lambda tensor: tensor.value.layout is None,
-}.items():
-    setattr(Tensor, _name, property(_getter))
+attribute("placement", _placement)
+attribute("sbp", _sbp)
 
 
 @method("to_global")

@@ -1,0 +1,98 @@
+"""The data that a mutable tensor shares with its views. It is copied on write."""
+
+import sys
+import weakref
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from refflow.core import autodiff
+from refflow.core.dtypes import Array
+from refflow.core.errors import RefflowError
+from refflow.core.value import Value
+from refflow.engines.host import NumpyEngine
+from refflow.runtime import views
+from refflow.runtime.context import context
+from refflow.runtime.host import to_numpy
+from refflow.runtime.relayout import to_layout
+from refflow.runtime.views import Step
+
+
+class Reader(Protocol):
+    def _forget(self) -> None:
+        """Drops the data that was read, which is about to change."""
+
+
+class Storage:
+    """`foreign` is a user's array, which holds the data and may change at any time."""
+
+    __slots__ = ("_crowd", "_readers", "foreign", "value")
+
+    def __init__(self, value: Value, foreign: Array | None = None) -> None:
+        self.value = value.with_node(None)
+        self.foreign = foreign
+        self._readers: list[weakref.ref[Reader]] = []
+        self._crowd = 16
+
+    def add_reader(self, reader: Reader) -> None:
+        self._readers.append(weakref.ref(reader))
+        if len(self._readers) > self._crowd:
+            self._readers = [ref for ref in self._readers if ref() is not None]
+            self._crowd = 16 + 2 * len(self._readers)
+
+    def read(self, steps: Sequence[Step]) -> Value:
+        """A fresh value that no later write can change."""
+        if self.foreign is None or self.value.data is not self.foreign:
+            return views.read(self.value.with_node(None), steps)
+        array = self.foreign
+        if not array.flags.c_contiguous:
+            array = np.ascontiguousarray(array)
+        for step in steps:
+            array = step.on_array(array)
+        return Value(context.engine.put(array.copy()), self.value.type._replace(shape=array.shape))
+
+    def write(self, steps: Sequence[Step], new: Value) -> None:
+        """Puts `new`, of the view's own type, in place of the elements that the steps lead to."""
+        if self.foreign is not None and not self.foreign.flags.writeable:
+            raise RefflowError("the tensor shares the memory of a numpy array that is read-only")
+        for ref in self._readers:
+            if (reader := ref()) is not None:
+                reader._forget()
+        self._readers.clear()
+        if steps and self._is_writable(new):
+            array = self.value.data
+            for step in steps[:-1]:
+                array = step.on_array(array)
+            steps[-1].store(array, new.data)
+            return
+        with autodiff.recording(False):
+            whole = views.written(self.read(()), steps, new)
+            if self.value.layout is not None:
+                whole = to_layout(whole, self.value.layout)
+        if self.foreign is not None and context.engine.holds_data:
+            self.foreign[...] = to_numpy(whole)
+            whole = Value(self.foreign, whole.type)
+        self.value = whole.with_node(None)
+
+    def _is_writable(self, new: Value) -> bool:
+        """Whether the buffer is a plain array that no other value can see."""
+        buffer = self.value.data
+        is_plain = buffer.__class__ is np.ndarray and context.engine.__class__ is NumpyEngine
+        if not is_plain or context.tracer is not None or not buffer.flags.c_contiguous:
+            return False
+        if buffer is self.foreign:
+            return True
+        if getattr(new.data, "base", None) is buffer:
+            new.data = new.data.copy()
+        return buffer.flags.owndata and buffer.flags.writeable and sys.getrefcount(buffer) <= _ALONE
+
+
+def _count_when_alone() -> int:
+    """Whether an argument counts as a reference depends on the version of Python."""
+    holder = [np.empty(0)]
+    buffer = holder[0]
+    return sys.getrefcount(buffer)
+
+
+_ALONE = _count_when_alone()

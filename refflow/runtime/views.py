@@ -1,0 +1,175 @@
+"""The steps that lead from a tensor to a view of it, and how a write finds its way back."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from refflow.core.dtypes import Array
+from refflow.core.errors import OpError
+from refflow.core.value import Shape, Value
+from refflow.ops import shaping, slicing
+
+Sizes = tuple[int, ...]
+
+
+class Step(ABC):
+    __slots__ = ()
+    is_one_to_one: ClassVar[bool] = False
+
+    @abstractmethod
+    def read(self, x: Value) -> Value:
+        """The view's elements."""
+
+    @abstractmethod
+    def on_array(self, array: Array) -> Array:
+        """The same as a numpy view. It raises ValueError if no strides can express it."""
+
+    def write(self, x: Value, new: Value) -> Value:
+        """x with `new` in place of the view's elements."""
+        return _written_by_position(x, [self], new)
+
+    def store(self, array: Array, new: Array) -> None:
+        self.on_array(array)[...] = new
+
+
+@dataclass(slots=True)
+class Reshape(Step):
+    shape: Shape
+    is_one_to_one = True
+
+    def read(self, x: Value) -> Value:
+        return shaping.reshape(x, shape=self.shape)
+
+    def on_array(self, array: Array) -> Array:
+        return array.reshape(self.shape, copy=False)
+
+    def write(self, x: Value, new: Value) -> Value:
+        return shaping.reshape(new, shape=x.shape)
+
+
+@dataclass(slots=True)
+class Transpose(Step):
+    perm: Sizes
+    is_one_to_one = True
+
+    def read(self, x: Value) -> Value:
+        return shaping.transpose(x, perm=self.perm)
+
+    def on_array(self, array: Array) -> Array:
+        return array.transpose(self.perm)
+
+    def write(self, x: Value, new: Value) -> Value:
+        inverse = sorted(range(x.ndim), key=lambda axis: self.perm[axis] % x.ndim)
+        return shaping.transpose(new, perm=tuple(inverse))
+
+
+@dataclass(slots=True)
+class Slice(Step):
+    starts: Sizes
+    sizes: Shape
+    steps: Sizes
+    is_one_to_one = True
+
+    def read(self, x: Value) -> Value:
+        return slicing.slice_(x, starts=self.starts, sizes=self.sizes, steps=self.steps)
+
+    def on_array(self, array: Array) -> Array:
+        formula = slicing.slice_.formula
+        view: Array = formula(array, starts=self.starts, sizes=self.sizes, steps=self.steps)
+        return view
+
+    def write(self, x: Value, new: Value) -> Value:
+        return slicing.slice_update(x, new, starts=self.starts, steps=self.steps)
+
+
+@dataclass(slots=True)
+class Broadcast(Step):
+    shape: Shape
+
+    def read(self, x: Value) -> Value:
+        return shaping.broadcast_to(x, shape=self.shape)
+
+    def on_array(self, array: Array) -> Array:
+        return as_strided(array, self.shape, np.broadcast_to(array, self.shape).strides)
+
+
+def read(x: Value, steps: Sequence[Step]) -> Value:
+    for step in steps:
+        x = step.read(x)
+    return x
+
+
+def written(x: Value, steps: Sequence[Step], new: Value) -> Value:
+    """x with `new` in place of the elements that the steps lead to."""
+    if not all(step.is_one_to_one for step in steps[:-1]):
+        return _written_by_position(x, steps, new)
+    parents = [x]
+    for step in steps[:-1]:
+        parents.append(step.read(parents[-1]))
+    for step, parent in zip(steps[::-1], parents[::-1], strict=False):
+        new = step.write(parent, new)
+    return new
+
+
+def _written_by_position(x: Value, steps: Sequence[Step], new: Value) -> Value:
+    raise OpError("a write through this kind of view is not built")
+
+
+class Path:
+    """The steps from a storage to one view, as a chain that its further views share."""
+
+    __slots__ = ("_model", "parent", "shape", "step")
+
+    def __init__(self, parent: "Path | None", step: Step | None, shape: Shape) -> None:
+        self.parent = parent
+        self.step = step
+        self.shape = shape
+        self._model: Array | None = None
+
+    def steps(self, since: "Path | None" = None) -> list[Step]:
+        steps = []
+        path: Path | None = self
+        while path is not since and path is not None and path.step is not None:
+            steps.append(path.step)
+            path = path.parent
+        return steps[::-1]
+
+    @property
+    def model(self) -> Array:
+        """An array of bytes with the view's strides and offset. It must never be read."""
+        path, pending = self, []
+        while path._model is None and path.parent is not None:
+            pending.append(path)
+            path = path.parent
+        if path._model is None:
+            path._model = row_major_model(path.shape)
+        model = path._model
+        for path in reversed(pending):
+            assert path.step is not None
+            model = path._model = path.step.on_array(model)
+        return model
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether several elements are one in the storage, as after a broadcast."""
+        if all(step.is_one_to_one for step in self.steps()):
+            return False
+        spans = zip(self.shape, self.model.strides, strict=True)
+        return any(size > 1 and not stride for size, stride in spans)
+
+    @property
+    def offset(self) -> int:
+        return self.model.ctypes.data - _ORIGIN.ctypes.data
+
+
+_ORIGIN = np.zeros(1, np.uint8)
+
+
+def row_major_model(shape: Shape) -> Array:
+    sizes = [max(size, 1) for size in shape]
+    return as_strided(_ORIGIN, shape, [math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
