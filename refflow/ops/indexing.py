@@ -30,7 +30,7 @@ def _in_range(index: Array, size: int) -> Array:
     return index
 
 
-def _check_integers(index: TensorType) -> None:
+def check_integers(index: TensorType) -> None:
     require(index.dtype.kind == "int", "indices must be integers")
 
 
@@ -42,7 +42,7 @@ def checked_index(index: Array, *, size: int) -> Any:
 
 @checked_index.result_type
 def _(index: TensorType, *, size: int) -> TensorType:
-    _check_integers(index)
+    check_integers(index)
     return index
 
 
@@ -71,7 +71,7 @@ def gather(x: Array, index: Array, *, axis: int = 0) -> Any:
 
 @gather.result_type
 def _(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
-    _check_integers(index)
+    check_integers(index)
     return TensorType(replaced(x.shape, axis, *index.shape), x.dtype)
 
 
@@ -129,7 +129,7 @@ def segment_sum(x: Array, index: Array, *, size: int, axis: int = 0) -> Any:
 
 @segment_sum.result_type
 def _(x: TensorType, index: TensorType, *, size: int, axis: int) -> TensorType:
-    _check_integers(index)
+    check_integers(index)
     segment_sum.check_dtype(x.dtype)
     end = axis + index.ndim
     require(0 <= axis <= x.ndim and x.shape[axis:end] == index.shape, "the indices do not match x")
@@ -190,22 +190,25 @@ def _(n: Extent) -> Cases:
     yield Case("matrix-of-indices", uniform(n(3), n(2), n(4)), index, size=n(3), axis=1)
 
 
-def _along(index: Array, axis: int) -> tuple[Array, ...]:
-    """Every element's own coordinates, with its index in place of the one along `axis`."""
-    coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
-    coordinates[axis] = index
-    return tuple(coordinates)
+def flat_places(index: Array, axis: int, size: int) -> Array:
+    """Where each index points in the row-major order of a tensor of that size along `axis`."""
+    axis %= index.ndim
+    before, after = index.shape[:axis], index.shape[axis + 1 :]
+    outer, inner = math.prod(before), math.prod(after)
+    starts = (np.arange(outer) * size).reshape(*before, 1, *(1,) * len(after))
+    rows: Array = starts + _in_range(index, size).astype(np.int64, copy=False)
+    return rows if inner == 1 else rows * inner + np.arange(inner).reshape(after)
 
 
 @primitive(Kind.COPY, dtypes=ALL)
 def gather_along(x: Array, index: Array, *, axis: int) -> Any:
     """For each index, the element of x that lies there along `axis`, and alike on other axes."""
-    return x[_along(_in_range(index, x.shape[axis]), axis)]
+    return np.take(x, flat_places(index, axis, x.shape[axis]))
 
 
 @gather_along.result_type
 def _(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
-    _check_integers(index)
+    check_integers(index)
     require(replaced(x.shape, axis) == replaced(index.shape, axis), "the other sizes differ")
     return TensorType(index.shape, x.dtype)
 
@@ -244,15 +247,13 @@ def _(n: Extent) -> Cases:
 def scatter_sum_along(x: Array, index: Array, *, axis: int, size: int) -> Any:
     """Adds each element of x at its index along an axis of that size: `gather_along`'s adjoint."""
     result = np.zeros(replaced(x.shape, axis, size), x.dtype)
-    if x.size:
-        places = np.ravel_multi_index(_along(_in_range(index, size), axis), result.shape)
-        np.add.at(result.reshape(-1), places.ravel(), x.ravel())
+    np.add.at(result.reshape(-1), flat_places(index, axis, size).ravel(), x.ravel())
     return result
 
 
 @scatter_sum_along.result_type
 def _(x: TensorType, index: TensorType, *, axis: int, size: int) -> TensorType:
-    _check_integers(index)
+    check_integers(index)
     scatter_sum_along.check_dtype(x.dtype)
     require(x.shape == index.shape, "it needs one index per element")
     return TensorType(valid_shape(replaced(x.shape, axis, size)), x.dtype)

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.cases import Case, Cases, Extent, uniform
-from refflow.core.dtypes import float32, int64
+from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
+from refflow.core.dtypes import FLOATS, NUMBERS, DType, Scalar, float32, float64, int32, int64
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import B, P, Shard, Signature, Window
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._elementwise import broadcast_splits
 from refflow.ops._shapes import replaced, valid_shape
-from refflow.ops.shaping import reshape
+from refflow.ops.indexing import checked_index
+from refflow.ops.logic import equal, where
+from refflow.ops.shaping import as_dtype, reshape, with_unit_axes
 
 
 @primitive(Kind.INDEX, dtypes=[int64])
@@ -64,3 +66,71 @@ def _flat_positions_in(window: Window) -> Value:
 @flat_positions.cases
 def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)))
+
+
+def _progression(start: Scalar, step: Scalar, size: int, dtype: DType) -> Value:
+    return as_dtype(iota(size=size), dtype) * literal(step, dtype) + literal(start, dtype)
+
+
+@composite(dtypes=NUMBERS)
+def arange(*, start: Scalar = 0, step: Scalar = 1, size: int, dtype: DType = int64) -> Value:
+    """start + i * step for i below `size`, rounded once to `dtype`."""
+    exact = int64 if isinstance(start, int) and isinstance(step, int) else float64
+    return as_dtype(_progression(start, step, size, exact), dtype)
+
+
+@arange.variant
+def _(*, start: Scalar, step: Scalar, size: int, dtype: DType) -> Value:
+    return _progression(start, step, size, dtype)
+
+
+@arange.cases
+def _(n: Extent) -> Cases:
+    for dtype in (int32, int64, *FLOATS):
+        yield Case("downward", start=7, step=-3, size=n(6), dtype=dtype).only(dtype)
+    for dtype in FLOATS:
+        yield Case("fractions", start=0.3, step=0.7, size=n(5), dtype=dtype).only(dtype)
+    yield Case("past-float32", start=2**24 + 1, step=1, size=3, dtype=int32).only(int32)
+
+
+@composite()
+def linspace(*, start: float, stop: float, size: int, dtype: DType = float32) -> Value:
+    """`size` evenly spaced values, of which the first is `start` and the last is `stop`."""
+    values = _progression(start, (stop - start) / max(size - 1, 1), size, float64)
+    return as_dtype(where(iota(size=size) < max(size - 1, 1), values, stop), dtype)
+
+
+@linspace.variant
+def _(*, start: float, stop: float, size: int, dtype: DType) -> Value:
+    return _progression(start, (stop - start) / max(size - 1, 1), size, dtype)
+
+
+@linspace.cases
+def _(n: Extent) -> Cases:
+    for dtype in FLOATS:
+        yield Case("across-zero", start=-1.3, stop=2.0, size=n(6), dtype=dtype).only(dtype)
+    yield Case("one-value", start=3.0, stop=5.0, size=1).only(float32)
+
+
+@composite(dtypes=[int32, int64])
+def one_hot(
+    index: Value,
+    *,
+    depth: int,
+    axis: int = -1,
+    on: Scalar = 1,
+    off: Scalar = 0,
+    dtype: DType = int64,
+) -> Value:
+    """A new axis of size `depth` that holds `on` at each index, and `off` elsewhere."""
+    index = with_unit_axes(as_dtype(checked_index(index, size=depth), int64), axis)
+    is_named = equal(index, positions_along(axis, depth, index.ndim))
+    return where(is_named, literal(on, dtype), literal(off, dtype))
+
+
+@one_hot.cases
+def _(n: Extent) -> Cases:
+    yield Case("last-axis", indices(n(5), below=n(4)), depth=n(4))
+    index = given([[0, 2], [1, 1]])
+    yield Case("middle-axis", index, depth=3, axis=1, on=2.5, off=-1, dtype=float32)
+    yield Case("past-the-end", given([3]), depth=3).refused()

@@ -151,6 +151,10 @@ def _(n: Extent) -> Cases:
     yield Case("two-inferred", uniform(2, 3), shape=(-1, -1)).refused()
 
 
+def flattened(x: Value) -> Value:
+    return reshape(x, shape=(x.size,))
+
+
 def with_unit_axes(x: Value, *axes: int) -> Value:
     """x with a dimension of size one at each of the result's `axes`."""
     ndim, sizes = x.ndim + len(axes), iter(x.shape)

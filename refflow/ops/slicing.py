@@ -15,6 +15,7 @@ from refflow.ops._shapes import common_dtype, factors_except, replaced, valid_sh
 from refflow.ops.shaping import full
 
 Steps = tuple[int, ...]
+Pads = tuple[tuple[int, int], ...]
 
 
 def _as_index(starts: Steps, sizes: Shape, steps: Steps) -> tuple[Any, ...]:
@@ -162,7 +163,7 @@ def _(n: Extent) -> Cases:
     yield Case("filled", x, shape=(5, n(5)), starts=(1, 0), steps=(1, 1), fill=1)
 
 
-def padded(x: Value, pads: tuple[tuple[int, int], ...], fill: Scalar = 0) -> Value:
+def padded(x: Value, pads: Pads, fill: Scalar = 0) -> Value:
     """x with (before, after) elements added along each axis."""
     if not any(before or after for before, after in pads):
         return x
