@@ -1,0 +1,177 @@
+"""OFRecord files: each record is an 8-byte length, then a protocol buffer of named lists."""
+
+import itertools
+import math
+import os
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.dtypes import Array, DType
+from refflow.core.errors import FormatError, RefflowError
+from refflow.core.value import Shape
+from refflow.io.messages import message_classes
+from refflow.io.tensor_folders import PathLike
+
+_LISTS = {"float32": "float_list", "float64": "double_list", "int32": "int32_list"}
+_LISTS |= {"int64": "int64_list"}
+
+
+@cache
+def _record_class() -> Any:
+    lists = {f"{kind.title()}s": f"{kind}[] value 1" for kind in ("float", "double", "int32")}
+    lists |= {"Int64s": "int64[] value 1", "Bytes": "bytes[] value 1"}
+    return message_classes(
+        {
+            **lists,
+            "Feature": """Bytes bytes_list 1, Floats float_list 2, Doubles double_list 3,
+                Int32s int32_list 4, Int64s int64_list 5""",
+            "Entry": "string key 1, Feature value 2",
+            "Record": "Entry[] feature 1",
+        }
+    ).Record
+
+
+class Record(NamedTuple):
+    features: Mapping[str, Any]
+    where: str
+    """The file and the record's number, for messages."""
+
+    def feature(self, name: str) -> bytes | Array:
+        if name not in self.features:
+            known = ", ".join(sorted(self.features))
+            raise FormatError(f"{self.where} has no feature {name!r}; it has {known}")
+        feature = self.features[name]
+        for dtype, field in _LISTS.items():
+            if feature.HasField(field):
+                return np.array(getattr(feature, field).value, dtype)
+        if len(strings := feature.bytes_list.value) != 1:
+            raise FormatError(f"{self.where}: {name!r} holds {len(strings)} strings, not one")
+        return bytes(strings[0])
+
+
+def write_records(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Writes a part file. A feature is bytes, or anything that numpy reads as numbers."""
+    with open(path, "wb") as file:
+        for row in rows:
+            entries = [{"key": name, "value": _as_feature(data)} for name, data in row.items()]
+            payload = _record_class()(feature=entries).SerializeToString()
+            file.write(len(payload).to_bytes(8, "little") + payload)
+
+
+def _as_feature(data: Any) -> dict[str, Any]:
+    if isinstance(data, bytes):
+        return {"bytes_list": {"value": [data]}}
+    array = np.asarray(data)
+    if array.dtype.name not in _LISTS:
+        raise RefflowError(f"a feature is bytes or one of {', '.join(_LISTS)}, not {array.dtype}")
+    return {_LISTS[array.dtype.name]: {"value": array.ravel().tolist()}}
+
+
+def read_records(path: PathLike) -> Iterator[Record]:
+    from google.protobuf.message import DecodeError
+
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        for number in itertools.count():
+            if not (header := file.read(8)):
+                return
+            where, length = f"record {number} of {path}", int.from_bytes(header, "little")
+            if len(header) < 8 or length > size - file.tell():
+                raise FormatError(f"{where} is cut short, or the file is not an OFRecord")
+            try:
+                message = _record_class().FromString(file.read(length))
+            except DecodeError:
+                raise FormatError(f"{where} is damaged") from None
+            yield Record({entry.key: entry.value for entry in message.feature}, where)
+
+
+def part_paths(
+    folder: PathLike, count: int, prefix: str = "part-", suffix_length: int = -1
+) -> list[str]:
+    paths = []
+    for number in range(count):
+        paths.append(os.path.join(folder, prefix + str(number).zfill(suffix_length)))
+        if not os.path.isfile(paths[-1]):
+            raise RefflowError(f"there is no OFRecord file {paths[-1]}")
+    return paths
+
+
+class RecordReader:
+    """Batches from part files, epoch after epoch. A batch may span two epochs."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        batch_size: int,
+        *,
+        buffer_size: int = 1,
+        shuffle_after_epoch: bool = False,
+        seed: int = 0,
+    ) -> None:
+        """A `buffer_size` above one shuffles: each record is drawn from so many read ahead."""
+        if not paths or batch_size < 1 or buffer_size < 1:
+            raise RefflowError("a reader needs a part file, and positive batch and buffer sizes")
+        self._paths, self._batch_size, self._buffer_size = list(paths), batch_size, buffer_size
+        self._shuffles_parts, self._random = shuffle_after_epoch, random.Random(seed)
+        self._records = self._shuffled()
+
+    def next_batch(self) -> list[Record]:
+        try:
+            return list(itertools.islice(self._records, self._batch_size))
+        except BaseException:
+            self._records = self._shuffled()  # a generator that has raised would give no more
+            raise
+
+    def _in_order(self) -> Iterator[Record]:
+        while True:
+            is_empty = True
+            for path in self._paths:
+                for record in read_records(path):
+                    is_empty = False
+                    yield record
+            if is_empty:
+                raise FormatError(f"there are no records in {', '.join(self._paths)}")
+            if self._shuffles_parts:
+                self._random.shuffle(self._paths)
+
+    def _shuffled(self) -> Iterator[Record]:
+        buffer: list[Record] = []
+        for record in self._in_order():
+            buffer.append(record)
+            if len(buffer) == self._buffer_size:
+                yield buffer.pop(self._random.randrange(len(buffer)))
+
+
+def decode_raw(
+    records: Sequence[Record],
+    name: str,
+    shape: Shape,
+    dtype: DType,
+    *,
+    truncate: bool = False,
+    may_be_short: bool = False,
+) -> Array:
+    """One row for each record. Short rows, where allowed, are filled with zeros."""
+    size = math.prod(shape)
+    rows = np.zeros((len(records), size), dtype.numpy)
+    for row, record in zip(rows, records, strict=True):
+        data = record.feature(name)
+        if isinstance(data, bytes):
+            data = np.frombuffer(data, np.int8)
+        elif not (truncate or data.size == size or (may_be_short and data.size < size)):
+            raise FormatError(
+                f"{record.where}: {name!r} has {data.size} values, which do not fill {shape}"
+            )
+        row[: data.size] = data[:size]
+    return rows.reshape(len(records), *shape)
+
+
+def decode_bytes(record: Record, name: str) -> bytes:
+    data = record.feature(name)
+    if not isinstance(data, bytes):
+        raise FormatError(f"{record.where}: {name!r} holds {data.dtype} numbers, not bytes")
+    return data

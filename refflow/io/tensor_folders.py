@@ -1,0 +1,146 @@
+"""OneFlow's folder for one tensor (its bytes in `out`, its type in `meta`), and checkpoints."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Array, DType
+from refflow.core.errors import FormatError, RefflowError
+from refflow.core.value import Shape, TensorType
+from refflow.io.messages import message_classes
+
+PathLike = str | os.PathLike[str]
+
+DONE_MARKER = "snapshot_done"
+_CHECKPOINT_MARKERS = (DONE_MARKER, "pickled_data")
+_DATA_TYPES = """kInvalidDataType kChar kFloat kDouble kInt8 kInt32 kInt64 kUInt8 kOFRecord kFloat16
+    kTensorBuffer kBFloat16 kBool kUInt16 kUInt32 kUInt64 kUInt128 kInt16"""
+_BY_NAME = {dtype.name: dtype for dtype in dtypes.ALL}
+_BY_NAME |= {"char": dtypes.int8, "float": dtypes.float32, "double": dtypes.float64}
+_DTYPES = {
+    code: _BY_NAME[name[1:].lower()]
+    for code, name in enumerate(_DATA_TYPES.split())
+    if name[1:].lower() in _BY_NAME
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+@cache
+def _meta_class() -> Any:
+    messages = {"Shape": "int64[] dim 1", "Meta": "Shape shape 2, DataType data_type 3"}
+    return message_classes(messages, {"DataType": _DATA_TYPES}).Meta
+
+
+def write_tensor(folder: PathLike, array: Array) -> None:
+    from google.protobuf import text_format
+
+    meta = _meta_class()(shape={"dim": array.shape}, data_type=_CODES[dtypes.of_array(array)])
+    Path(folder).mkdir(parents=True)
+    Path(folder, "out").write_bytes(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    Path(folder, "meta").write_text(text_format.MessageToString(meta), encoding="utf-8")
+
+
+def holds_tensor(folder: PathLike) -> bool:
+    return any(Path(folder, name).is_file() for name in ("out", "meta"))
+
+
+class StoredTensor:
+    """A tensor on disk, not yet read. Checkpoints of OneFlow before 0.3 have no `meta`."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.file_path = os.path.join(folder, "out")
+        meta = Path(folder, "meta")
+        self.type = _read_meta(meta) if meta.exists() else None
+        if self.type is not None:
+            self._check_size(self.type)
+
+    @property
+    def shape(self) -> Shape:
+        return self._known_type().shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._known_type().dtype
+
+    def numpy(self) -> Array:
+        return np.array(self.mapped())
+
+    def mapped(self, assumed: TensorType | None = None) -> Array:
+        """The data, read from disk only where it is used. `assumed` stands in for a lost `meta`."""
+        type = self.type or assumed or self._known_type()
+        self._check_size(type)
+        if not type.size:
+            return np.empty(type.shape, type.dtype.numpy)
+        data = np.memmap(self.file_path, np.uint8, "r")
+        return np.asarray(data).view(type.dtype.numpy).reshape(type.shape)
+
+    def _known_type(self) -> TensorType:
+        if self.type is None:
+            raise FormatError(f"{self.file_path} has no meta file to give its shape and dtype")
+        return self.type
+
+    def _check_size(self, type: TensorType) -> None:
+        if not os.path.isfile(self.file_path):
+            raise FormatError(f"{self.file_path} is missing")
+        if (size := os.path.getsize(self.file_path)) != type.bytes:
+            raise FormatError(f"{self.file_path} has {size} bytes, but {type} takes {type.bytes}")
+
+
+def _read_meta(path: Path) -> TensorType:
+    from google.protobuf import text_format
+
+    try:
+        meta = text_format.Parse(path.read_text(encoding="utf-8-sig"), _meta_class()())
+    except (text_format.ParseError, UnicodeError) as error:
+        raise FormatError(f"{path} is damaged: {error}") from None
+    shape = tuple(meta.shape.dim)
+    if meta.data_type not in _DTYPES or not meta.HasField("shape") or min(shape, default=0) < 0:
+        raise FormatError(f"{path} does not give the shape and the dtype of a tensor of numbers")
+    return TensorType(shape, _DTYPES[meta.data_type])
+
+
+def is_checkpoint(folder: PathLike) -> bool:
+    return any(Path(folder, marker).is_file() for marker in _CHECKPOINT_MARKERS)
+
+
+@contextmanager
+def new_checkpoint(path: PathLike) -> Iterator[Path]:
+    """An empty folder that takes the place of `path` once it is fully written.
+
+    An earlier checkpoint at `path` stays whole until then. Other files are never replaced.
+    """
+    target = Path(path).resolve()
+    if target.exists():
+        _check_replaceable(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=f".{target.name}.saving-", dir=target.parent))
+    fresh, previous = scratch / "new", scratch / "previous"
+    try:
+        fresh.mkdir()
+        yield fresh
+        if is_checkpoint(target):
+            target.rename(previous)
+        fresh.replace(target)
+    finally:
+        if previous.exists() and not target.exists():
+            previous.rename(target)
+        shutil.rmtree(scratch)
+
+
+def _check_replaceable(target: Path) -> None:
+    if not target.is_dir():
+        raise RefflowError(f"{target} is a file, and a checkpoint is a folder")
+    for entry in target.iterdir():
+        belongs = entry.name in _CHECKPOINT_MARKERS or holds_tensor(entry)
+        if not (belongs and is_checkpoint(target)):
+            raise RefflowError(
+                f"saving to {target} would remove {entry.name}; give a new or an empty folder"
+            )

@@ -1,0 +1,163 @@
+"""What the upstream suites share: a forked process for each file, and the tally of methods."""
+
+import argparse
+import ast
+import json
+import multiprocessing
+import os
+import random
+import runpy
+import sys
+import tempfile
+import time
+import unittest
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Outcome = tuple[str, str]
+"""`passed`, `failed` or `skipped`, and the message."""
+Outcomes = dict[str, Outcome]
+"""By `Class.method`."""
+Environment = Mapping[str, str]
+
+_PRECEDENCE = ("skipped", "passed", "failed")
+
+
+@dataclass(frozen=True)
+class Suite:
+    folders: tuple[str, ...]
+    """Where the tests lie within a checkout."""
+    prepare: Callable[[Path], None]
+    """Given the checkout, imports the oracle and serves `oneflow`. It runs once, before forking."""
+    environments: Callable[[Path], Mapping[str, Environment]]
+    """The named settings under which a file runs."""
+    excuse: Callable[[str, str, Outcome], str | None]
+    """Why a file's method that did not pass is left out of the count, if it is."""
+
+
+def restore_numpy_names() -> None:
+    """The tests were written for numpy 1."""
+    vars(np).update(float=float, int=int, product=np.prod)
+    vars(np).update(fromstring=lambda text, dtype: np.frombuffer(text.encode(), dtype))
+
+
+def declared_methods(file: Path) -> list[str]:
+    """Read from the source, so that a file that fails to import still counts."""
+    return [
+        f"{node.name}.{member.name}"
+        for node in ast.parse(file.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef)
+        for member in node.body
+        if isinstance(member, ast.FunctionDef) and member.name.startswith("test")
+    ]
+
+
+def _run_methods(file: Path, methods: Iterable[str]) -> Iterator[tuple[str, Outcome]]:
+    sys.path.insert(0, str(file.parent))
+    names = runpy.run_path(str(file), run_name=file.stem)
+    for method in methods:
+        random.seed(0)
+        np.random.seed(0)
+        case, name = method.split(".")
+        result = unittest.TestResult()
+        unittest.TestSuite([names[case](name)]).run(result)
+        if faults := result.errors + result.failures:
+            yield method, ("failed", faults[0][1])
+        else:
+            yield method, ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
+
+
+def _child(file: Path, environment: Environment, methods: list[str], scratch: str) -> None:
+    os.chdir(scratch)
+    os.environ.update(environment)
+    with open("output", "w") as output, open("outcomes", "w", buffering=1) as outcomes:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+        for entry in _run_methods(file, methods):
+            print(json.dumps(entry), file=outcomes)
+
+
+def run_file(file: Path, environment: Environment, methods: list[str], timeout: float) -> Outcomes:
+    """A method that a crash or the time-out keeps from finishing has failed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        context = multiprocessing.get_context("fork")
+        process = context.Process(target=_child, args=(file, environment, methods, scratch))
+        process.start()
+        try:
+            process.join(timeout)
+            cause = f"no result in {timeout:g} s" if process.is_alive() else ""
+        finally:
+            process.kill()
+            process.join()
+        cause = cause or Path(scratch, "output").read_text(errors="replace")[-2000:]
+        finished = dict(map(json.loads, Path(scratch, "outcomes").read_text().splitlines()))
+    return {method: tuple(finished.get(method, ("failed", cause))) for method in methods}
+
+
+def _run_everywhere(suite: Suite, file: Path, methods: list[str], timeout: float) -> Outcomes:
+    """A method passes if it runs under some setting, and fails under none."""
+    merged: Outcomes = {}
+    for name, environment in suite.environments(file).items():
+        for method, (status, message) in run_file(file, environment, methods, timeout).items():
+            known = merged.get(method)
+            if known is None or _PRECEDENCE.index(status) > _PRECEDENCE.index(known[0]):
+                merged[method] = status, f"[{name}] {message}"
+    return merged
+
+
+def _summarise(suite: Suite, results: Mapping[str, Outcomes]) -> int:
+    tally: Counter[str] = Counter()
+    excuses: Counter[str] = Counter()
+    for file, outcomes in sorted(results.items()):
+        for method, outcome in outcomes.items():
+            status, message = outcome
+            if status != "passed" and (excuse := suite.excuse(file, method, outcome)):
+                excuses[excuse] += 1
+                continue
+            tally[status] += 1
+            if status != "passed":
+                print(f"{status} {file} {method}: {message.strip().splitlines()[-1][:200]}")
+    for excuse, count in excuses.most_common():
+        print(f"left out, {count}: {excuse}")
+    print(f"{tally['passed']} of {tally.total()} methods pass ({excuses.total()} more left out)")
+    return int(tally["passed"] < tally.total())
+
+
+def main(suite: Suite) -> int:
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("checkout", type=Path, help="the root of OneFlow's source tree")
+    parser.add_argument("files", nargs="*", help="patterns such as 'test_conv*' (default: all)")
+    parser.add_argument("--results", type=Path, help="a JSON file that keeps outcomes between runs")
+    parser.add_argument("--failed", action="store_true", help="skip what --results has as passed")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for each file")
+    options = parser.parse_intermixed_args()
+
+    checkout = options.checkout.resolve()
+    folders = [checkout / folder for folder in suite.folders]
+    patterns = [f"{pattern.removesuffix('.py')}.py" for pattern in options.files or ["test_*"]]
+    files = sorted({file for f in folders for pattern in patterns for file in f.glob(pattern)})
+    if not files:
+        parser.error(f"no such tests in {', '.join(map(str, folders))}")
+    is_resumed = options.results and options.results.exists()
+    results: dict[str, Any] = json.loads(options.results.read_text()) if is_resumed else {}
+
+    restore_numpy_names()
+    suite.prepare(checkout)
+    for file in files:
+        name = f"{file.parent.name}/{file.stem}"
+        outcomes, methods = results.setdefault(name, {}), declared_methods(file)
+        if options.failed:
+            methods = [m for m in methods if outcomes.get(m, ["failed"])[0] == "failed"]
+        if methods:
+            start = time.monotonic()
+            outcomes |= _run_everywhere(suite, file, methods, options.timeout)
+            tally = Counter(status for status, _ in outcomes.values())
+            print(name, dict(tally), f"{time.monotonic() - start:.0f} s", flush=True)
+        if options.results:
+            options.results.write_text(json.dumps(results, indent=1))
+    return _summarise(suite, results)
