@@ -13,7 +13,8 @@ from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import broadcast_factors, broadcast_shapes, common_dtype
 
 Domain = Callable[..., Draw]
-SPECIALS = (0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
+FINITE = (0.0, 1.0, -1.0)
+SPECIALS = (*FINITE, math.inf, -math.inf, math.nan)
 
 positive: Domain = partial(uniform, low=0.125, high=4.0)
 

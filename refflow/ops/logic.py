@@ -1,5 +1,6 @@
 """Comparisons, Boolean algebra and selection."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from refflow.core.cases import Case, Cases, Extent, given, mask, uniform
 from refflow.core.dtypes import ALL, FLOATS, Array, bool_
 from refflow.core.errors import require
 from refflow.core.value import TensorType, Value
-from refflow.ops._elementwise import elementwise
+from refflow.ops._elementwise import elementwise, elementwise_composite
 from refflow.ops._shapes import broadcast_shapes, common_dtype
 
 comparison = elementwise(uniform, uniform, dtypes=ALL, returns=bool_)
@@ -62,6 +63,13 @@ def logical_or(a: Array, b: Array) -> Any:
     return np.logical_or(a, b)
 
 
+@elementwise_composite(dtypes=[bool_])
+def logical_xor(a: Value, b: Value) -> Value:
+    """Whether exactly one holds."""
+    return (a | b) & ~(a & b)
+
+
+@logical_xor.cases
 @logical_and.cases
 @logical_or.cases
 def _(n: Extent) -> Cases:
@@ -103,3 +111,26 @@ def _(n: Extent) -> Cases:
     yield Case("broadcast", mask(n(5), 1), uniform(n(3)), uniform())
     unselected = given([1.0, np.nan]), given([np.inf, 2.0])
     yield Case("unselected-nan", given([True, False], bool_), *unselected).only(*FLOATS).at_kink()
+
+
+_predicate = elementwise_composite(uniform, dtypes=ALL, widens=False)
+
+
+@_predicate
+def isnan(x: Value) -> Value:
+    """Whether x is NaN."""
+    return not_equal(x, x)
+
+
+@_predicate
+def isinf(x: Value) -> Value:
+    """Whether x is infinite, with either sign."""
+    if not x.dtype.is_floating_point:
+        return isnan(x)
+    return equal(x, math.inf) | equal(x, -math.inf)
+
+
+@_predicate
+def isfinite(x: Value) -> Value:
+    """Whether x is neither NaN nor infinite."""
+    return (x < math.inf) & (x > -math.inf) if x.dtype.is_floating_point else equal(x, x)

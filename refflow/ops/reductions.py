@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.cases import Case, Cases, Extent, distinct, given, signed, uniform
-from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, float32, float64
+from refflow.core.cases import Case, Cases, Draw, Extent, distinct, given, signed, uniform
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, bool_, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Signature, linear, splits
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import broadcast_shapes, normal_axes
-from refflow.ops.logic import equal, where
-from refflow.ops.shaping import as_dtype, broadcast_like, reshape
+from refflow.ops.logic import equal, isnan, where
+from refflow.ops.shaping import as_dtype, broadcast_like, full, reshape
 
 Axes = tuple[int, ...] | None
 
@@ -42,8 +42,8 @@ def unreduced(y: Value, shape: Shape, axes: Axes) -> Value:
     return y if y.shape == kept else reshape(y, shape=kept)
 
 
-def reduction_cases(n: Extent) -> Cases:
-    x = distinct(n(3), n(5), n(2))
+def reduction_cases(n: Extent, x: Draw | None = None) -> Cases:
+    x = x or distinct(n(3), n(5), n(2))
     yield Case("all", x)
     yield Case("all-keepdims", x, keepdims=True)
     yield Case("middle", x, axes=(1,))
@@ -148,3 +148,47 @@ def _(n: Extent) -> Cases:
     yield Case("ties", given([[1, 3, 3, 1], [2, 2, 2, 2]]), axes=(1,)).at_kink()
     infinite = given([[-np.inf, -np.inf], [np.inf, np.inf]])
     yield Case("infinite", infinite, axes=(1,)).only(*FLOATS).values_only()
+
+
+@composite(dtypes=ALL)
+def reduce_any(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
+    """Whether some element over `axes` is not zero. NaN counts, and nothing gives false."""
+    if not reduced_count(x.shape, axes):
+        return full(reduced_shape(x.shape, axes, keepdims), False, bool_)
+    return reduce_max(as_dtype(x, bool_), axes=axes, keepdims=keepdims)
+
+
+@composite(dtypes=ALL)
+def reduce_all(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
+    """Whether no element over `axes` is zero. Nothing gives true."""
+    return ~reduce_any(~as_dtype(x, bool_), axes=axes, keepdims=keepdims)
+
+
+@reduce_any.sharding
+@reduce_all.sharding
+def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
+    return reduction_splits(x, axes, keepdims, sums=False)
+
+
+@reduce_any.cases
+@reduce_all.cases
+def _(n: Extent) -> Cases:
+    x = given([[0, 0, 0], [0, 2, 0], [1, 3, 2]])
+    yield Case("all", x)
+    yield Case("rows", x, axes=(-1,))
+    yield Case("columns-keepdims", x, axes=(0,), keepdims=True)
+    yield Case("empty-axis", uniform(n(2), 0), axes=(1,))
+    yield Case("axis-out-of-range", x, axes=(2,)).refused()
+
+
+@composite(dtypes=NUMBERS)
+def nansum(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
+    """The sum over `axes` of the elements that are not NaN."""
+    return reduce_sum(where(isnan(x), 0, x), axes=axes, keepdims=keepdims)
+
+
+@nansum.cases
+def _(n: Extent) -> Cases:
+    yield Case("middle", uniform(n(3), n(5), n(2)), axes=(1,))
+    x = given([[2, np.nan, 7], [np.nan, np.nan, np.nan]])
+    yield Case("nan", x, axes=(1,), keepdims=True).only(*FLOATS).at_kink()
