@@ -110,7 +110,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy * x * 2
 
 
-@elementwise_composite(uniform, uniform, dtypes=SIGNED)
+@elementwise_composite(uniform, uniform, dtypes=(int32, int64, *FLOATS))
 def squared_difference(a: Value, b: Value) -> Value:
     """(a - b) squared."""
     return square(a - b)

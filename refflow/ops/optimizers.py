@@ -12,8 +12,8 @@ from refflow.core.cases import Case, Cases, Draw, Extent, given, signed, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import Signature
-from refflow.core.value import TensorType, Value
-from refflow.ops._elementwise import broadcast_splits, positive
+from refflow.core.value import TensorType, Value, literal
+from refflow.ops._elementwise import broadcast_splits, elementwise_composite, positive
 from refflow.ops.arithmetic import maximum, square
 from refflow.ops.elementary import sqrt
 from refflow.ops.logic import equal, where
@@ -33,8 +33,15 @@ def _decayed(weight: Value, rate: Value, weight_decay: float) -> Value:
     return weight - (rate * weight_decay) * weight if weight_decay else weight
 
 
-def _averaged(average: Value, latest: Value, beta: float) -> Value:
-    return beta * average + (1 - beta) * latest
+@elementwise_composite(uniform, uniform, linear_in=["average latest"], specials=())
+def moving_average(average: Value, latest: Value, *, decay: float = 0.9) -> Value:
+    """decay * average + (1 - decay) * latest."""
+    return decay * average + (1 - decay) * latest
+
+
+@moving_average.variant
+def _(average: Value, latest: Value, *, decay: float) -> Value:
+    return average + (latest - average) * (1 - literal(decay, average.dtype))
 
 
 def _elementwise(results: int, *inputs: TensorType, **_: Any) -> list[Signature]:
@@ -147,8 +154,8 @@ def adam_update(
     correction is 1 - beta^t, or 1 for none. With `weight_decay`, this is AdamW.
     """
     _check_shapes(weight, gradient, mean, mean_square)
-    mean = _averaged(mean, gradient, beta1)
-    mean_square = _averaged(mean_square, square(gradient), beta2)
+    mean = moving_average(mean, gradient, decay=beta1)
+    mean_square = moving_average(mean_square, square(gradient), decay=beta2)
     step = (rate / correction1) * _adam_step(mean, mean_square, correction2, epsilon)
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square
 
@@ -171,8 +178,8 @@ def amsgrad_update(
 ) -> Four:
     """`adam_update`, dividing by the largest mean square so far."""
     _check_shapes(weight, gradient, mean, mean_square, largest_square)
-    mean = _averaged(mean, gradient, beta1)
-    mean_square = _averaged(mean_square, square(gradient), beta2)
+    mean = moving_average(mean, gradient, decay=beta1)
+    mean_square = moving_average(mean_square, square(gradient), decay=beta2)
     largest_square = maximum(largest_square, mean_square)
     step = (rate / correction1) * _adam_step(mean, largest_square, correction2, epsilon)
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square, largest_square
@@ -226,8 +233,8 @@ def lamb_update(
     in the paper, the weight decay is no part of the step whose norm is taken.
     """
     _check_shapes(weight, gradient, mean, mean_square)
-    mean = _averaged(mean, gradient, beta1)
-    mean_square = _averaged(mean_square, square(gradient), beta2)
+    mean = moving_average(mean, gradient, decay=beta1)
+    mean_square = moving_average(mean_square, square(gradient), decay=beta2)
     step = _adam_step(mean, mean_square, correction2, epsilon) / correction1
     size, length = vector_norm(weight), vector_norm(step)
     rate = rate * where((size > 0) & (length > 0), size / length, 1)
@@ -305,7 +312,7 @@ def rmsprop_update(
     Epsilon is under the root, as in OneFlow and TensorFlow, and unlike in PyTorch.
     """
     _check_shapes(weight, gradient, mean_square)
-    mean_square = _averaged(mean_square, square(gradient), decay)
+    mean_square = moving_average(mean_square, square(gradient), decay=decay)
     return weight - rate * gradient / sqrt(mean_square + epsilon), mean_square
 
 
@@ -322,8 +329,8 @@ def centered_rmsprop_update(
 ) -> Three:
     """`rmsprop_update` with the variance, mean_square - mean^2, under the root."""
     _check_shapes(weight, gradient, mean_square, mean)
-    mean_square = _averaged(mean_square, square(gradient), decay)
-    mean = _averaged(mean, gradient, decay)
+    mean_square = moving_average(mean_square, square(gradient), decay=decay)
+    mean = moving_average(mean, gradient, decay=decay)
     step = rate * gradient / sqrt(mean_square - square(mean) + epsilon)
     return weight - step, mean_square, mean
 
@@ -382,9 +389,13 @@ def adadelta_update(
     The mean square takes in gradient^2 before the step, and the other average its square after.
     """
     _check_shapes(weight, gradient, mean_square, mean_square_step)
-    mean_square = _averaged(mean_square, square(gradient), rho)
+    mean_square = moving_average(mean_square, square(gradient), decay=rho)
     step = gradient * sqrt(mean_square_step + epsilon) / sqrt(mean_square + epsilon)
-    return weight - rate * step, mean_square, _averaged(mean_square_step, square(step), rho)
+    return (
+        weight - rate * step,
+        mean_square,
+        moving_average(mean_square_step, square(step), decay=rho),
+    )
 
 
 @adadelta_update.cases

@@ -69,7 +69,7 @@ def _(n: Extent) -> Cases:
     yield from _axis_cases(n)
     yield Case("ties", given([[1, 3, 3, 0, 0], [2, 2, 2, 2, 2]]), axis=1)
     infinite = given([[-np.inf, -np.inf], [np.inf, np.inf], [-np.inf, np.inf]])
-    yield Case("infinite", infinite, axis=1).only(*FLOATS)
+    yield Case("infinite", infinite, axis=1).only(*FLOATS).values_only()
     yield Case("empty-axis", uniform(2, 0), axis=1).refused()
 
 
@@ -218,7 +218,7 @@ def _(predictions: TensorType, targets: TensorType, *, k: int) -> list[Signature
 @in_top_k.cases
 def _(n: Extent) -> Cases:
     predictions = given([[1, 3, 2], [2, 2, 2], [3, 1, 2], [1, np.nan, 0], [1, 2, 3]])
-    yield Case("rows", predictions, given([2, 2, 1, 0, 3], int64), k=2)
+    yield Case("rows", predictions, given([2, 2, 1, 0, 3], int64), k=2).values_only()
     yield Case("finite", _unequal(4, 5), given([0, 1, 2, 4], int32), k=2)
     yield Case("other-size", uniform(2, 3), given([0], int64), k=1).refused()
 

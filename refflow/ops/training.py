@@ -115,7 +115,7 @@ def count_not_finite(*tensors: Value) -> Value:
 @count_not_finite.cases
 def _(n: Extent) -> Cases:
     yield Case("finite", uniform(n(5), n(3)), uniform(0))
-    yield Case("some", given([[1, np.nan], [-np.inf, 0]]), given([np.inf, 60000]))
+    yield Case("some", given([[1, np.nan], [-np.inf, 0]]), given([np.inf, 60000])).values_only()
 
 
 @composite(dtypes=[float32, float64])

@@ -35,6 +35,7 @@ def through(wider: dict[Any, Any], function: Callable[..., Tensor]) -> Callable[
 
 
 BOOL_AS_INT = {tf.bool: tf.int32}
+NARROW_AS_INT32 = dict.fromkeys((tf.bool, tf.uint8, tf.int8), tf.int32)
 
 # On a CPU, TensorFlow adds half precision in half precision, where OneFlow calls for float32. An
 # op that sums, or whose gradient does, is cast around as a port to TensorFlow would have to.

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from conformance.backends.tf._table import (
     BOOL_AS_INT,
+    NARROW_AS_INT32,
     OPS,
     Ints,
     Tensor,
@@ -16,22 +17,47 @@ from conformance.backends.tf._table import (
     translates,
 )
 
-for _name in "add subtract multiply divide maximum minimum".split():
+for _name in "add subtract multiply divide maximum minimum squared_difference xdivy".split():
     OPS[_name] = broadcasting(getattr(tf.math, _name))
 for _name in "negative square exp log sqrt rsqrt sin cos tanh".split():
     OPS[_name] = getattr(tf.math, _name)
-for _name in "equal not_equal logical_and logical_or logical_not".split():
+for _name in "reciprocal reciprocal_no_nan".split():
+    OPS[_name] = getattr(tf.math, _name)
+for _name in "equal not_equal logical_and logical_or logical_xor logical_not".split():
     OPS[_name] = getattr(tf.math, _name)
 for _name in "greater greater_equal less less_equal".split():
     OPS[_name] = through(BOOL_AS_INT, getattr(tf.math, _name))
 OPS.update(where=broadcasting(tf.where), cast=tf.cast, matmul=summing(tf.matmul))
 
 
+OPS.update(abs=through(NARROW_AS_INT32, tf.abs), sign=through(NARROW_AS_INT32, tf.sign))
+OPS.update(power=broadcasting(tf.pow), unchecked_power=broadcasting(tf.pow))
+OPS.update(add_n=summing(lambda *terms: tf.add_n(terms)))
+for _name, _test in {
+    "isnan": tf.math.is_nan,
+    "isinf": tf.math.is_inf,
+    "isfinite": tf.math.is_finite,
+}.items():
+    OPS[_name] = partial(
+        lambda test, x: test(x if x.dtype.is_floating else tf.cast(x, tf.float32)), _test
+    )
+
+
+@translates
+def clip(x: Tensor, low: float | None, high: float | None) -> Tensor:
+    if low is None or high is None:
+        limit, number = (tf.minimum, high) if low is None else (tf.maximum, low)
+        if number is None:
+            raise ValueError("it needs a limit")
+        return limit(x, tf.cast(number, x.dtype))
+    return tf.clip_by_value(x, tf.cast(low, x.dtype), tf.cast(high, x.dtype))
+
+
 def reduction(function: Any, x: Tensor, axes: Ints | None, keepdims: bool) -> Tensor:
     return function(x, axis=axes, keepdims=keepdims)
 
 
-for _name in "reduce_sum reduce_mean".split():
+for _name in "reduce_sum reduce_mean reduce_prod".split():
     OPS[_name] = summing(partial(reduction, getattr(tf.math, _name)))
 for _name in "reduce_max reduce_min".split():
     OPS[_name] = through(BOOL_AS_INT, partial(reduction, getattr(tf.math, _name)))
@@ -48,3 +74,26 @@ def sum_to(x: Tensor, shape: Ints) -> Tensor:
 def outer_sum(a: Tensor, b: Tensor) -> Tensor:
     rows = list(range(a.ndim - 1))
     return tf.tensordot(a, b, [rows, rows])
+
+
+@translates
+def reduce_any(x: Tensor, axes: Ints | None, keepdims: bool) -> Tensor:
+    return tf.reduce_any(tf.cast(x, tf.bool), axes, keepdims)
+
+
+@translates
+def reduce_all(x: Tensor, axes: Ints | None, keepdims: bool) -> Tensor:
+    return tf.reduce_all(tf.cast(x, tf.bool), axes, keepdims)
+
+
+OPS["cumsum"] = summing(tf.cumsum)
+
+
+@translates
+@summing
+def cumprod(x: Tensor, axis: int) -> Tensor:
+    """TensorFlow's gradient divides by x, so with a zero each prefix is reduced on its own."""
+    if tf.reduce_all(x != 0):
+        return tf.math.cumprod(x, axis)
+    parts = tf.unstack(x, axis=axis)
+    return tf.stack([tf.reduce_prod(parts[: at + 1], 0) for at in range(len(parts))], axis)

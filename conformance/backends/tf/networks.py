@@ -48,16 +48,3 @@ def conv2d(
 @translates
 def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-
-
-@translates
-def sgd_update(weight: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
-    return weight - rate * gradient
-
-
-@translates
-def momentum_update(
-    weight: Tensor, gradient: Tensor, velocity: Tensor, rate: Tensor, beta: float
-) -> tuple[Tensor, Tensor]:
-    velocity = beta * velocity + gradient
-    return weight - rate * velocity, velocity
