@@ -42,11 +42,14 @@ class Op(Generic[Result]):
         *,
         name: str | None = None,
         dtypes: Sequence[DType] = all_dtypes.FLOATS,
+        is_rank_dependent: bool = False,
     ) -> None:
+        """An op that `is_rank_dependent` is meant to give other values when its input is split."""
         spec = inspect.getfullargspec(formula)
         self.formula = formula
         self.name = name or formula.__name__.rstrip("_")
         self.dtypes = tuple(dtypes)
+        self.is_rank_dependent = is_rank_dependent
         self.is_variadic = spec.varargs is not None
         self.input_names = (*spec.args, spec.varargs) if spec.varargs else tuple(spec.args)
         self.attr_names = tuple(spec.kwonlyargs)
@@ -82,8 +85,8 @@ class Op(Generic[Result]):
         """Declares the gradient of the named inputs, written in other ops.
 
         After `dy`, the function names what it needs, and only that is kept for it: an input, an
-        attribute, the result `y`, `<input>_shape`, `_dtype` or `_layout`, or the `position` of
-        the input. Its result is summed over broadcast axes and cast to the input's dtype.
+        attribute or all `attrs`, the result `y`, `<input>_shape`, `_dtype` or `_layout`, or the
+        input's `position`. Its result is summed over broadcast axes and cast to the input's dtype.
         """
 
         def declare(function: Function) -> Function:
@@ -119,6 +122,8 @@ class Op(Generic[Result]):
             return lambda inputs, attrs, result, position: result.with_node(None)
         if name == "position":
             return lambda inputs, attrs, result, position: position
+        if name == "attrs":
+            return lambda inputs, attrs, result, position: attrs
         if name in self.attr_names:
             return lambda inputs, attrs, result, position: attrs[name]
         owner, _, field = (name, "", "") if name in self.input_names else name.rpartition("_")

@@ -1,17 +1,22 @@
 """Sliding windows over the trailing axes, from which convolution and pooling are built."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from refflow.core.cases import Case, Cases, Extent, uniform
-from refflow.core.dtypes import Array
+from refflow.core.dtypes import ALL, Array
 from refflow.core.errors import require
-from refflow.core.op import Kind, primitive
+from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Signature, linear, splits
 from refflow.core.value import Shape, TensorType, Value
+from refflow.ops._shapes import normal_axis
+from refflow.ops.padding import pad
+from refflow.ops.shaping import move_axis, reshape
+from refflow.ops.slicing import Pads
 
 Sizes = tuple[int, ...]
 
@@ -24,6 +29,21 @@ def window_counts(extents: Shape, kernel: Sizes, strides: Sizes, dilations: Size
     counts = tuple((n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(*spans, strict=True))
     require(min(counts) > 0, "the window is larger than the input")
     return counts
+
+
+def reach(counts: Shape, kernel: Sizes, strides: Sizes, dilations: Sizes) -> Shape:
+    """How many elements so many windows cover along each axis."""
+    spans = zip(counts, kernel, strides, dilations, strict=True)
+    return tuple((n - 1) * s + (k - 1) * d + 1 for n, k, s, d in spans)
+
+
+def channels_first(x: Value, channels_last: bool) -> Value:
+    return move_axis(x, -1, 1) if channels_last else x
+
+
+def in_layout(x: Value, channels_last: bool) -> Value:
+    """x[N, C, *space] in the layout that the caller uses."""
+    return move_axis(x, 1, -1) if channels_last else x
 
 
 @primitive(Kind.VIEW)
@@ -98,3 +118,61 @@ def _(n: Extent) -> Cases:
     yield Case("1d", uniform(n(3), 3, 3), extents=(8,), strides=(2,), dilations=(1,))
     x = uniform(n(2), 2, 2, 2, 2)
     yield Case("2d-dilated", x, extents=(4, 5), strides=(1, 2), dilations=(2, 1))
+
+
+@composite(dtypes=ALL)
+def unfold_axis(x: Value, *, axis: int, size: int, step: int) -> Value:
+    """The windows of that size, `step` apart along `axis`, with their elements along a new one."""
+    axis = normal_axis(axis, x.ndim)
+    patches = windows(move_axis(x, axis, -1), kernel=(size,), strides=(step,), dilations=(1,))
+    return move_axis(patches, -1, axis)
+
+
+@unfold_axis.cases
+def _(n: Extent) -> Cases:
+    yield Case("first-axis", uniform(n(6), n(2)), axis=-2, size=3, step=2)
+    yield Case("too-long", uniform(2, 3), axis=0, size=3, step=1).refused()
+
+
+@composite()
+def unfold(x: Value, *, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Sizes) -> Value:
+    """The windows of x[N, C, *space], padded with zeros, as columns: [N, C * taps, places]."""
+    require(x.ndim == len(kernel) + 2, "it needs a size per spatial axis")
+    patches = windows(pad(x, pads=pads), kernel=kernel, strides=strides, dilations=dilations)
+    rows, places = x.shape[1] * math.prod(kernel), math.prod(patches.shape[x.ndim :])
+    return reshape(patches, shape=(x.shape[0], rows, places))
+
+
+@composite()
+def fold(
+    x: Value, *, extents: Shape, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Sizes
+) -> Value:
+    """Adds each column back where it lies in an image of those extents: `unfold`'s adjoint."""
+    require(x.ndim == 3 and len(extents) == len(pads), "it takes [N, C * taps, places]")
+    outer = tuple(extent + sum(both) for extent, both in zip(extents, pads, strict=True))
+    counts, taps = window_counts(outer, kernel, strides, dilations), math.prod(kernel)
+    require(x.shape[1] % taps == 0, f"the rows must be a multiple of {taps}")
+    require(x.shape[2] == math.prod(counts), f"those extents hold {counts} windows")
+    patches = reshape(x, shape=(x.shape[0], x.shape[1] // taps, *kernel, *counts))
+    image = overlap_add(patches, extents=outer, strides=strides, dilations=dilations)
+    return pad(image, pads=tuple((-before, -after) for before, after in pads))
+
+
+@unfold.sharding
+@fold.sharding
+def _(x: TensorType, **_: Any) -> list[Signature]:
+    return splits(["n" + WHOLE * (x.ndim - 1)], "n") + linear(P)
+
+
+_PLANE = {"kernel": (2, 2), "strides": (2, 1), "pads": ((1, 1), (0, 0)), "dilations": (1, 2)}
+
+
+@unfold.cases
+def _(n: Extent) -> Cases:
+    yield Case("strided-dilated", uniform(n(2), n(3), 3, 5), **_PLANE)
+
+
+@fold.cases
+def _(n: Extent) -> Cases:
+    yield Case("strided-dilated", uniform(n(2), 8, 6), extents=(3, 5), **_PLANE)
+    yield Case("other-places", uniform(1, 8, 5), extents=(3, 5), **_PLANE).refused()

@@ -131,7 +131,7 @@ def provable(op):
     return [
         trial
         for trial in precise_trials(op)
-        if trial.inputs
+        if not op.is_rank_dependent and trial.inputs
         and all(np.isfinite(x.astype(float)).all() for x in trial.inputs.values())
     ]
 
