@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from refflow.runtime.listening import Listener, OpCall
 
 ENGINE_VARIABLE = "REFFLOW_ENGINE"
-ENGINES = {"numpy": "refflow.engines.host:NumpyEngine"}
+ENGINES = {"numpy": "refflow.engines.host:NumpyEngine", "cuda": "refflow.engines.cuda:create"}
 
 Tracer = Callable[[Op[Any], Sequence[Value], Attrs, Sequence[Value]], None]
 
