@@ -60,6 +60,13 @@ def _node(data: Any, type: TensorType) -> Node:
     return Node.filled((), data, type.dtype)
 
 
+def _folded(op: Primitive, scalars: Sequence[Node], attrs: Attrs, result: TensorType) -> Node:
+    """Arithmetic on a kernel's constants, such as a learning rate, needs no kernel of its own."""
+    numbers = [Value(x.payload, TensorType((), x.dtype)) for x in scalars]
+    number = NumpyEngine().run(op, numbers, attrs, TensorType((), result.dtype)).item()
+    return Node.filled(result.shape, number, result.dtype)
+
+
 class CudaEngine(Engine):
     def __init__(self) -> None:
         device()
@@ -68,7 +75,9 @@ class CudaEngine(Engine):
         if op.kind is Kind.HOST:
             return self._on_host(op, inputs, attrs, result)
         nodes = [_node(x.data, x.type) for x in inputs]
-        if op.kind is Kind.ELEMENTWISE:
+        if op.kind is Kind.ELEMENTWISE and all(node.kind == "scalar" for node in nodes):
+            node = _folded(op, nodes, attrs, result)
+        elif op.kind is Kind.ELEMENTWISE:
             node = fusion.elementwise(op, nodes, result, attrs)
         elif op.name in KERNELS:
             node = KERNELS[op.name](result, *nodes, **attrs)

@@ -1,5 +1,6 @@
 """Numba's simulator as a device (`NUMBA_ENABLE_CUDASIM=1`). It is for tests on tiny tensors."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 from numba import cuda
+from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 from refflow.core.dtypes import Array
 from refflow.engines.cuda.formulas import LIBDEVICE_NAMES
@@ -43,8 +45,15 @@ class _Memory:
         self._elements[index] = value
 
 
+def _shared_array(block: Any, shape: Any, dtype: Any) -> Any:
+    """The simulator's own has a race, in which two threads each get an array to themselves."""
+    return block._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
+
+
 class Simulator(Device):
     def __init__(self) -> None:
+        FakeCUDAShared.array = _shared_array
+        sys.setswitchinterval(2e-4)  # a barrier spins for this long
         self._libdevice = _Libdevice()
         self._functions: dict[Kernel, Callable[..., None]] = {}
 

@@ -1,0 +1,96 @@
+"""Runs every primitive on the CUDA engine without a GPU: `simulate` or `compile`."""
+
+import sys
+
+import numpy as np
+
+from conformance.cases import declared_ops, trials
+from refflow.core import dtypes
+from refflow.core.errors import OpError
+from refflow.core.op import Kind, Primitive
+from refflow.engines.cuda.kernels import Buffer, Device
+from refflow.runtime.context import load_engine, using
+from refflow.runtime.host import from_numpy, to_numpy
+from support.trials import operands
+
+PRIMITIVES = [op for op in declared_ops() if isinstance(op, Primitive) and op.kind is not Kind.HOST]
+# The others share these ops' code for loading, rounding and storing each dtype.
+IN_EVERY_DTYPE = ("cast", "multiply", "reduce_max", "argsort", "cumsum", "segment_sum")
+
+
+def tiny_trials(op):
+    small = [t for t in trials(op) if all(x.size <= 128 for x in t.inputs.values())]
+    kinds = list(dict.fromkeys(trial.id.split("/")[1] for trial in small))
+    usual = [kind for kind in ("float32", "int32") if kind in kinds] or kinds[:1]
+    for kind in kinds if op.name in IN_EVERY_DTYPE else usual:
+        own = [trial for trial in small if trial.id.split("/")[1] == kind]
+        yield from own if kind in usual else own[:1]
+
+
+def outcome(trial, engine):
+    with using(engine=load_engine(engine)):
+        inputs, attrs = operands(trial, {name: from_numpy(x) for name, x in trial.inputs.items()})
+        try:
+            return to_numpy(trial.op(*inputs, **attrs))
+        except OpError as error:
+            return str(error)
+
+
+def simulate():
+    for op in PRIMITIVES:
+        for trial in tiny_trials(op):
+            got, wanted = outcome(trial, "cuda"), outcome(trial, "numpy")
+            if isinstance(got, str) or isinstance(wanted, str):
+                assert got == wanted, trial.id
+                continue
+            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), trial.id
+            if roundoff := dtypes.of_array(got).roundoff:
+                slack = 64 * roundoff if op.kind in (Kind.SUM, Kind.PRODUCT) else 0
+                rtol = slack + 4 * op.ulps * roundoff
+                got, wanted = got.astype(float), wanted.astype(float)
+                np.testing.assert_allclose(got, wanted, rtol, slack, err_msg=trial.id)
+            else:
+                np.testing.assert_array_equal(got, wanted, trial.id)
+    print(f"{len(PRIMITIVES)} primitives simulated")
+
+
+def compile_all():
+    from refflow.engines.cuda import compiler, gpu
+
+    compiled = set()
+
+    class Compiler(Device):
+        """Stands in for the GPU. It compiles what is launched, and its memory reads as zeros."""
+
+        def launch(self, kernel, blocks, threads, arguments):
+            if kernel not in compiled:
+                ptx = compiler.to_ptx(kernel, compiler.parameter_types(arguments), (9, 0))
+                assert ".target sm_90" in ptx
+                assert "atom." not in ptx
+                compiled.add(kernel)
+
+        def allocate(self, size):
+            return Buffer(self, 0)
+
+        def download(self, buffer, start, array):
+            array[...] = 0
+
+        free = upload = export = lambda *_: None
+
+    gpu.Gpu = Compiler
+    for op in PRIMITIVES:
+        firsts = {}
+        for trial in trials(op):
+            if not trial.case.is_refused:
+                firsts.setdefault(trial.id.split("/")[1], trial)
+        kinds = (
+            firsts if op.name in (*IN_EVERY_DTYPE, "matmul") else ("float32", "float64", "int32")
+        )
+        for trial in [firsts[kind] for kind in kinds if kind in firsts] or firsts.values():
+            result = outcome(trial, "cuda")
+            assert "cuda engine" not in str(result), result
+    print(f"{len(compiled)} kernels compiled")
+
+
+if __name__ == "__main__":
+    {"simulate": simulate, "compile": compile_all}[sys.argv[1]]()
