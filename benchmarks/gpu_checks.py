@@ -127,7 +127,7 @@ def mismatches(seeds, elements):
             got, wanted = (results(program, name, seed, elements) for name in ("cuda", "numpy"))
             for position, (a, b) in enumerate(zip(got, wanted, strict=True)):
                 if a.dtype != b.dtype or not np.array_equal(a, b):
-                    yield f"{program.__name__} with seed {seed}: result {position}, {b.dtype}{b.shape}"
+                    yield f"{program.__name__} {seed}: result {position}, {b.dtype}{b.shape}"
 
 
 if __name__ == "__main__":

@@ -174,8 +174,8 @@ def time_gpt2_block(dtype, batch=4, length=1024, width=768):
             weights[engine] = to_numpy(gpt2_step(x, start)[0])
     np.testing.assert_allclose(weights["cuda"], weights["numpy"], atol=100 * dtype.roundoff)
     print(
-        f"GPT-2 block step in {dtype.name}, {batch} x {length} tokens: {times['cuda'] * 1e3:.1f} ms, "
-        f"{times['numpy'] / times['cuda']:.0f}x the numpy engine"
+        f"GPT-2 block step in {dtype.name}, {batch} x {length} tokens: "
+        f"{times['cuda'] * 1e3:.1f} ms, {times['numpy'] / times['cuda']:.0f}x the numpy engine"
     )
 
 

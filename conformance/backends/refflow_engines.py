@@ -28,3 +28,7 @@ class NumpyBackend:
                 [to_storage(to_numpy(y)) for y in outputs],
                 {name: to_storage(to_numpy(dx)) for name, dx in gradients.items()},
             )
+
+
+class CudaBackend(NumpyBackend):
+    engine_name = "cuda"

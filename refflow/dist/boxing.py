@@ -94,6 +94,8 @@ class _Wish(NamedTuple):
 
 @lru_cache(maxsize=512)
 def plan(shape: Shape, source: Layout, target: Layout) -> Plan:
+    if 0 in shape:
+        return _for_empty(shape, source, target)
     holders = _holders(shape, source, target)
     wishes = {
         rank: _Wish(regions(shape, target)[rank], _along(place, target, P))
@@ -111,6 +113,15 @@ def plan(shape: Shape, source: Layout, target: Layout) -> Plan:
     shares = {rank: _Wish(holder.region, holder.destination) for rank, holder in sharers.items()}
     steps = _step(holders, shares, source, middle), _step(sharers, wishes, middle, target)
     return Plan(shape, source, target, steps)
+
+
+def _for_empty(shape: Shape, source: Layout, target: Layout) -> Plan:
+    """Nothing moves, but the ranks still meet, in case one of them has another shape."""
+    full = plan(tuple(size or 1 for size in shape), source, target)
+    everyone = tuple(sorted({*source.placement.ranks, *target.placement.ranks}))
+    groups = (everyone,) if any(step.groups for step in full.steps) else ()
+    pieces = {rank: Piece(region, ()) for rank, region in regions(shape, target).items()}
+    return Plan(shape, source, target, (Step(full.collective, groups, regions(shape, source), pieces),))
 
 
 def _along(place: tuple[int, ...], layout: Layout, sbp: Sbp) -> tuple[int, ...]:

@@ -118,7 +118,7 @@ class Node:
         self.operands = operands
         self.frame = frame
         """The shape whose rows the pending reductions under this node run along, if any."""
-        self.members = frozenset([id(self)]).union(*(operand.members for operand in operands))
+        self.members: frozenset[int] = frozenset([id(self)]).union(*(x.members for x in operands))
         self.handle: Callable[[], object] = type(None)
         """The array that the program holds for this node, if it still does."""
 

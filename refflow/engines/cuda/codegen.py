@@ -107,7 +107,7 @@ class _Writer:
                     self.store(2, at, "segment")
 
     def walk(self, stage: int) -> None:
-        """One pass along the row: it feeds this stage's reductions, and stores its elements."""
+        """One pass along the row, which feeds a stage's reductions and stores its elements."""
         numbered = list(enumerate(self.steps))
         sums = [
             at for at, step in numbered if step.kind == "reduce" and self.stage[at] == stage + 1
@@ -124,10 +124,8 @@ class _Writer:
         body = [at for at in sorted(needed) if not self.steps[at].is_per_row]
         for at in sums:
             step = self.steps[at]
-            self.add(
-                1,
-                f"total{at} = {constant(identity(step.detail, step.dtype), step.dtype.accumulator)}",
-            )
+            start = constant(identity(step.detail, step.dtype), step.dtype.accumulator)
+            self.add(1, f"total{at} = {start}")
 
         # Memory is kept busy only if a thread has several loads in flight before it uses the first.
         loads = [at for at in body if self.steps[at].kind == "load"]

@@ -177,7 +177,7 @@ class _Symbol(NDArrayOperatorsMixin):
         if method != "__call__" or options:
             return NotImplemented
         weak = {int: int, float: float, bool: np.dtype(bool)}
-        given = [weak.get(type(x)) or x.dtype for x in inputs]
+        given: list[Any] = [weak.get(type(x)) or x.dtype for x in inputs]
         *types, result = (dtypes.named(d.name) for d in ufunc.resolve_dtypes((*given, None)))
         types = [type.accumulator for type in types]
         operands = list(map(self._operand, inputs, types))

@@ -12,7 +12,7 @@ from refflow.core.dtypes import DType
 from refflow.core.value import Shape
 from refflow.engines.cuda import fusion
 from refflow.engines.cuda.arrays import Node, View, device
-from refflow.engines.cuda.kernels import THREADS, ceil_divide, kernel_family
+from refflow.engines.cuda.kernels import THREADS, Argument, ceil_divide, kernel_family
 
 TILE = 128
 """A block computes TILE x TILE results, and each of its 16 x 16 threads 8 x 8 of them."""
@@ -36,7 +36,7 @@ def _tiled(dtype: DType) -> Callable[..., None]:
         layer = block // (tiles_n * tiles_m)
         outer, inner = layer % batch // inner_batch, layer % inner_batch
         depth = layer // batch * span
-        stop = min(depth + span, k)
+        stop = depth + span if depth + span < k else k
 
         # Each thread fetches four elements of either tile, and neighbours fetch neighbours.
         a_place, a_depth = (thread >> 3, thread & 7) if a_k == 1 else (thread & 31, thread >> 5)
@@ -112,7 +112,7 @@ def matmul(a: Node, b: Node, shape: Shape) -> Node:
     parts = max(min(_ENOUGH_BLOCKS // blocks, k // 256), 1)
     span = ceil_divide(k, parts * DEPTH) * DEPTH
     result = View.empty((ceil_divide(k, span), *shape), dtype)
-    arguments = [
+    arguments: list[Argument] = [
         *(m, n, k, span, *tiles, inner, outer * inner),
         *(left.pointer, left.offset, *left.strides),
         *(right.pointer, right.offset, *right.strides),

@@ -128,7 +128,7 @@ class Program:
         )
 
     def _launch(self, geometry: Geometry, outer: list[Run], inner: Run, destination: View) -> None:
-        runs = [[]] * (_OUTER_AXES - len(outer)) + outer
+        runs: list[Run] = [[]] * (_OUTER_AXES - len(outer)) + outer
         arguments: list[Argument] = [*geometry, *map(self._extent, runs[1:])]
         runs.append(inner)
 

@@ -74,7 +74,7 @@ def _search() -> Callable[..., None]:
         item = np.int64(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
         if item >= count:
             return
-        row, low, high = item // marks * size, np.int64(0), size
+        row, low, high = item // marks * size, 0, size
         while low < high:
             middle = (low + high) >> 1
             if keys[row + middle] < item % marks:
