@@ -121,7 +121,9 @@ def _for_empty(shape: Shape, source: Layout, target: Layout) -> Plan:
     everyone = tuple(sorted({*source.placement.ranks, *target.placement.ranks}))
     groups = (everyone,) if any(step.groups for step in full.steps) else ()
     pieces = {rank: Piece(region, ()) for rank, region in regions(shape, target).items()}
-    return Plan(shape, source, target, (Step(full.collective, groups, regions(shape, source), pieces),))
+    return Plan(
+        shape, source, target, (Step(full.collective, groups, regions(shape, source), pieces),)
+    )
 
 
 def _along(place: tuple[int, ...], layout: Layout, sbp: Sbp) -> tuple[int, ...]:
@@ -143,7 +145,7 @@ def _adds_only_copies(source: Layout, target: Layout) -> bool:
 
 
 def _holders(shape: Shape, source: Layout, target: Layout) -> dict[int, _Holder]:
-    """On one mesh, data that becomes partial stays where it is; otherwise the first ranks get it."""
+    """On one mesh, data that becomes partial stays in place. Otherwise the first ranks get it."""
     in_place = _is_same_mesh(source.placement, target.placement) or _adds_only_copies(
         source, target
     )

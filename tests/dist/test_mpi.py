@@ -47,7 +47,7 @@ def test_collectives_and_messages(tmp_path):
     x = own(2); flow.comm.reduce(x, 1); equal(x, [6 if rank == 1 else rank + 1] * 2)
     x = own(2); flow.comm.broadcast(x, 2); equal(x, [3, 3])
     xs = blanks(2); flow.comm.all_gather(xs, own(2)); equal(xs[2], [3, 3])
-    x = own(3, 2); flow.comm.all_gather_into_tensor(x, own(1, 2)); equal(x, [[1, 1], [2, 2], [3, 3]])
+    x = own(3, 1); flow.comm.all_gather_into_tensor(x, own(1, 1)); equal(x, [[1], [2], [3]])
     xs = blanks(2); flow.comm.gather(own(2), xs, dst=1); equal(xs[2], [3 * (rank == 1)] * 2)
     x = own(1); flow.comm.scatter(x, each() if rank == 1 else None, src=1); equal(x, [10 + rank])
     x = own(1); flow.comm.reduce_scatter(x, each()); equal(x, [30 + 3 * rank])

@@ -34,7 +34,9 @@ def assert_close(got, wanted, label):
     elif wanted.dtype.kind in "biu":
         np.testing.assert_array_equal(got, wanted, label)
     else:  # summands of a few units were rounded to a narrow float
-        np.testing.assert_allclose(got.astype(float), wanted.astype(float), atol=0.25, err_msg=label)
+        np.testing.assert_allclose(
+            got.astype(float), wanted.astype(float), atol=0.25, err_msg=label
+        )
 
 
 def logical(value):
@@ -49,7 +51,9 @@ def logical(value):
 class Proof:
     def __init__(self, trial):
         self.trial, self.random = trial, np.random.default_rng(0)
-        self.inputs, self.attrs = operands(trial, {k: from_numpy(v) for k, v in trial.inputs.items()})
+        self.inputs, self.attrs = operands(
+            trial, {k: from_numpy(v) for k, v in trial.inputs.items()}
+        )
         self.listed = sharded.signatures(trial.op, [x.type for x in self.inputs], self.attrs)
         self.outputs = [to_numpy(y) for y in as_tuple(trial.op(*self.inputs, **self.attrs))]
         self.cotangents = [self.random.normal(size=y.shape).astype(y.dtype) for y in self.outputs]
@@ -58,12 +62,13 @@ class Proof:
     def differentiate(self, inputs):
         (call,) = self.trial.graph.calls
         wanted = float_inputs(self.trial) if self.trial.case.has_gradient else []
-        inputs = [autodiff.track(x) if n in wanted else x for n, x in zip(call.inputs, inputs, strict=True)]
+        inputs = [
+            autodiff.track(x) if n in wanted else x
+            for n, x in zip(call.inputs, inputs, strict=True)
+        ]
         results = as_tuple(self.trial.op(*inputs, **self.attrs))
         seeds = zip(results, map(from_numpy, self.cotangents), strict=True)
-        return [
-            None if dx is None else logical(dx) for dx in autodiff.gradients(seeds, inputs)
-        ]
+        return [None if dx is None else logical(dx) for dx in autodiff.gradients(seeds, inputs)]
 
     def spread(self, candidate, mesh):
         placement = Placement.of("cpu", range(int(np.prod(mesh))), mesh)
@@ -100,10 +105,15 @@ class Proof:
             if sbps in listed:
                 continue
             layouts = [Layout(placement, (sbp,)) for sbp in sbps]
-            pieces = [scatter(to_numpy(x), to, self.random) for x, to in zip(self.inputs, layouts, strict=True)]
+            pieces = [
+                scatter(to_numpy(x), to, self.random)
+                for x, to in zip(self.inputs, layouts, strict=True)
+            ]
             try:
                 found = {
-                    rank: to_numpy(self.trial.op(*(from_numpy(p[rank]) for p in pieces), **self.attrs))
+                    rank: to_numpy(
+                        self.trial.op(*(from_numpy(p[rank]) for p in pieces), **self.attrs)
+                    )
                     for rank in placement.ranks
                 }
             except OpError:
@@ -131,7 +141,8 @@ def provable(op):
     return [
         trial
         for trial in precise_trials(op)
-        if not op.is_rank_dependent and trial.inputs
+        if not op.is_rank_dependent
+        and trial.inputs
         and all(np.isfinite(x.astype(float)).all() for x in trial.inputs.values())
     ]
 
@@ -154,7 +165,9 @@ def test_sharded_ops_give_the_single_device_result(op):
         for _ in range(8):
             sbps = [every_sbp(x.ndim)[proof.random.integers(x.ndim + 2)] for x in proof.inputs]
             inputs = [
-                x if x.is_literal else as_global(to_numpy(x), Layout(placement, (sbp,)), proof.random)
+                x
+                if x.is_literal
+                else as_global(to_numpy(x), Layout(placement, (sbp,)), proof.random)
                 for x, sbp in zip(proof.inputs, sbps, strict=True)
             ]
             label = f"{trial.id} from {sbps}"

@@ -19,15 +19,19 @@ def summands(array, count, random):
 
 
 def scatter(array, layout, random):
-    pieces = [np.asarray(array)]
-    for sbp, count in zip(layout.sbp, layout.placement.mesh, strict=True):
+    def cut(whole, axes):
+        if not axes:
+            return [np.array(whole, order="C")]
+        (sbp, count), *inner = axes
         if sbp is B:
-            pieces = [piece for piece in pieces for _ in range(count)]
-        elif sbp is P:
-            pieces = [part for piece in pieces for part in summands(piece, count, random)]
-        else:
-            pieces = [part for piece in pieces for part in np.array_split(piece, count, sbp.axis)]
-    return dict(zip(layout.placement.ranks, (np.array(p, order="C") for p in pieces), strict=True))
+            return cut(whole, inner) * count
+        parts = (
+            summands(whole, count, random) if sbp is P else np.array_split(whole, count, sbp.axis)
+        )
+        return [piece for part in parts for piece in cut(part, inner)]
+
+    pieces = cut(np.asarray(array), list(zip(layout.sbp, layout.placement.mesh, strict=True)))
+    return dict(zip(layout.placement.ranks, pieces, strict=True))
 
 
 def as_global(array, layout, random):

@@ -84,6 +84,10 @@ class View(NamedTuple):
         moved = result.__array_interface__["data"][0] - _ORIGIN.ctypes.data
         return View(self.buffer, self.dtype, result.shape, result.strides, self.offset + moved)
 
+    def placed(self, strides: Sequence[int]) -> list[Argument]:
+        """How a kernel is told of it."""
+        return [self.pointer, self.offset, *strides]
+
     def strides_over(self, shape: Shape) -> Strides:
         """The strides under which it broadcasts to `shape`."""
         own = [

@@ -114,8 +114,8 @@ def matmul(a: Node, b: Node, shape: Shape) -> Node:
     result = View.empty((ceil_divide(k, span), *shape), dtype)
     arguments: list[Argument] = [
         *(m, n, k, span, *tiles, inner, outer * inner),
-        *(left.pointer, left.offset, *left.strides),
-        *(right.pointer, right.offset, *right.strides),
+        *left.placed(left.strides),
+        *right.placed(right.strides),
         result.pointer,
     ]
     device().launch(_tiled(dtype), blocks * result.shape[0], THREADS, arguments)

@@ -134,7 +134,7 @@ class Program:
 
         def place(view: View) -> list[Argument]:
             strides = view.strides_over(self.frame)
-            return [view.pointer, view.offset, *[strides[run[-1]] if run else 0 for run in runs]]
+            return view.placed([strides[run[-1]] if run else 0 for run in runs])
 
         steps = []
         for node in self.nodes:
