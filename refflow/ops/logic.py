@@ -119,7 +119,7 @@ _predicate = elementwise_composite(uniform, dtypes=ALL, widens=False)
 @_predicate
 def isnan(x: Value) -> Value:
     """Whether x is NaN."""
-    return not_equal(x, x)
+    return ~(x <= math.inf) if x.dtype.is_floating_point else not_equal(x, x)
 
 
 @_predicate

@@ -130,6 +130,7 @@ _WITH_NAN = given([3, np.nan, -1, np.inf, 2, -np.inf, 0.5])
 def _(n: Extent) -> Cases:
     yield from _axis_cases(n)
     yield Case("descending", _unequal(n(6), n(5)), axis=0, descending=True).only(*NUMBERS)
+    yield Case("ties", given([[2, 1, 2, 1, 2], [0, 0, 0, 0, 0]])).only(*NUMBERS).any_tie_order()
     yield Case("nan", _WITH_NAN).only(*FLOATS).values_only()
     yield Case("nan-descending", _WITH_NAN, descending=True).only(*FLOATS).values_only()
     yield Case("empty", uniform(n(2), 0)).only(*NUMBERS)
@@ -141,6 +142,7 @@ def _(n: Extent) -> Cases:
     yield Case("one", _unequal(n(5), n(6)), k=1).only(*NUMBERS)
     yield Case("smallest", _unequal(n(5), n(6)), k=3, largest=False).only(*NUMBERS)
     yield Case("nan", _WITH_NAN, k=4).only(*FLOATS).values_only()
+    yield Case("ties", given([[2, 1, 2, 3, 2]]), k=3).only(*NUMBERS).any_tie_order()
     yield Case("too-many", uniform(2, 3), k=4).refused()
 
 

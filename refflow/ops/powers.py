@@ -56,6 +56,7 @@ def _(n: Extent) -> Cases:
     yield Case("negative-base", signed(n(7)), 3).only(*FLOATS, int32, int64)
     yield Case("scalar-base", 2, uniform(n(7))).only(*FLOATS)
     yield Case("zero-base", given([0, 0, 0]), given([1, 2, 3])).only(*FLOATS).at_kink()
+    yield Case("zero-to-the-zero", given([0, 2]), 0).only(*FLOATS).at_kink()
     bases, exponents = given([[0], [1], [-2], [np.inf], [np.nan]]), given([0, 2, -1, 0.5, np.nan])
     yield Case("specials", bases, exponents).only(*FLOATS).values_only()
     yield Case("empty", positive(0, n(3)), positive(n(3))).only(*FLOATS)

@@ -6,14 +6,29 @@ No state is kept, so the values are the same however the tensor is split, and on
 import math
 from typing import Any
 
-from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
-from refflow.core.dtypes import Array, DType, float64, int64
+from refflow.core.cases import Case, Cases, Extent, given, indices, signed, uniform
+from refflow.core.dtypes import NUMBERS, Array, DType, float32, float64, int64
+from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.value import Value
+from refflow.ops._checks import refuse_where
 from refflow.ops._elementwise import elementwise
+from refflow.ops._shapes import normal_axes, normal_axis
+from refflow.ops.arithmetic import clip
+from refflow.ops.division import unchecked_fmod
 from refflow.ops.elementary import cos, log, sqrt
-from refflow.ops.positions import flat_positions
-from refflow.ops.shaping import as_dtype
+from refflow.ops.logic import equal, isfinite
+from refflow.ops.ordering import argmax, argsort, searchsorted, top_k
+from refflow.ops.positions import flat_positions, iota, positions_along
+from refflow.ops.reductions import reduce_sum
+from refflow.ops.scans import cumsum
+from refflow.ops.shaping import as_dtype, full, stop_gradient, with_unit_axes
+from refflow.ops.slicing import narrow
+from refflow.ops.softmax import softmax
+from refflow.ops.special import erfinv
+from refflow.ops.surrogates import straight_through
+
+_KEY = given(20, int64)
 
 # SplitMix64's constants, as the signed integers with the same bits.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
@@ -64,4 +79,155 @@ def random_normal(like: Value, key: Value) -> Value:
 @random_uniform.cases
 @random_normal.cases
 def _(n: Extent) -> Cases:
-    yield Case("matrix", uniform(n(5), n(6)), given(20, int64))
+    yield Case("matrix", uniform(n(5), n(6)), _KEY)
+
+
+def _open_unit(like: Value, key: Value) -> Value:
+    """Uniform float64 values that are neither zero nor one."""
+    return (as_dtype(random_bits(flat_positions(like), key, count=52), float64) + 0.5) * 2.0**-52
+
+
+@composite()
+def truncated_normal(like: Value, key: Value, *, low: float = -2.0, high: float = 2.0) -> Value:
+    """Standard normal values, given that they lie in [low, high], by the inverse distribution."""
+    truncated_normal.check_dtype(like.dtype)
+    start, end = (math.erf(limit / math.sqrt(2)) for limit in (low, high))
+    require(start < end, "the limits must enclose some probability")
+    values = erfinv(start + (end - start) * _open_unit(like, key)) * math.sqrt(2)
+    return as_dtype(clip(values, low=low, high=high), like.dtype)
+
+
+@truncated_normal.cases
+def _(n: Extent) -> Cases:
+    yield Case("lopsided", uniform(n(5), n(6)), _KEY, low=-0.5, high=2.0)
+
+
+@composite(dtypes=NUMBERS)
+def random_integers(like: Value, key: Value, *, low: int = 0, high: int) -> Value:
+    """Whole numbers in [low, high), shaped, typed and split as `like`.
+
+    They are the remainders of 63 random bits, so the bias is below (high - low) / 2^63.
+    """
+    require(0 < high - low < 2**63, "high - low must lie between 1 and 2^63 - 1")
+    if like.dtype.kind == "int":
+        fits = like.dtype.limits.min <= low and high - 1 <= like.dtype.limits.max
+        require(fits, f"{like.dtype.name} cannot hold the range")
+    bits = random_bits(flat_positions(like), key, count=63)
+    return as_dtype(unchecked_fmod(bits, high - low) + low, like.dtype)
+
+
+@random_integers.cases
+def _(n: Extent) -> Cases:
+    yield Case("matrix", uniform(n(5), n(6)), _KEY, low=3, high=10)
+    yield Case("empty-range", uniform(2), _KEY, low=3, high=3).refused()
+
+
+@composite(dtypes=[int64])
+def random_permutation(key: Value, *, size: int) -> Value:
+    """0, 1, ..., size - 1 in a random order."""
+    return argsort(random_bits(iota(size=size), key, count=63))
+
+
+@random_permutation.cases
+def _(n: Extent) -> Cases:
+    yield Case("vector", _KEY, size=n(9))
+
+
+@composite()
+def bernoulli(probability: Value, key: Value) -> Value:
+    """One with each element's probability, and otherwise zero. Outside [0, 1] it is an error."""
+    bernoulli.check_dtype(probability.dtype)
+    refuse_where(~((probability >= 0) & (probability <= 1)), "a probability lies outside [0, 1]")
+    draws = _open_unit(probability, key)
+    return as_dtype(draws < as_dtype(probability, float64), probability.dtype)
+
+
+@bernoulli.cases
+def _(n: Extent) -> Cases:
+    yield Case("matrix", uniform(n(5), n(6), low=0, high=1), _KEY)
+    yield Case("certain", given([0, 1, 1, 0]), _KEY).values_only()
+    yield Case("above-one", given([0.5, 1.5]), _KEY).refused()
+
+
+@composite(dtypes=[float32, float64])
+def multinomial(weights: Value, key: Value, *, count: int, replacement: bool = False) -> Value:
+    """For each row, `count` positions along the last axis, drawn in proportion to the weights."""
+    require(weights.ndim and weights.shape[-1] and count > 0, "there is nothing to draw")
+    weights = as_dtype(stop_gradient(weights), float64)
+    refuse_where(~isfinite(weights) | (weights < 0), "a weight is negative, infinite or NaN")
+    possible = reduce_sum(as_dtype(weights > 0, int64), axes=(-1,))
+    refuse_where(possible < (1 if replacement else count), "a row has too few positive weights")
+    if not replacement:  # the order in which exponential clocks at these rates ring
+        return top_k(weights / -log(_open_unit(weights, key)), k=count)[1]
+    totals = cumsum(weights, axis=-1)
+    draws = _open_unit(full((*weights.shape[:-1], count), 0, float64), key)
+    return searchsorted(totals, draws * narrow(totals, -1, weights.shape[-1] - 1, 1))
+
+
+@multinomial.cases
+def _(n: Extent) -> Cases:
+    weights = given([[1, 0, 3, 2], [0.5, 4, 0, 0.25]])
+    yield Case("distinct", weights, _KEY, count=3).values_only()
+    yield Case("replacement", weights, _KEY, count=9, replacement=True).values_only()
+    yield Case("negative-weight", given([1, -1]), _KEY, count=1).refused()
+
+
+@composite(widens=True)
+def gumbel_softmax(
+    logits: Value, key: Value, *, temperature: float = 1.0, hard: bool = False, axis: int = -1
+) -> Value:
+    """softmax((logits + Gumbel noise) / temperature) along `axis`.
+
+    A `hard` result is one-hot at the largest, with the soft one's gradient as a surrogate.
+    """
+    require(temperature > 0, "the temperature must be positive")
+    noise = as_dtype(log(-log(_open_unit(logits, key))), logits.dtype)
+    soft = softmax((logits - noise) / temperature, axis=axis)
+    if not hard:
+        return soft
+    places = positions_along(axis, soft.shape[normal_axis(axis, soft.ndim)], soft.ndim)
+    is_largest = equal(places, with_unit_axes(argmax(soft, axis=axis), axis))
+    return straight_through(as_dtype(is_largest, soft.dtype), soft)
+
+
+@gumbel_softmax.cases
+def _(n: Extent) -> Cases:
+    yield Case("soft", uniform(n(5), n(4)), _KEY, temperature=2.0)
+    yield (
+        Case("hard", uniform(n(3), n(4)), _KEY, hard=True, axis=0).only(float32, float64).at_kink()
+    )
+
+
+@composite()
+def dropout_mask(like: Value, key: Value, *, rate: float) -> Value:
+    """Booleans that are false with probability `rate`, shaped and split as `like`."""
+    require(0 <= rate <= 1, "the rate must lie between 0 and 1")
+    return random_bits(flat_positions(like), key, count=53) >= math.ceil(rate * 2**53)
+
+
+@composite(widens=True)
+def dropout(x: Value, key: Value, *, rate: float, shared_axes: tuple[int, ...] = ()) -> Value:
+    """x / (1 - rate) where `dropout_mask` holds, and zero times x elsewhere.
+
+    Along `shared_axes`, the elements are kept or dropped together.
+    """
+    dropout.check_dtype(x.dtype)
+    shared = normal_axes(shared_axes, x.ndim)
+    shape = tuple(1 if axis in shared else size for axis, size in enumerate(x.shape))
+    kept = dropout_mask(full(shape, 0, x.dtype) if shared else x, key, rate=rate)
+    return x * (as_dtype(kept, x.dtype) * (1 / (1 - rate) if rate < 1 else 0))
+
+
+@dropout_mask.cases
+@dropout.cases
+def _(n: Extent) -> Cases:
+    x = signed(n(7), n(6))
+    yield Case("matrix", x, _KEY, rate=0.3)
+    yield Case("none-dropped", x, _KEY, rate=0.0)
+    yield Case("all-dropped", x, _KEY, rate=1.0)
+    yield Case("rate-above-one", x, _KEY, rate=1.5).refused()
+
+
+@dropout.cases
+def _(n: Extent) -> Cases:
+    yield Case("channels", signed(n(3), n(5), n(2)), _KEY, rate=0.5, shared_axes=(2,))

@@ -8,10 +8,10 @@ import numpy as np
 from refflow.core.cases import Case, Cases, Draw, Extent, distinct, given, signed, uniform
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, bool_, float32, float64
 from refflow.core.errors import require
-from refflow.core.op import Kind, composite, primitive
+from refflow.core.op import Kind, Op, composite, primitive
 from refflow.core.sharding import WHOLE, P, Signature, linear, splits
 from refflow.core.value import Shape, TensorType, Value
-from refflow.ops._shapes import broadcast_shapes, normal_axes
+from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
 from refflow.ops.logic import equal, isnan, where
 from refflow.ops.shaping import as_dtype, broadcast_like, full, reshape
 
@@ -129,7 +129,7 @@ def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
 
 @reduce_max.vjp("x")
 @reduce_min.vjp("x")
-def _(dy: Value, x: Value, y: Value, axes: Axes) -> Value:
+def gradient_of_extreme(dy: Value, x: Value, y: Value, axes: Axes) -> Value:
     attains = equal(x, unreduced(y, x.shape, axes))
     ties = reduce_sum(as_dtype(attains, x.dtype), axes=axes, keepdims=True)
     return where(attains, unreduced(dy, x.shape, axes) / ties, 0)
@@ -192,3 +192,50 @@ def _(n: Extent) -> Cases:
     yield Case("middle", uniform(n(3), n(5), n(2)), axes=(1,))
     x = given([[2, np.nan, 7], [np.nan, np.nan, np.nan]])
     yield Case("nan", x, axes=(1,), keepdims=True).only(*FLOATS).at_kink()
+
+
+def _in_two_stages(
+    extreme: Op[Value], x: Value, axes: Axes, keepdims: bool, axis: int, pieces: int
+) -> Value:
+    axis, reduced = normal_axis(axis, x.ndim), normal_axes(axes, x.ndim)
+    require(pieces > 0, "the number of pieces must be positive")
+    if axis in reduced and x.size and not x.shape[axis] % pieces:
+        x = reshape(x, shape=replaced(x.shape, axis, pieces, -1))
+        within = (axis + 1, *(i + (i > axis) for i in reduced if i != axis))
+        x = extreme(x, axes=within, keepdims=True)
+        x = reshape(x, shape=replaced(x.shape, axis + 1))
+    return extreme(x, axes=axes, keepdims=keepdims)
+
+
+@composite()
+def two_stage_reduce_max(
+    x: Value, *, axes: Axes = None, keepdims: bool = False, split_axis: int = 0, pieces: int = 1
+) -> Value:
+    """`reduce_max`, first within each of some equal `pieces` of `split_axis`, then across them.
+
+    If x is split that way, only the pieces' results move. Uneven pieces take one stage.
+    """
+    return _in_two_stages(reduce_max, x, axes, keepdims, split_axis, pieces)
+
+
+@composite()
+def two_stage_reduce_min(
+    x: Value, *, axes: Axes = None, keepdims: bool = False, split_axis: int = 0, pieces: int = 1
+) -> Value:
+    """`reduce_min` in the two stages of `two_stage_reduce_max`."""
+    return _in_two_stages(reduce_min, x, axes, keepdims, split_axis, pieces)
+
+
+two_stage_reduce_max.vjp("x")(gradient_of_extreme)
+two_stage_reduce_min.vjp("x")(gradient_of_extreme)
+
+
+@two_stage_reduce_max.cases
+@two_stage_reduce_min.cases
+def _(n: Extent) -> Cases:
+    x = distinct(n(2), 6, n(2))
+    yield Case("even", x, axes=(1, 2), split_axis=1, pieces=3)
+    yield Case("uneven", x, axes=(1,), keepdims=True, split_axis=1, pieces=4)
+    yield Case(
+        "ties", given([[3, 3, 3, 1], [1, 1, 2, 1]]), axes=(1,), split_axis=1, pieces=2
+    ).at_kink()
