@@ -3,7 +3,15 @@
 from functools import partial
 from typing import Any
 
-from conformance.backends.pytorch._table import OPS, Ints, Tensor, as_dtype, torch, translates
+from conformance.backends.pytorch._table import (
+    OPS,
+    Ints,
+    Tensor,
+    as_dtype,
+    summing,
+    torch,
+    translates,
+)
 
 for _name in """add maximum minimum negative square exp log sqrt rsqrt sin cos tanh
     logical_and logical_or logical_not where matmul""".split():
@@ -49,3 +57,26 @@ def sum_to(x: Tensor, shape: Ints) -> Tensor:
 def outer_sum(a: Tensor, b: Tensor) -> Tensor:
     rows = list(range(a.ndim - 1))
     return torch.tensordot(a, b, [rows, rows])
+
+
+def _over_each_axis(function: Any, x: Tensor, axes: Ints | None, keepdims: bool) -> Tensor:
+    """For the reductions that take one axis at a time."""
+    dims = list(range(x.ndim)) if axes is None else [range(x.ndim)[axis] for axis in axes]
+    for dim in sorted(dims, reverse=True):
+        x = function(x, dim, keepdims)
+    return x
+
+
+@translates
+@summing
+def reduce_prod(x: Tensor, axes: Ints | None, keepdims: bool) -> Tensor:
+    return _over_each_axis(torch.prod, x, axes, keepdims).to(x.dtype)
+
+
+OPS.update(
+    reduce_any=lambda x, **attrs: _over_each_axis(torch.any, x.to(torch.bool), **attrs),
+    reduce_all=lambda x, **attrs: _over_each_axis(torch.all, x.to(torch.bool), **attrs),
+    nansum=partial(reduction, torch.nansum),
+    cumsum=summing(lambda x, axis: torch.cumsum(x, axis).to(x.dtype)),
+    cumprod=summing(lambda x, axis: torch.cumprod(x, axis).to(x.dtype)),
+)

@@ -1,0 +1,49 @@
+"""Elementary and special functions, rounding, whole division and activations."""
+
+from conformance.backends.pytorch._table import OPS, F, Tensor, special, torch, translates
+
+for _name in """abs sign reciprocal expm1 log1p log2 log10 xlogy tan asin acos atan atan2 sinh cosh
+    asinh acosh atanh erf erfc erfinv lgamma digamma floor ceil round trunc fmod floor_divide isnan
+    isinf isfinite logical_xor bitwise_and bitwise_or bitwise_xor bitwise_not sigmoid""".split():
+    OPS[_name] = getattr(torch, _name)
+for _name in "selu mish gelu softsign hardsigmoid hardswish".split():
+    OPS[_name] = getattr(F, _name)
+OPS.update(
+    power=torch.pow,
+    unchecked_power=torch.pow,
+    mod=torch.remainder,
+    unchecked_fmod=torch.fmod,
+    unchecked_floor_divide=torch.floor_divide,
+    trunc_divide=lambda a, b: torch.div(a, b, rounding_mode="trunc"),
+    clip=lambda x, low, high: torch.clamp(x, low, high),
+    isclose=lambda a, b, **tolerances: torch.isclose(a, b, **tolerances),
+    hurwitz_zeta=lambda x, order: special.zeta(order, x),
+    leaky_relu=lambda x, slope: F.leaky_relu(x, slope),
+    elu=lambda x, alpha: F.elu(x, alpha),
+    celu=lambda x, alpha: F.celu(x, alpha),
+    log_sigmoid=F.logsigmoid,
+    gelu_tanh=lambda x: F.gelu(x, approximate="tanh"),
+    glu=lambda x, axis: F.glu(x, axis),
+    hardtanh=lambda x, low, high: F.hardtanh(x, low, high),
+    hardshrink=lambda x, limit: F.hardshrink(x, limit),
+    softshrink=lambda x, limit: F.softshrink(x, limit),
+    threshold=lambda x, limit, fill: F.threshold(x, limit, fill),
+)
+
+
+@translates
+def softplus(x: Tensor, beta: float, threshold: float | None) -> Tensor:
+    # Past 40, softplus(x) is x even in float64.
+    return F.softplus(x, beta, 40.0 if threshold is None else threshold)
+
+
+@translates
+def silu(x: Tensor, beta: float) -> Tensor:
+    return F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x)
+
+
+@translates
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    if x.ndim != 2 or tuple(slope.shape) != tuple(x.shape[1:]):
+        raise NotImplementedError("it takes one slope per channel")
+    return F.prelu(x, slope)

@@ -1,0 +1,104 @@
+"""Losses, through the modules, since OneFlow has more of those than of the functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from conformance.backends.pytorch._table import (
+    OPS,
+    F,
+    Namespace,
+    Tensor,
+    summing,
+    torch,
+    translates,
+)
+
+nn = Namespace("nn")
+
+
+def _by_module(name: str, **renamed: str) -> Callable[..., Tensor]:
+    def call(*operands: Tensor, **attrs: Any) -> Tensor:
+        return getattr(nn, name)(**{renamed.get(key, key): x for key, x in attrs.items()})(
+            *operands
+        )
+
+    return summing(call)
+
+
+OPS.update(
+    l1_loss=_by_module("L1Loss"),
+    mse_loss=_by_module("MSELoss"),
+    smooth_l1_loss=_by_module("SmoothL1Loss"),
+    kl_divergence=_by_module("KLDivLoss"),
+    margin_ranking_loss=_by_module("MarginRankingLoss"),
+    triplet_margin_loss=_by_module("TripletMarginLoss", order="p", epsilon="eps"),
+)
+
+
+def _constant(weight: Tensor) -> Tensor:
+    if weight is not None and weight.requires_grad:
+        raise NotImplementedError("its losses take no gradient by their weights")
+    return weight
+
+
+@translates
+@summing
+def nll_loss(log_probs: Tensor, labels: Tensor, weight: Tensor = None, **attrs: Any) -> Tensor:
+    return nn.NLLLoss(_constant(weight), **attrs)(log_probs, labels)
+
+
+@translates
+@summing
+def cross_entropy(logits: Tensor, target: Tensor, weight: Tensor = None, **attrs: Any) -> Tensor:
+    return F.cross_entropy(logits, target, _constant(weight), **attrs)
+
+
+@translates
+@summing
+def binary_cross_entropy(
+    probability: Tensor, target: Tensor, weight: Tensor = None, *, reduction: str
+) -> Tensor:
+    return F.binary_cross_entropy(probability, target, _constant(weight), reduction=reduction)
+
+
+@translates
+@summing
+def binary_cross_entropy_with_logits(
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor = None,
+    positive_weight: Tensor = None,
+    *,
+    reduction: str,
+) -> Tensor:
+    weights = {"weight": _constant(weight), "pos_weight": _constant(positive_weight)}
+    return nn.BCEWithLogitsLoss(**weights, reduction=reduction)(logits, target)
+
+
+@translates
+def ctc_loss(
+    log_probs: Tensor,
+    *integers: Tensor,
+    longest_target: int | None,
+    logit_gradient: bool,
+    **attrs: Any,
+) -> Tensor:
+    if not logit_gradient:
+        raise NotImplementedError("its gradient is always that of the logits")
+    return nn.CTCLoss(**attrs)(log_probs, *integers)
+
+
+@translates
+def fake_quantize(
+    x: Tensor, scale: Tensor, zero_point: Tensor, bits: int, scheme: str, formula: str
+) -> Tensor:
+    if Namespace.framework != "torch":
+        return nn.FakeQuantization(formula, bits, scheme)(x, scale, zero_point)
+    rows = x.detach().reshape(scale.shape[0], -1).float()
+    scale = (2**scale if formula == "cambricon" else scale).detach().float()
+    low = 0 if scheme == "affine" else -(2 ** (bits - 1))
+    y = torch.fake_quantize_per_channel_affine(
+        rows, scale, zero_point.int(), 0, low, low + 2**bits - 1
+    )
+    # PyTorch's own surrogate stops the gradient of what is clipped.
+    return y.reshape(x.shape).to(x.dtype) + (x - x.detach())

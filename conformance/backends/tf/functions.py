@@ -1,0 +1,75 @@
+"""Elementary and special functions, rounding, whole division and activations."""
+
+import math
+
+import tensorflow as tf
+
+from conformance.backends.tf._table import (
+    BOOL_AS_INT,
+    OPS,
+    Tensor,
+    broadcasting,
+    summing,
+    through,
+    translates,
+)
+
+for _name in "expm1 log1p tan sinh cosh asinh acosh atanh floor ceil round sigmoid".split():
+    OPS[_name] = getattr(tf.math, _name)
+for _name in "asin acos atan erf erfc erfinv lgamma digamma log_sigmoid".split():
+    OPS[_name] = summing(getattr(tf.math, _name))
+for _name in "bitwise_and bitwise_or bitwise_xor".split():
+    OPS[_name] = through(BOOL_AS_INT, getattr(tf.bitwise, _name))
+OPS.update(
+    log2=lambda x: tf.math.log(x) / math.log(2),
+    log10=lambda x: tf.math.log(x) / math.log(10),
+    xlogy=broadcasting(tf.math.xlogy),
+    atan2=summing(tf.atan2),
+    trunc=lambda x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)),
+    hurwitz_zeta=summing(lambda x, order: tf.math.zeta(tf.cast(order, x.dtype), x)),
+    bitwise_not=lambda x: tf.logical_not(x) if x.dtype == tf.bool else tf.bitwise.invert(x),
+    isclose=summing(tf.experimental.numpy.isclose),
+    floor_divide=summing(tf.math.floordiv),
+    unchecked_floor_divide=summing(tf.math.floordiv),
+    trunc_divide=summing(tf.truncatediv),
+    mod=summing(tf.math.floormod),
+    leaky_relu=lambda x, slope: tf.nn.leaky_relu(x, slope),
+    selu=tf.nn.selu,
+    softsign=tf.nn.softsign,
+    silu=tf.nn.silu,
+    gelu=tf.nn.gelu,
+    gelu_tanh=lambda x: tf.nn.gelu(x, approximate=True),
+    sigmoid_grad=broadcasting(lambda y, dy: tf.raw_ops.SigmoidGrad(y=y, dy=dy)),
+)
+
+
+@translates
+@summing
+def fmod(a: Tensor, b: Tensor) -> Tensor:
+    """TensorFlow does not differentiate its truncating remainder."""
+    if a.dtype.is_floating:
+        return tf.sign(a) * tf.math.floormod(tf.abs(a), tf.abs(b))
+    return tf.cast(tf.truncatemod(tf.cast(a, tf.int64), tf.cast(b, tf.int64)), a.dtype)
+
+
+OPS["unchecked_fmod"] = fmod
+
+
+@translates
+def elu(x: Tensor, alpha: float) -> Tensor:
+    return tf.where(x > 0, x, alpha * tf.nn.elu(x))
+
+
+@translates
+def softplus(x: Tensor, beta: float, threshold: float | None) -> Tensor:
+    y = tf.math.softplus(beta * x) / beta
+    return y if threshold is None else tf.where(beta * x > threshold, x, y)
+
+
+@translates
+def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    if (low, high) == (0, 6):
+        return tf.nn.relu6(x)
+    clipped = OPS["clip"](x, low=low, high=high)
+    on_a_limit = (clipped == tf.cast(low, x.dtype)) | (clipped == tf.cast(high, x.dtype))
+    return tf.where(on_a_limit, tf.stop_gradient(clipped), x)

@@ -1,0 +1,38 @@
+"""The losses that TensorFlow has kernels for. Keras's are formulas, as refflow's own are."""
+
+import tensorflow as tf
+
+from conformance.backends.tf._table import Tensor, summing, translates
+
+
+@translates
+@summing
+def softmax_cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
+    return tf.nn.softmax_cross_entropy_with_logits(probabilities, logits)
+
+
+@translates
+@summing
+def binary_cross_entropy_with_logits(
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor = 1,
+    positive_weight: Tensor = None,
+    *,
+    reduction: str,
+) -> Tensor:
+    if positive_weight is None:
+        losses = tf.nn.sigmoid_cross_entropy_with_logits(target, logits)
+    else:
+        losses = tf.nn.weighted_cross_entropy_with_logits(target, logits, positive_weight)
+    reduce = {"none": tf.identity, "sum": tf.reduce_sum, "mean": tf.reduce_mean}[reduction]
+    return reduce(losses * weight)
+
+
+@translates
+def ctc_greedy_decoder(
+    log_probs: Tensor, input_lengths: Tensor, merge_repeated: bool
+) -> tuple[Tensor, Tensor]:
+    (labels,), cost = tf.nn.ctc_greedy_decoder(log_probs, input_lengths, merge_repeated)
+    steps, batch, _ = log_probs.shape
+    return tf.sparse.to_dense(tf.sparse.reset_shape(labels, [batch, steps])), cost
