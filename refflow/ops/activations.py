@@ -13,7 +13,7 @@ from refflow.core.op import composite
 from refflow.core.value import Value
 from refflow.ops._elementwise import FINITE, elementwise, elementwise_composite
 from refflow.ops._shapes import normal_axis
-from refflow.ops.arithmetic import abs_, clip, maximum
+from refflow.ops.arithmetic import SIGNED, abs_, clip, maximum
 from refflow.ops.elementary import exp, expm1, inside_unit, log1p, tanh
 from refflow.ops.logic import where
 from refflow.ops.scans import along_whole_axis
@@ -222,7 +222,7 @@ def _(n: Extent) -> Cases:
     yield Case("odd", uniform(2, 3)).refused()
 
 
-@elementwise_composite(uniform, dtypes=NUMBERS, widens=False)
+@elementwise_composite(uniform, dtypes=SIGNED, widens=False)
 def hardtanh(x: Value, *, low: float = -1.0, high: float = 1.0) -> Value:
     """`clip`, but an element on a limit has no gradient. From 0 to 6 it is ReLU6."""
     require(low <= high, "the lower limit exceeds the upper one")

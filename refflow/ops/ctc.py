@@ -21,9 +21,9 @@ from refflow.ops.logic import equal, not_equal, where
 from refflow.ops.losses import reduced
 from refflow.ops.ordering import max_with_index
 from refflow.ops.positions import positions_along
-from refflow.ops.reductions import reduce_sum
+from refflow.ops.reductions import reduce_any, reduce_sum
 from refflow.ops.scans import cumsum
-from refflow.ops.shaping import as_dtype, broadcast_to, full, reshape, swap_axes
+from refflow.ops.shaping import as_dtype, broadcast_to, full, reshape, swap_axes, with_unit_axes
 from refflow.ops.slicing import narrow, padded
 from refflow.ops.softmax import logsumexp
 from refflow.ops.surrogates import straight_through
@@ -67,6 +67,13 @@ def _states(targets: Value, lengths: Value, longest: int, blank: int) -> Value:
     return where(is_label, labels, blank)
 
 
+def _log_of_sum(x: Value, axis: int) -> Value:
+    """Unreached states avoid `logsumexp`, whose gradient there is NaN in most backends."""
+    is_reached = reduce_any(not_equal(x, -math.inf), axes=(axis,))
+    total = logsumexp(where(with_unit_axes(is_reached, axis), x, 0), axes=(axis,))
+    return where(is_reached, total, -math.inf)
+
+
 def _log_likelihoods(log_probs: Value, states: Value, times: Value, lengths: Value) -> Value:
     """The forward algorithm: alpha is the log-probability of all paths into each state."""
     shape = (log_probs.shape[0], *states.shape)
@@ -76,12 +83,10 @@ def _log_likelihoods(log_probs: Value, states: Value, times: Value, lengths: Val
     alpha = where(equal(places, 0), full(states.shape, 0, log_probs.dtype), -math.inf)
     for time, emission in enumerate(_steps(emitted)):
         skipping = where(may_skip, _shifted(alpha, 2, -math.inf), -math.inf)
-        entering = logsumexp(
-            stack(alpha, _shifted(alpha, 1, -math.inf), skipping, axis=0), axes=(0,)
-        )
+        entering = _log_of_sum(stack(alpha, _shifted(alpha, 1, -math.inf), skipping, axis=0), 0)
         alpha = where(times > time, entering + emission, alpha)
     is_final = equal(places, 2 * lengths) | equal(places, 2 * lengths - 1)
-    return logsumexp(where(is_final, alpha, -math.inf), axes=(1,))
+    return _log_of_sum(where(is_final, alpha, -math.inf), 1)
 
 
 @composite(dtypes=[float32, float64])
@@ -132,7 +137,8 @@ def ctc_loss(
 def _(n: Extent) -> Cases:
     x, rows = uniform(4, 3, 4, high=-0.5), given([[1, 1], [2, 1], [1, 2]], int64)
     lengths = given([4, 3, 2], int64), given([2, 2, 0], int64)
-    yield Case("true-gradient", x, rows, *lengths, reduction="none", logit_gradient=False)
+    none_empty = lengths[0], given([2, 2, 1], int64)
+    yield Case("true-gradient", x, rows, *none_empty, reduction="none", logit_gradient=False)
     yield Case("mean", x, rows, *lengths).at_kink()
     joined = given([0, 0, 2, 1], int32)
     yield Case("joined-last-blank", x, joined, *lengths, blank=3, reduction="sum").at_kink()

@@ -84,7 +84,7 @@ def _(dy: Value, x: Value) -> Value:
 @elementwise_composite(signed, positive, specials=())
 def xlogy(a: Value, b: Value) -> Value:
     """a * log(b), but zero wherever a is zero."""
-    return a * log(where(equal(a, 0), 1, b))
+    return a * log(where(equal(a, 0) & ~((b > 0) & (b < math.inf)), 1, b))
 
 
 @xlogy.cases

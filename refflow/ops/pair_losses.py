@@ -66,7 +66,7 @@ def _(n: Extent) -> Cases:
 def bernoulli_surprise(probability: Value, target: Value) -> Value:
     """-target * log(p) - (1 - target) * log(1 - p), with each logarithm held above -100.
 
-    The gradient is (p - target) / max(p * (1 - p), 1e-12), which stays of use at 0 and 1.
+    The gradient holds p and 1 - p above 1e-12 instead, so that it stays of use at 0 and 1.
     """
     log_yes, log_no = _logarithms(probability)
     return (target - 1) * log_no - target * log_yes
@@ -79,7 +79,8 @@ def _logarithms(probability: Value) -> tuple[Value, Value]:
 @bernoulli_surprise.vjp("probability")
 def _(dy: Value, probability: Value, target: Value) -> Value:
     floor = max(1e-12, float(dy.dtype.limits.smallest_normal))
-    return dy * (probability - target) / clip(probability * (1 - probability), low=floor)
+    yes, no = clip(probability, low=floor), clip(1 - probability, low=floor)
+    return dy * ((1 - target) / no - target / yes)
 
 
 @bernoulli_surprise.vjp("target")

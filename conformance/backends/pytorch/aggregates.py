@@ -54,7 +54,9 @@ OPS.update(
     linear=F.linear,
     dot=torch.dot,
     cross=summing(lambda a, b, axis: linalg.cross(a, b, dim=axis)),
-    einsum=summing(lambda *operands, equation: torch.einsum(equation, *operands)),
+    einsum=summing(
+        lambda *operands, equation: torch.einsum(equation, *operands).to(operands[0].dtype)
+    ),
     tensordot=lambda a, b, axes_a, axes_b: torch.tensordot(a, b, [axes_a, axes_b]),
     inverse=linalg.inv,
 )

@@ -80,3 +80,9 @@ OPS.update(
     cumsum=summing(lambda x, axis: torch.cumsum(x, axis).to(x.dtype)),
     cumprod=summing(lambda x, axis: torch.cumprod(x, axis).to(x.dtype)),
 )
+
+
+for _name in ("reduce_max", "reduce_min"):
+    OPS[f"two_stage_{_name}"] = partial(
+        lambda name, x, axes, keepdims, **_: OPS[name](x, axes=axes, keepdims=keepdims), _name
+    )

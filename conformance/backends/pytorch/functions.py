@@ -1,23 +1,22 @@
 """Elementary and special functions, rounding, whole division and activations."""
 
-from conformance.backends.pytorch._table import OPS, F, Tensor, special, torch, translates
+from conformance.backends.pytorch._table import OPS, F, Tensor, special, summing, torch, translates
 
 for _name in """abs sign reciprocal expm1 log1p log2 log10 xlogy tan asin acos atan atan2 sinh cosh
-    asinh acosh atanh erf erfc erfinv lgamma digamma floor ceil round trunc fmod floor_divide isnan
+    asinh acosh atanh erf erfc erfinv lgamma floor ceil round trunc fmod isnan
     isinf isfinite logical_xor bitwise_and bitwise_or bitwise_xor bitwise_not sigmoid""".split():
     OPS[_name] = getattr(torch, _name)
-for _name in "selu mish gelu softsign hardsigmoid hardswish".split():
+for _name in "selu mish gelu softsign hardswish".split():
     OPS[_name] = getattr(F, _name)
 OPS.update(
     power=torch.pow,
     unchecked_power=torch.pow,
     mod=torch.remainder,
     unchecked_fmod=torch.fmod,
-    unchecked_floor_divide=torch.floor_divide,
     trunc_divide=lambda a, b: torch.div(a, b, rounding_mode="trunc"),
     clip=lambda x, low, high: torch.clamp(x, low, high),
     isclose=lambda a, b, **tolerances: torch.isclose(a, b, **tolerances),
-    hurwitz_zeta=lambda x, order: special.zeta(order, x),
+    hurwitz_zeta=summing(lambda x, order: special.zeta(order, x)),
     leaky_relu=lambda x, slope: F.leaky_relu(x, slope),
     elu=lambda x, alpha: F.elu(x, alpha),
     celu=lambda x, alpha: F.celu(x, alpha),
@@ -29,6 +28,29 @@ OPS.update(
     softshrink=lambda x, limit: F.softshrink(x, limit),
     threshold=lambda x, limit, fill: F.threshold(x, limit, fill),
 )
+
+
+@translates
+def floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    """PyTorch refuses to differentiate it, where zero is the answer."""
+    return torch.floor_divide(a.detach(), b.detach())
+
+
+OPS["unchecked_floor_divide"] = floor_divide
+
+
+@translates
+def hardsigmoid(x: Tensor) -> Tensor:
+    if x.dtype == torch.float64:
+        raise NotImplementedError("its gradient rounds 1/6 to float32")
+    return F.hardsigmoid(x)
+
+
+@translates
+def digamma(x: Tensor) -> Tensor:
+    """PyTorch's own gradient is right to nine digits only, so its zeta function gives the slope."""
+    fixed = x.detach()
+    return torch.digamma(fixed) + (x - fixed) * OPS["hurwitz_zeta"](fixed, order=2)
 
 
 @translates

@@ -29,7 +29,9 @@ def through(wider: dict[Any, Any], function: Callable[..., Tensor]) -> Callable[
             return function(*operands, **attrs)
         widened = [tf.cast(x, wider[dtype]) if x.dtype == dtype else x for x in operands]
         result = function(*widened, **attrs)
-        return tf.cast(result, dtype) if result.dtype == wider[dtype] else result
+        return tf.nest.map_structure(
+            lambda y: tf.cast(y, dtype) if y.dtype == wider[dtype] else y, result
+        )
 
     return call
 

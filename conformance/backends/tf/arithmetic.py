@@ -31,7 +31,11 @@ OPS.update(where=broadcasting(tf.where), cast=tf.cast, matmul=summing(tf.matmul)
 
 
 OPS.update(abs=through(NARROW_AS_INT32, tf.abs), sign=through(NARROW_AS_INT32, tf.sign))
-OPS.update(power=broadcasting(tf.pow), unchecked_power=broadcasting(tf.pow))
+# TensorFlow's gradient of 0^0 is NaN, so that base is replaced.
+OPS["power"] = broadcasting(
+    lambda a, b: tf.pow(tf.where((a == 0) & (b == 0), tf.ones_like(a), a), b)
+)
+OPS["unchecked_power"] = broadcasting(tf.pow)
 OPS.update(add_n=summing(lambda *terms: tf.add_n(terms)))
 for _name, _test in {
     "isnan": tf.math.is_nan,
@@ -97,3 +101,9 @@ def cumprod(x: Tensor, axis: int) -> Tensor:
         return tf.math.cumprod(x, axis)
     parts = tf.unstack(x, axis=axis)
     return tf.stack([tf.reduce_prod(parts[: at + 1], 0) for at in range(len(parts))], axis)
+
+
+for _name in ("reduce_max", "reduce_min"):
+    OPS[f"two_stage_{_name}"] = partial(
+        lambda name, x, axes, keepdims, **_: OPS[name](x, axes=axes, keepdims=keepdims), _name
+    )

@@ -1,6 +1,8 @@
 """Elementary and special functions, rounding, whole division and activations."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -14,9 +16,21 @@ from conformance.backends.tf._table import (
     translates,
 )
 
+
+def _below_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """For a kernel that rounds its constants to float32 whatever the dtype."""
+
+    def call(x: Tensor, **attrs: Any) -> Tensor:
+        if x.dtype == tf.float64:
+            raise NotImplementedError("its constants are float32")
+        return function(x, **attrs)
+
+    return call
+
+
 for _name in "expm1 log1p tan sinh cosh asinh acosh atanh floor ceil round sigmoid".split():
     OPS[_name] = getattr(tf.math, _name)
-for _name in "asin acos atan erf erfc erfinv lgamma digamma log_sigmoid".split():
+for _name in "asin acos atan erfc lgamma digamma log_sigmoid".split():
     OPS[_name] = summing(getattr(tf.math, _name))
 for _name in "bitwise_and bitwise_or bitwise_xor".split():
     OPS[_name] = through(BOOL_AS_INT, getattr(tf.bitwise, _name))
@@ -28,18 +42,18 @@ OPS.update(
     trunc=lambda x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)),
     hurwitz_zeta=summing(lambda x, order: tf.math.zeta(tf.cast(order, x.dtype), x)),
     bitwise_not=lambda x: tf.logical_not(x) if x.dtype == tf.bool else tf.bitwise.invert(x),
-    isclose=summing(tf.experimental.numpy.isclose),
     floor_divide=summing(tf.math.floordiv),
     unchecked_floor_divide=summing(tf.math.floordiv),
     trunc_divide=summing(tf.truncatediv),
     mod=summing(tf.math.floormod),
-    leaky_relu=lambda x, slope: tf.nn.leaky_relu(x, slope),
+    erf=summing(lambda x: tf.math.erf(tf.clip_by_value(x, -30, 30))),  # it gives NaN at infinity
+    leaky_relu=_below_float64(lambda x, slope: tf.nn.leaky_relu(x, slope)),
     selu=tf.nn.selu,
     softsign=tf.nn.softsign,
-    silu=tf.nn.silu,
-    gelu=tf.nn.gelu,
-    gelu_tanh=lambda x: tf.nn.gelu(x, approximate=True),
-    sigmoid_grad=broadcasting(lambda y, dy: tf.raw_ops.SigmoidGrad(y=y, dy=dy)),
+    silu=lambda x, beta: tf.nn.silu(x, tf.constant(beta, x.dtype)),
+    gelu=_below_float64(tf.nn.gelu),
+    gelu_tanh=_below_float64(lambda x: tf.nn.gelu(x, approximate=True)),
+    sigmoid_grad=summing(lambda y, dy: tf.raw_ops.SigmoidGrad(y=y + 0 * dy, dy=dy + 0 * y)),
 )
 
 
@@ -53,6 +67,15 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
 
 
 OPS["unchecked_fmod"] = fmod
+
+
+@translates
+@summing
+def erfinv(x: Tensor) -> Tensor:
+    """TensorFlow goes through (x + 1) / 2, which cancels near zero. A Newton step mends that."""
+    y = tf.math.erfinv(x)
+    error = tf.stop_gradient((tf.math.erf(y) - x) * tf.exp(y * y) * (math.sqrt(math.pi) / 2))
+    return tf.where(tf.abs(x) < 0.5, y - error, y)
 
 
 @translates

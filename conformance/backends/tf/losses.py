@@ -1,5 +1,7 @@
 """The losses that TensorFlow has kernels for. Keras's are formulas, as refflow's own are."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from conformance.backends.tf._table import Tensor, summing, translates
@@ -27,6 +29,27 @@ def binary_cross_entropy_with_logits(
         losses = tf.nn.weighted_cross_entropy_with_logits(target, logits, positive_weight)
     reduce = {"none": tf.identity, "sum": tf.reduce_sum, "mean": tf.reduce_mean}[reduction]
     return reduce(losses * weight)
+
+
+@translates
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    times: Tensor,
+    lengths: Tensor,
+    *,
+    blank: int,
+    reduction: str,
+    logit_gradient: bool,
+    **_: Any,
+) -> Tensor:
+    """TensorFlow normalises its input, so each step's normaliser is given back."""
+    if logit_gradient or reduction != "none":
+        raise NotImplementedError("it gives one loss per example, and the true gradient")
+    labels = tf.RaggedTensor.from_tensor(tf.cast(targets, tf.int32), lengths).to_sparse()
+    losses = tf.nn.ctc_loss(labels, log_probs, None, tf.cast(times, tf.int32), blank_index=blank)
+    is_live = tf.transpose(tf.sequence_mask(times, log_probs.shape[0], log_probs.dtype))
+    return losses - tf.reduce_sum(is_live * tf.reduce_logsumexp(log_probs, 2), 0)
 
 
 @translates
