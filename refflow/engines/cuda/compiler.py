@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
 from numba.cuda import libdevice, types
@@ -16,6 +17,9 @@ from numba.cuda import libdevice, types
 from refflow.engines.cuda.kernels import THREADS, Argument, Kernel, Pointer, stored_as
 
 Capability = tuple[int, int]
+
+# Numba-CUDA 0.30 looks this alias up when it first compiles, and numpy 2.5 has dropped it.
+vars(np).setdefault("row_stack", np.vstack)
 
 
 def parameter_types(arguments: Sequence[Argument]) -> tuple[str, ...]:
