@@ -57,7 +57,7 @@ def _(n: Extent) -> Cases:
     yield Case("past-the-end", given([0, 5]), size=5).refused()
 
 
-def _localized(index: Value, window: Window, axis: int) -> tuple[Value, Value]:
+def localized(index: Value, window: Window, axis: int) -> tuple[Value, Value]:
     """Indices counted from the start of a shard, and which of them it holds."""
     index = as_dtype(checked_index(index, size=window.whole[axis]), int64) - window.start[axis]
     return index, (index >= 0) & (index < window.shape[axis])
@@ -94,7 +94,7 @@ def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
     table, axis = shard.inputs[0], normal_axis(axis, x.ndim)
     if not table.is_split(axis):
         return gather(x, index, axis=axis)
-    index, is_held = _localized(index, table, axis)
+    index, is_held = localized(index, table, axis)
     if not table.shape[axis]:
         return full(shard.outputs[0].shape, 0, x.dtype)
     slices = gather(x, where(is_held, index, 0), axis=axis)
@@ -173,7 +173,7 @@ def _(shard: Shard, x: Value, index: Value, like: Value, *, axis: int) -> Value:
     held = result.shape[axis]
     if not result.is_split(axis):
         return segment_sum(x, index, size=held, axis=axis)
-    index, is_held = _localized(index, result, axis)
+    index, is_held = localized(index, result, axis)
     with_spare = segment_sum(x, where(is_held, index, held), size=held + 1, axis=axis)
     return narrow(with_spare, axis, 0, held)
 
@@ -230,7 +230,7 @@ def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
 def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
     if not shard.inputs[0].is_split(axis):
         return gather_along(x, index, axis=axis)
-    index, is_held = _localized(index, shard.inputs[0], axis)
+    index, is_held = localized(index, shard.inputs[0], axis)
     if not x.shape[axis]:
         return full(index.shape, 0, x.dtype)
     return where(is_held, gather_along(x, where(is_held, index, 0), axis=axis), False)

@@ -74,7 +74,7 @@ def max_pool(
     return in_layout(reduce_max(taps, axes=(0,)), channels_last)
 
 
-def countdown(extents: Shape) -> Value:
+def _countdown(extents: Shape) -> Value:
     """Each place's distance from the end, as [1, 1, *extents] in the narrowest fit dtype."""
     size = math.prod(extents)
     dtype = next(dtype for dtype in (int8, int16, int32, int64) if size <= dtype.limits.max)
@@ -108,20 +108,20 @@ def max_pool_indices(
     overhang = _overhang(x, kernel, strides, pads, dilations, ceil_mode)
     geometry = kernel, strides, dilations, pads, overhang
     lowest = -math.inf if x.dtype.is_floating_point else x.dtype.limits.min
-    countdowns = _taps(countdown(x.shape[2:]), 0, *geometry)
+    countdowns = _taps(_countdown(x.shape[2:]), 0, *geometry)
     index = first_largest(_taps(x, lowest, *geometry), countdowns, math.prod(x.shape[2:]))
     return in_layout(index, channels_last)
 
 
-def _flat_space(x: Value) -> Value:
+def flat_space(x: Value) -> Value:
     return reshape(x, shape=(*x.shape[:2], math.prod(x.shape[2:])))
 
 
 @composite()
 def max_pool_gradient(dy: Value, index: Value, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of dy added at the place that it names."""
-    places = _flat_space(index)
-    total = scatter_sum_along(_flat_space(dy), places, axis=2, size=math.prod(extents))
+    places = flat_space(index)
+    total = scatter_sum_along(flat_space(dy), places, axis=2, size=math.prod(extents))
     return reshape(total, shape=(*dy.shape[:2], *extents))
 
 
@@ -140,7 +140,7 @@ def max_unpool(x: Value, index: Value, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of x at the place that it names."""
     require(x.shape == index.shape and x.ndim == len(extents) + 2, "it needs one index per element")
     zeros = full((*x.shape[:2], math.prod(extents)), 0, x.dtype)
-    filled = scatter_along(zeros, _flat_space(index), _flat_space(x), axis=2)
+    filled = scatter_along(zeros, flat_space(index), flat_space(x), axis=2)
     return reshape(filled, shape=(*x.shape[:2], *extents))
 
 

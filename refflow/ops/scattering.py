@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Draw, Extent, given, indices, uniform, unit_stream
-from refflow.core.dtypes import ALL, NUMBERS, Array, int32, int64
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, bool_, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, B, P, Shard, Signature, linear, splits
@@ -27,8 +27,9 @@ from refflow.ops.indexing import (
     segment_sum,
 )
 from refflow.ops.logic import where
-from refflow.ops.positions import iota
-from refflow.ops.shaping import as_dtype, broadcast_to, full, reshape
+from refflow.ops.positions import iota, one_hot
+from refflow.ops.scans import reduce_prod
+from refflow.ops.shaping import as_dtype, broadcast_to, full, reshape, with_unit_axes
 from refflow.ops.slicing import narrow, slice_, slice_update
 
 
@@ -85,7 +86,15 @@ def _added_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
     return x + scatter_sum_along(updates, index, axis=axis, size=x.shape[axis])
 
 
-_REDUCTIONS = {"none": _overwritten_along, "add": _added_along}
+def _multiplied_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
+    """No primitive multiplies at indices, so each place meets every update along the axis."""
+    axis = normal_axis(axis, x.ndim)
+    is_named = one_hot(index, depth=x.shape[axis], axis=axis, dtype=bool_)
+    factors = where(is_named, with_unit_axes(updates, axis), 1)
+    return x * reduce_prod(factors, axes=(axis + 1,))
+
+
+_REDUCTIONS = {"none": _overwritten_along, "add": _added_along, "multiply": _multiplied_along}
 
 
 @composite(dtypes=ALL, widens=True)
@@ -116,6 +125,7 @@ def _(n: Extent) -> Cases:
     yield Case("part", uniform(3, 4), unrepeated(2, 2, below=4), uniform(3, 3), axis=1).at_kink()
     repeats = indices(n(4), n(5), below=n(3)), uniform(n(4), n(5))
     yield Case("add", x, *repeats, axis=0, reduce="add").only(*NUMBERS)
+    yield Case("multiply", x, *repeats, axis=0, reduce="multiply").only(*FLOATS)
     yield Case("past-the-end", uniform(2), given([2], int64), uniform(1), axis=0).refused()
 
 
