@@ -113,7 +113,8 @@ class _Cotangents(dict[int, Value]):
     """The gradients of a function's results, by position."""
 
     def __add__(self, other: "_Cotangents") -> "_Cotangents":
-        return _Cotangents(self | other)
+        shared = {position: self[position] + other[position] for position in self.keys() & other}
+        return _Cotangents(self | other | shared)
 
 
 class _ResultNode(Node):
@@ -161,14 +162,19 @@ def record(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, result: Value) ->
 
 def record_function(
     name: str, inputs: Sequence[Value], results: Sequence[Value], pullback: Pullback
-) -> None:
+) -> Node:
     """Links fresh results to their inputs through one function of all their gradients."""
     sources = [value.node for value in inputs]
     parents = [node for node in sources if node is not None]
     call = _FunctionNode(name, results[0].type, parents, (pullback, sources, len(results)))
     for position, result in enumerate(results):
-        if result.dtype.is_floating_point:
-            result.node = _ResultNode(name, result.type, (call,), position)
+        result.node = result_node(call, position, result.type)
+    return call
+
+
+def result_node(call: Node, position: int, type: TensorType) -> Node | None:
+    """A node for one result of a recorded function."""
+    return _ResultNode(call.name, type, (call,), position) if type.dtype.is_floating_point else None
 
 
 def recomputing(function: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> Pullback:

@@ -95,6 +95,10 @@ class Value:
     def with_node(self, node: Node | None) -> Value:
         return Value(self.data, self.type, self.layout, node)
 
+    def unwatched(self) -> Value:
+        """The same value, for a gradient that does not mind if its tensor is written later."""
+        return Value(self.data, self.type, self.layout, self.node)
+
     def __repr__(self) -> str:
         return str(self.type) if self.layout is None else f"{self.type} {self.layout}"
 

@@ -6,7 +6,8 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import CommunicationError, DistributionError
 from refflow.core.value import TensorType, Value
 from refflow.dist.world import world
-from refflow.eager.tensors import Tensor
+from refflow.eager.devices import DeviceLike, as_device
+from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.shaping import broadcast_to, reshape, with_unit_axes
 from refflow.ops.slicing import concat, narrow
 from refflow.runtime import collectives
@@ -103,7 +104,7 @@ def recv(
     src: int,
     shape: Sequence[int] | None = None,
     dtype: DType | None = None,
-    device: object = None,
+    device: DeviceLike = None,
     *,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -112,6 +113,6 @@ def recv(
     if value.type != expected:
         raise CommunicationError(f"recv expects {expected}, but rank {src} sent {value.type}")
     if out is None:
-        return Tensor(value)
+        return wrap(value, as_device(device))
     _write(out, value)
     return out

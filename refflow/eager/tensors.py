@@ -11,9 +11,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from refflow.core import autodiff
 from refflow.core.autodiff import Node, Writes, mode
-from refflow.core.dtypes import Array, DType
+from refflow.core.dtypes import Array, DType, bfloat16
 from refflow.core.errors import DistributionError, OpError, RefflowError
 from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
@@ -49,14 +51,14 @@ class Tensor:
 
     __array_priority__ = 1000
     _held: Value
-    _device = CPU
+    _device: Device = CPU
     _storage: Storage | None = None
     _path: Path
     _base: Tensor | None = None
     _base_node: Node | None = None
     _grad: Tensor | None = None
-    _retains_grad = False
-    _is_pinned = False
+    _retains_grad: bool = False
+    _is_pinned: bool = False
 
     if TYPE_CHECKING:
         __add__: Callable[..., Tensor]
@@ -161,7 +163,10 @@ class Tensor:
         return self
 
     def numpy(self) -> Array:
-        return to_numpy(self.value).copy()
+        """A copy. numpy has no bfloat16 of its own, so that comes as float32."""
+        return to_numpy(self.value).astype(
+            np.float32 if self.dtype is bfloat16 else self.dtype.numpy, "C"
+        )
 
     def item(self) -> Any:
         if self._held.size != 1:
@@ -172,11 +177,10 @@ class Tensor:
 
     def rebind(self, value: Value) -> None:
         """Replaces the data, unseen by autograd. Under another type or layout, aliases part."""
-        held = self._held
-        if value.type != held.type or value.layout != held.layout:
+        if value.type != self._held.type or value.layout != self._held.layout:
             self._become(self.wrap(value))
         elif self._storage is None:
-            self._hold(value, held.node)
+            self._hold(value, self._held.node)
         else:
             self._storage.write(self._path.steps(), value)
 
@@ -238,6 +242,10 @@ class Tensor:
     def _untracked_alias(self) -> Tensor:
         storage = self._shared()
         return self._alias(self._held.with_node(None), storage, self._path)
+
+    def _whole_storage(self) -> Tensor:
+        storage = self._shared()
+        return self._alias(storage.read(()), storage, Path(None, None, storage.value.shape))
 
     def _become(self, other: Tensor) -> None:
         """Takes over another tensor's data and aliases, and keeps its own place in the graph."""
@@ -341,8 +349,12 @@ def leader(*operands: Any) -> Tensor:
 def call(op: Op[Any] | Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
     """Applies a function of values to tensors, numbers or None, and wraps its results."""
     first = leader(*operands)
-    result = op(*[x.value if isinstance(x, Tensor) else x for x in operands], **attrs)
-    return first.wrap(result) if result.__class__ is Value else tuple(map(first.wrap, result))
+    values = [x.value if isinstance(x, Tensor) else x for x in operands]
+    result = op(*values, **attrs)
+    if result.__class__ is not Value:
+        return tuple(map(first.wrap, result))
+    # A result that is the operand itself needs a history of its own, to be written in place.
+    return first.wrap(identity(result) if result is values[0] else result)
 
 
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -351,14 +363,13 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def writing(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         since = autodiff.now()
-        result = function(input, *args, **kwargs).value
-        held = input._held
-        if result.shape != held.shape:
+        result = _of_old_data(function, input, args, kwargs)
+        if result.shape != input._held.shape:
             raise OpError(
-                f"a result of shape {result.shape} cannot be written in place into {held.shape}"
+                f"a result of shape {result.shape} cannot be written in place into {input.shape}"
             )
-        if result.dtype.category > held.dtype.category:
-            raise OpError(f"result type {result.dtype} can't be cast to {held.dtype} in place")
+        if result.dtype.category > input.dtype.category:
+            raise OpError(f"result type {result.dtype} can't be cast to {input.dtype} in place")
         if input._storage is not None and input._path.overlaps:
             raise OpError(
                 "more than one element of the written-to tensor refers to a single memory "
@@ -367,6 +378,12 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return input.assign(result, since=since)
 
     return writing
+
+
+def _of_old_data(function: Callable[..., Tensor], input: Tensor, args: Any, kwargs: Any) -> Value:
+    """The function gets a tensor of its own, so what it saves for its gradient is never void."""
+    old = input.wrap(input.value.unwatched())
+    return function(old, *[old if x is input else x for x in args], **kwargs).value
 
 
 def method(*names: str) -> Callable[[Function], Function]:

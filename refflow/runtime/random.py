@@ -2,10 +2,12 @@
 
 import hashlib
 import secrets
+from functools import partial
 
 from refflow.core import dtypes
-from refflow.core.value import Value, literal
+from refflow.core.value import TensorType, Value, literal
 from refflow.dist.world import world
+from refflow.runtime.graphs import current_trace, per_run
 
 
 def derive_key(*parts: int | str) -> int:
@@ -30,6 +32,10 @@ class Generator:
     def next_key(self, *, is_global: bool = False) -> Value:
         """The key of one random op. A global tensor takes rank 0's, so that its copies agree."""
         self.calls += 1
+        if current_trace() is not None:
+            # A replay with the same count, as for a checkpointed activation, gets the same key.
+            draw = partial(self.next_key, is_global=is_global)
+            return per_run(draw, TensorType((), dtypes.int64), key=(self, self.calls))
         key = derive_key(self.seed, self.calls)
         return literal(agreed(key) if is_global else key, dtypes.int64)
 

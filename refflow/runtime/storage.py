@@ -60,8 +60,8 @@ class Storage:
             if (reader := ref()) is not None:
                 reader._forget()
         self._readers.clear()
-        if steps and self._is_writable(new):
-            array = self.value.data
+        if steps and self._is_plain():
+            array = self._own_buffer(new)
             for step in steps[:-1]:
                 array = step.on_array(array)
             steps[-1].store(array, new.data)
@@ -75,17 +75,24 @@ class Storage:
             whole = Value(self.foreign, whole.type)
         self.value = whole.with_node(None)
 
-    def _is_writable(self, new: Value) -> bool:
-        """Whether the buffer is a plain array that no other value can see."""
+    def _is_plain(self) -> bool:
+        """Whether the data is a local array that numpy can write, now."""
         buffer = self.value.data
-        is_plain = buffer.__class__ is np.ndarray and context.engine.__class__ is NumpyEngine
-        if not is_plain or context.tracer is not None or not buffer.flags.c_contiguous:
+        if buffer.__class__ is not np.ndarray or context.engine.__class__ is not NumpyEngine:
             return False
+        return context.tracer is None and (self.foreign is None or buffer.flags.c_contiguous)
+
+    def _own_buffer(self, new: Value) -> Array:
+        """The data in row-major order, copied first if any other value can see it."""
+        buffer: Array = self.value.data
         if buffer is self.foreign:
-            return True
+            return buffer
         if getattr(new.data, "base", None) is buffer:
             new.data = new.data.copy()
-        return buffer.flags.owndata and buffer.flags.writeable and sys.getrefcount(buffer) <= _ALONE
+        is_alone = sys.getrefcount(buffer) <= _ALONE
+        if not (is_alone and buffer.flags.owndata and buffer.flags.carray):
+            self.value = Value(buffer := buffer.copy(), self.value.type)
+        return buffer
 
 
 def _count_when_alone() -> int:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from refflow.core.dtypes import Array
-from refflow.core.errors import OpError
 from refflow.core.value import Shape, Value
-from refflow.ops import shaping, slicing
+from refflow.ops import arranging, diagonals, indexing, scattering, shaping, slicing
+from refflow.ops.positions import iota
+from refflow.ops.windows import unfold_axis
 
 Sizes = tuple[int, ...]
 
@@ -98,6 +99,87 @@ class Broadcast(Step):
         return as_strided(array, self.shape, np.broadcast_to(array, self.shape).strides)
 
 
+@dataclass(slots=True)
+class Diagonal(Step):
+    offset: int
+    axes: tuple[int, int]
+
+    def read(self, x: Value) -> Value:
+        return diagonals.diagonal(x, offset=self.offset, axes=self.axes)
+
+    def on_array(self, array: Array) -> Array:
+        # numpy's own diagonal is read-only.
+        view = array.diagonal(self.offset, *self.axes)
+        corner = np.moveaxis(array, self.axes, (0, 1))[
+            max(-self.offset, 0) :, max(self.offset, 0) :
+        ]
+        return as_strided(corner, view.shape, view.strides)
+
+
+@dataclass(slots=True)
+class Unfold(Step):
+    """Windows along an axis. Their elements make a new last axis."""
+
+    axis: int
+    size: int
+    step: int
+
+    def read(self, x: Value) -> Value:
+        return unfold_axis(x.unwatched(), axis=self.axis, size=self.size, step=self.step)
+
+    def on_array(self, array: Array) -> Array:
+        windows = sliding_window_view(array, self.size, self.axis, writeable=True)
+        return windows[(*[slice(None)] * self.axis, slice(None, None, self.step))]
+
+
+@dataclass(slots=True)
+class Strided(Step):
+    """Any strides over the elements in row-major order."""
+
+    shape: Shape
+    strides: Sizes
+    offset: int
+
+    def read(self, x: Value) -> Value:
+        return arranging.as_strided(x, shape=self.shape, strides=self.strides, offset=self.offset)
+
+    def on_array(self, array: Array) -> Array:
+        first = array.reshape(-1, copy=False)[self.offset :]
+        return as_strided(first, self.shape, [stride * array.itemsize for stride in self.strides])
+
+
+@dataclass(slots=True)
+class Pick(Step):
+    """Elements at given positions in `count` axes, taken as one. It can be written, not viewed."""
+
+    axis: int
+    count: int
+    positions: Value
+
+    def read(self, x: Value) -> Value:
+        return indexing.gather(self._merged(x), self.positions, axis=self.axis)
+
+    def on_array(self, array: Array) -> Array:
+        raise ValueError("no strides lead to picked elements")
+
+    def write(self, x: Value, new: Value) -> Value:
+        updated = scattering.index_update(self._merged(x), self.positions, new, axis=self.axis)
+        return updated if self.count == 1 else shaping.reshape(updated, shape=x.shape)
+
+    def store(self, array: Array, new: Array) -> None:
+        if new.size:
+            sizes = array.shape[self.axis : self.axis + self.count]
+            coordinates = np.unravel_index(self.positions.data, sizes)
+            array[(*[slice(None)] * self.axis, *coordinates)] = new
+
+    def _merged(self, x: Value) -> Value:
+        if self.count == 1:
+            return x.unwatched()
+        end = self.axis + self.count
+        shape = (*x.shape[: self.axis], math.prod(x.shape[self.axis : end]), *x.shape[end:])
+        return shaping.reshape(x, shape=shape)
+
+
 def read(x: Value, steps: Sequence[Step]) -> Value:
     for step in steps:
         x = step.read(x)
@@ -117,7 +199,8 @@ def written(x: Value, steps: Sequence[Step], new: Value) -> Value:
 
 
 def _written_by_position(x: Value, steps: Sequence[Step], new: Value) -> Value:
-    raise OpError("a write through this kind of view is not built")
+    places = read(shaping.reshape(iota(size=x.size), shape=x.shape), steps)
+    return Pick(0, x.ndim, places).write(x, new)
 
 
 class Path:

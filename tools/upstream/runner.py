@@ -12,7 +12,7 @@ import tempfile
 import time
 import unittest
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,10 @@ class Suite:
     """The named settings under which a file runs."""
     excuse: Callable[[str, str, Outcome], str | None]
     """Why a file's method that did not pass is left out of the count, if it is."""
+    before_method: Callable[[], None] = lambda: None
+    """Resets whatever the methods share, such as seeds."""
+    run_file: "Callable[[Suite, Path, Environment, list[str], float], Outcomes] | None" = None
+    """Runs a file's methods in place of a forked process."""
 
 
 def restore_numpy_names() -> None:
@@ -57,36 +61,44 @@ def declared_methods(file: Path) -> list[str]:
     ]
 
 
-def _run_methods(file: Path, methods: Iterable[str]) -> Iterator[tuple[str, Outcome]]:
+def load(file: Path) -> dict[str, Any]:
     sys.path.insert(0, str(file.parent))
-    names = runpy.run_path(str(file), run_name=file.stem)
-    for method in methods:
-        random.seed(0)
-        np.random.seed(0)
-        case, name = method.split(".")
-        result = unittest.TestResult()
-        unittest.TestSuite([names[case](name)]).run(result)
-        if faults := result.errors + result.failures:
-            yield method, ("failed", faults[0][1])
-        else:
-            yield method, ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
+    return runpy.run_path(str(file), run_name=file.stem)
 
 
-def _child(file: Path, environment: Environment, methods: list[str], scratch: str) -> None:
+def run_method(suite: Suite, names: dict[str, Any], method: str) -> Outcome:
+    random.seed(0)
+    np.random.seed(0)
+    suite.before_method()
+    case, name = method.split(".")
+    result = unittest.TestResult()
+    unittest.TestSuite([names[case](name)]).run(result)
+    if faults := result.errors + result.failures:
+        return "failed", faults[0][1]
+    return ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
+
+
+def _child(
+    suite: Suite, file: Path, environment: Environment, methods: list[str], scratch: str
+) -> None:
     os.chdir(scratch)
     os.environ.update(environment)
     with open("output", "w") as output, open("outcomes", "w", buffering=1) as outcomes:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-        for entry in _run_methods(file, methods):
-            print(json.dumps(entry), file=outcomes)
+        names = load(file)
+        Path("loaded").touch()
+        for method in methods:
+            print(json.dumps([method, run_method(suite, names, method)]), file=outcomes)
 
 
-def run_file(file: Path, environment: Environment, methods: list[str], timeout: float) -> Outcomes:
-    """A method that a crash or the time-out keeps from finishing has failed."""
+def run_forked(
+    suite: Suite, file: Path, environment: Environment, methods: list[str], timeout: float
+) -> Outcomes:
+    """A method that crashes or meets the time-out has failed. The rest get a new process."""
     with tempfile.TemporaryDirectory() as scratch:
         context = multiprocessing.get_context("fork")
-        process = context.Process(target=_child, args=(file, environment, methods, scratch))
+        process = context.Process(target=_child, args=(suite, file, environment, methods, scratch))
         process.start()
         try:
             process.join(timeout)
@@ -94,16 +106,19 @@ def run_file(file: Path, environment: Environment, methods: list[str], timeout: 
         finally:
             process.kill()
             process.join()
-        cause = cause or Path(scratch, "output").read_text(errors="replace")[-2000:]
+        cause = cause or Path(scratch, "output").read_text(errors="replace")[-2000:] or "it died"
         finished = dict(map(json.loads, Path(scratch, "outcomes").read_text().splitlines()))
-    return {method: tuple(finished.get(method, ("failed", cause))) for method in methods}
+        rest = methods[len(finished) + 1 :] if Path(scratch, "loaded").exists() else []
+    outcomes = {method: tuple(finished.get(method, ("failed", cause))) for method in methods}
+    return outcomes | (run_forked(suite, file, environment, rest, timeout) if rest else {})
 
 
 def _run_everywhere(suite: Suite, file: Path, methods: list[str], timeout: float) -> Outcomes:
     """A method passes if it runs under some setting, and fails under none."""
     merged: Outcomes = {}
     for name, environment in suite.environments(file).items():
-        for method, (status, message) in run_file(file, environment, methods, timeout).items():
+        outcomes = (suite.run_file or run_forked)(suite, file, environment, methods, timeout)
+        for method, (status, message) in outcomes.items():
             known = merged.get(method)
             if known is None or _PRECEDENCE.index(status) > _PRECEDENCE.index(known[0]):
                 merged[method] = status, f"[{name}] {message}"

@@ -1,7 +1,7 @@
 """`flow.nn.functional`."""
 
-from refflow.eager.functions import relu as relu
-from refflow.eager.functions import tanh as tanh
+from refflow.eager.pointwise import relu as relu
+from refflow.eager.pointwise import tanh as tanh
 from refflow.eager.tensors import Tensor
 from refflow.ops import losses, reductions, shaping
 from refflow.ops import softmax as softmaxes

@@ -1,8 +1,8 @@
 """Modules that wrap one function."""
 
-from refflow.eager.creation import rand
 from refflow.eager.nn import functional
 from refflow.eager.nn.module import Module, Parameter
+from refflow.eager.sampling import rand
 from refflow.eager.tensors import Tensor
 
 

@@ -1,0 +1,96 @@
+"""The functions on arrays whose name or arguments under `flow._C` are not those under `flow`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.eager import (
+    comm,
+    conversion,
+    indexing,
+    linalg,
+    operators,
+    products,
+    reductions,
+    selecting,
+    viewing,
+)
+from refflow.eager.sizes import as_axis
+from refflow.eager.tensors import Tensor, call, leader
+from refflow.ops import indexing as indexing_ops
+
+batch_matmul = products.bmm
+broadcast_equal = operators.eq
+dim_gather = selecting.gather
+expand_dims = viewing.unsqueeze
+fill_ = conversion.fill_
+identity = conversion.clone
+inv = products.inverse
+linalg_cross = products.cross
+matrix_norm = linalg.matrix_norm
+matrix_vector_product = products.mv
+norm = linalg.norm
+reduce_all = reductions.all
+reduce_any = reductions.any
+reduce_max = reductions.amax
+reduce_mean = reductions.mean
+reduce_min = reductions.amin
+reduce_nansum = reductions.nansum
+reduce_prod = reductions.prod
+reduce_sum = reductions.sum
+to = conversion.to
+trunc_divide = operators.trunc_divide
+unfold_tensor = viewing.unfold
+vector_norm = linalg.vector_norm
+
+
+def gather(x: Tensor, indices: Tensor, axis: int) -> Any:
+    return call(indexing_ops.gather, x, indices, axis=as_axis(axis, x.ndim))
+
+
+def unsorted_segment_sum(x: Tensor, segment_ids: Tensor, axis: int, num_segments: int) -> Any:
+    return call(indexing_ops.segment_sum, x, segment_ids, axis=axis, size=num_segments)
+
+
+def reshape_like(input: Tensor, like: Tensor) -> Tensor:
+    return _laid_out_as(viewing.reshape(input, like.shape), like)
+
+
+def reduce_sum_like(input: Tensor, like: Tensor, axis: Sequence[int]) -> Tensor:
+    return reshape_like(reductions.sum(input, axis) if axis else input, like)
+
+
+def _laid_out_as(result: Tensor, like: Tensor) -> Tensor:
+    return leader(result, like).wrap(like._laid_out(result.value)) if like.is_global else result
+
+
+def slice(x: Tensor, start: Sequence[int], stop: Sequence[int], step: Sequence[int]) -> Tensor:
+    return indexing.slice_(x, list(zip(start, stop, step, strict=True)))
+
+
+def slice_update(
+    ref: Tensor,
+    value: Tensor,
+    start: Sequence[int],
+    stop: Sequence[int],
+    step: Sequence[int],
+    *,
+    inplace: bool = False,
+) -> Tensor:
+    bounds = list(zip(start, stop, step, strict=True))
+    return indexing.slice_update(ref if inplace else conversion.clone(ref), value, bounds)
+
+
+def sqrt_square_sum(x: Tensor) -> Tensor:
+    return linalg.vector_norm(x)
+
+
+def local_all_reduce(x: Tensor, inplace: bool = False) -> Tensor:
+    result = x if inplace else conversion.clone(x)
+    comm.all_reduce(result)
+    return result
+
+
+def local_reduce(x: Tensor, *, dst: int = 0, inplace: bool = True) -> Tensor:
+    result = x if inplace else conversion.clone(x)
+    comm.reduce(result, dst)
+    return result

@@ -1,0 +1,236 @@
+"""Taking gradients, where they are kept, and the hooks that see them."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refflow.core import autodiff
+from refflow.core.autodiff import Node
+from refflow.core.errors import RefflowError
+from refflow.core.origin import on_behalf
+from refflow.core.value import Value
+from refflow.eager.tensors import Leaf, Tensor, attribute, leader, method, wrap
+from refflow.ops.shaping import as_dtype, full_like
+from refflow.runtime.relayout import to_layout
+
+Tensors = Tensor | Sequence[Tensor]
+Cotangents = Tensor | Sequence[Tensor | None] | None
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _seeds(outputs: Tensors, cotangents: Cotangents) -> list[tuple[Value, Value]]:
+    outputs = _listed(outputs)
+    given = [None] * len(outputs) if cotangents is None else _listed(cotangents)
+    if len(given) != len(outputs):
+        raise RefflowError(f"got {len(outputs)} tensors and {len(given)} gradients")
+    seeds = []
+    for position, (output, gradient) in enumerate(zip(outputs, given, strict=True)):
+        y = output.value
+        if y.node is None:
+            raise RefflowError(
+                f"element {position} of tensors does not require grad and does not have a grad_fn"
+            )
+        if gradient is None and y.size != 1:
+            raise RefflowError("Grad can be implicitly created only for scalar outputs")
+        if gradient is not None and gradient.shape != y.shape:
+            raise RefflowError(f"the gradient has shape {gradient.shape}, not {output.shape}")
+        leader(output, gradient)
+        seeds.append(
+            (y, full_like(y, 1) if gradient is None else as_dtype(gradient.value, y.dtype))
+        )
+    return seeds
+
+
+@on_behalf("backward")
+def backward(
+    tensors: Tensors,
+    grad_tensors: Cotangents = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    keep = bool(retain_graph or create_graph)
+    seeds = _seeds(tensors, grad_tensors)
+    found = autodiff.backpropagate(seeds, create_graph=create_graph, keep=keep)
+    with autodiff.recording(create_graph):
+        for node, total in found.items():
+            if isinstance(node, Leaf) and (leaf := node.owner()) is not None:
+                if not leaf.requires_grad:
+                    continue
+                if leaf.is_global:
+                    with on_behalf(site=node.site):
+                        total = to_layout(total, leaf._held.layout)
+                gradient = _accumulate(leaf, total)
+                for hook in node.after_accumulation:
+                    if (replacement := hook(gradient)) is not None:
+                        gradient = leaf._grad = replacement
+
+
+@method("backward")
+def _(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    backward([self], [gradient], retain_graph, create_graph)
+
+
+def _accumulate(tensor: Tensor, gradient: Value) -> Tensor:
+    """Adds to `.grad`, in place unless the sum must be differentiated in turn."""
+    old, is_nested = tensor._grad, autodiff.mode.enabled
+    if old is None:
+        tensor._grad = tensor.wrap(gradient.with_node(gradient.node if is_nested else None))
+    elif is_nested or old.requires_grad:
+        tensor._grad = tensor.wrap(old._laid_out(old.value + gradient))
+    else:
+        old.rebind(old._laid_out(old.value + gradient))
+        return old
+    return tensor._grad
+
+
+@on_behalf("backward")
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Cotangents = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    inputs = _listed(inputs)
+    if not all(x.requires_grad for x in inputs):
+        raise RefflowError("One of the differentiated Tensors does not require grad")
+    found = autodiff.gradients(
+        _seeds(outputs, grad_outputs),
+        [x.value for x in inputs],
+        create_graph=create_graph,
+        keep=bool(retain_graph or create_graph),
+    )
+    if not allow_unused and any(dx is None for dx in found):
+        raise RefflowError(
+            "One of the differentiated Tensors appears to not have been used in the graph. "
+            "Set allow_unused=True if this is the desired behavior."
+        )
+    return tuple(
+        None if dx is None else x.wrap(dx.with_node(dx.node if create_graph else None))
+        for x, dx in zip(inputs, found, strict=True)
+    )
+
+
+def _tracked_node(tensor: Tensor, wish: str) -> Node:
+    if tensor.node is None:
+        raise RefflowError(f"cannot {wish} a tensor that does not require a gradient")
+    return tensor.node
+
+
+class _Retainer:
+    """The hook that fills the `.grad` of a tensor that is not a leaf. It runs after the others."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._owner, self._node = weakref.ref(tensor), weakref.ref(_tracked_node(tensor, "retain"))
+
+    def __call__(self, gradient: Value) -> Value:
+        owner = self._owner()
+        if owner is not None and owner.node is self._node():
+            _accumulate(owner, gradient)
+        return gradient
+
+
+@method()
+def retain_grad(self: Tensor) -> None:
+    node = _tracked_node(self, "retain the gradient of")
+    if not (self.is_leaf or self._retains_grad):
+        self._retains_grad = True
+        node.hooks = [*node.hooks, _Retainer(self)]
+
+
+class RemovableHandle:
+    def __init__(self, hooks_owner: Node, hook: Callable[[Value], Value]) -> None:
+        self._node, self._hook = weakref.ref(hooks_owner), hook
+
+    def remove(self) -> None:
+        if (node := self._node()) is not None:
+            node.hooks = [hook for hook in node.hooks if hook is not self._hook]
+
+
+@method()
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    node, device = _tracked_node(self, "register a hook on"), self._device
+
+    def on_value(gradient: Value) -> Value:
+        given = wrap(gradient.unwatched(), device)
+        returned = hook(given)
+        result = (given if returned is None else returned).value
+        if result.type != gradient.type:
+            raise RefflowError(f"a hook turned a gradient of {gradient.type} into {result.type}")
+        return result
+
+    node.hooks = sorted([*node.hooks, on_value], key=lambda hook: isinstance(hook, _Retainer))
+    return RemovableHandle(node, on_value)
+
+
+@method()
+def _register_post_grad_accumulation_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> None:
+    """The hook is given the leaf's `.grad` after each backward pass, and may return another."""
+    node = _tracked_node(self, "register a hook on")
+    if not isinstance(node, Leaf):
+        raise RefflowError("only a leaf accumulates a gradient")
+    node.after_accumulation.append(hook)
+
+
+@method()
+def _zero_grad_(self: Tensor, set_to_none: bool = False) -> None:
+    if set_to_none:
+        self._grad = None
+    elif self._grad is not None:
+        self._grad.data.zero_()
+
+
+def _set_grad(tensor: Tensor, gradient: Tensor | None) -> None:
+    if gradient is not None:
+        if not isinstance(gradient, Tensor):
+            raise TypeError(f"a gradient must be a tensor or None, not {type(gradient).__name__}")
+        leader(tensor, gradient)
+        if gradient._held.type != tensor._held.type:
+            raise RefflowError(
+                f"a tensor of {tensor._held.type} cannot have a gradient of {gradient._held.type}"
+            )
+    tensor._grad = gradient
+
+
+def _set_data(tensor: Tensor, data: Tensor) -> None:
+    if not isinstance(data, Tensor):
+        raise TypeError(f"the data must be a tensor, not {type(data).__name__}")
+    tensor._become(data._untracked_alias())
+
+
+class GradFn:
+    """The step that made a tensor."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def name(self) -> str:
+        return self._node.name if isinstance(self._node, Leaf) else f"{self._node.name}_backward"
+
+    @property
+    def next_functions(self) -> tuple[tuple["GradFn", int], ...]:
+        return tuple((GradFn(parent), 0) for parent in self._node.parents)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GradFn) and other._node is self._node
+
+    def __hash__(self) -> int:
+        return hash(self._node)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+attribute("grad", lambda tensor: tensor._grad, _set_grad)
+attribute("data", Tensor._untracked_alias, _set_data)
+attribute("retains_grad", lambda tensor: tensor._retains_grad)
+attribute("grad_fn", lambda x: None if x.node is None or x.is_leaf else GradFn(x.node))

@@ -1,0 +1,33 @@
+"""`flow.cuda`. Every index names a logical device, on a machine without a GPU too."""
+
+from refflow.dist.world import world
+from refflow.eager.devices import Device, current_cuda
+from refflow.eager.element_types import typed_tensors
+from refflow.eager.generators import manual_seed
+
+globals().update(typed_tensors("cuda"))
+current_device = current_cuda
+manual_seed_all = manual_seed
+
+
+def is_available() -> bool:
+    return True
+
+
+def device_count() -> int:
+    """One for each process on this host."""
+    return max(world().size // world().hosts, 1)
+
+
+def set_device(device: Device | str | int) -> None:
+    index = device if isinstance(device, int) else Device(device).index
+    if index >= 0:
+        Device.current_cuda = index
+
+
+def synchronize(device: Device | str | int | None = None) -> None:
+    """Every op has finished when its call returns, so there is nothing to wait for."""
+
+
+def empty_cache() -> None:
+    """No memory is kept for later tensors, so there is nothing to release."""

@@ -1,0 +1,57 @@
+"""How the tensor and module tests of OneFlow v0.9.0 are run, on whichever implementation."""
+
+import gc
+import os
+import re
+import sys
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tools.upstream.runner import Environment, Outcome, Suite
+
+FOLDERS = ("python/oneflow/test/tensor", "python/oneflow/test/modules")
+SETTINGS = {"ONEFLOW_TEST_CPU_ONLY": "1"}
+
+_DOWNLOAD = re.compile(r"test_(hub|one_rec_ops|sync_batchnorm|resnet_load_torch_weight\w+)$")
+_NEED_DATA = re.compile(r"test_(coco_reader|dataset|gpt_data_loader|ofrecord_reader|image_\w+)$")
+
+
+def _run_gpu_tests_too() -> None:
+    """Many tests that are marked as needing a GPU draw their device, which is now the CPU."""
+    skip_if = unittest.skipIf
+    unittest.skipIf = lambda condition, reason: skip_if(condition != "1" and condition, reason)
+
+
+def reseed() -> None:
+    """The tests leave their inputs unseeded."""
+    sys.modules["torch"].manual_seed(0)
+    sys.modules["oneflow"].manual_seed(0)
+    if generators := sys.modules.get("oneflow.test_utils.automated_test_util.generators"):
+        generators.rng.bit_generator.state = np.random.PCG64(0).state
+
+
+def _environments(file: Path) -> dict[str, Environment]:
+    return {} if _DOWNLOAD.search(file.stem) or _NEED_DATA.search(file.stem) else {"1n1d": {}}
+
+
+def _excuse(file: str, method: str, outcome: Outcome) -> str | None:
+    if _DOWNLOAD.search(file) or _NEED_DATA.search(file):
+        return "they download files or read a data set, and are not run"
+    return "upstream skips them with this number of ranks" if outcome[0] == "skipped" else None
+
+
+def suite(serve: Callable[[Path], None]) -> Suite:
+    def prepare(checkout: Path) -> None:
+        import torch
+
+        torch.set_num_threads(1)
+        torch.ones(1, requires_grad=True).backward(torch.ones(1))  # it imports much on first use
+        os.environ.update(SETTINGS)
+        _run_gpu_tests_too()
+        serve(checkout)
+        gc.freeze()
+
+    return Suite(FOLDERS, prepare, _environments, _excuse, reseed)
