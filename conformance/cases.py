@@ -1,17 +1,21 @@
 """Turns the cases that ops declare into graphs with concrete inputs."""
 
+import contextlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from conformance.laws import law_of
 from refflow.core import dtypes
-from refflow.core.cases import Case, Draw, Extent
+from refflow.core.cases import Case, Draw, Extent, Recipe
 from refflow.core.dtypes import Array, DType
+from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Op
 from refflow.core.registry import OPS
 from refflow.core.value import Operand, TensorType, Value, as_values
+from refflow.io.golden import Golden
 from refflow.runtime.inference import result_types
 
 # Wider unsigned types and int16 take the same code paths as these, and few backends have them.
@@ -26,6 +30,18 @@ TESTED_DTYPES = (
 
 
 @dataclass
+class Question:
+    """A golden without its answers."""
+
+    golden: Golden
+    differentiate: list[str]
+    seed: int = 0
+    """From which the cotangents are drawn."""
+    is_optional: bool = True
+    """Nobody declared it as it is, so it is left out if it proves invalid or checks nothing."""
+
+
+@dataclass
 class Trial:
     """One case in one dtype."""
 
@@ -34,41 +50,65 @@ class Trial:
     case: Case
     graph: Graph
     inputs: dict[str, Array]
+    recipes: dict[str, Recipe]
+    dtype: DType
     seed: int
 
-    def seed_for(self, role: str) -> int:
-        return _seed(self.seed, self.id, role)
+    def question(self, variant: str = "") -> Question:
+        case, types = self.case, self.graph.inputs
+        floats = [name for name, type in types.items() if type.dtype.is_floating_point]
+        golden = Golden(
+            f"{self.id}+{variant}" if variant else self.id,
+            self.graph,
+            self.inputs,
+            case.is_refused,
+            recipes={f"input/{name}": recipe for name, recipe in self.recipes.items()},
+            is_random=case.is_smooth and bool(floats) and set(floats) <= set(self.recipes),
+            free="ties" if case.has_free_ties else law_of(self.op),
+        )
+        wanted = [name for name in floats if name != "like"] if case.has_gradient else []
+        return Question(golden, wanted, seed_of(self.seed, self.id), is_optional=bool(variant))
 
 
 def declared_ops() -> list[Op[Any]]:
     return sorted((op for op in OPS.values() if op.case_generators), key=lambda op: op.name)
 
 
-def trials(op: Op[Any], seed: int = 0, extent: Extent = int) -> Iterator[Trial]:
+def trials(
+    op: Op[Any], seed: int = 0, extent: Extent = int, skip_invalid: bool = False
+) -> Iterator[Trial]:
+    """`skip_invalid` is for sizes other than the declared ones, which a case may not survive."""
     for dtype in (dtype for dtype in TESTED_DTYPES if dtype in op.dtypes):
         for generator in op.case_generators:
             for case in generator(extent):
-                if dtype in case.dtypes and not (case.is_refused and dtype is not _usual(op, case)):
-                    yield _trial(op, case, dtype, seed)
+                if dtype in case.dtypes and not (
+                    case.is_refused and dtype is not usual_dtype(op, case)
+                ):
+                    with contextlib.suppress(*[OpError] * skip_invalid):
+                        yield trial_of(op, case, dtype, seed)
 
 
-def _usual(op: Op[Any], case: Case) -> DType:
-    """The one dtype in which a refusal is tried."""
-    return next(d for d in (dtypes.float32, *TESTED_DTYPES) if d in op.dtypes and d in case.dtypes)
+def usual_dtype(op: Op[Any], case: Case) -> DType | None:
+    """The one dtype in which refusals, strides and splits are tried."""
+    preferred = (dtypes.float32, dtypes.float64, dtypes.int64, *TESTED_DTYPES)
+    return next((d for d in preferred if d in op.dtypes and d in case.dtypes), None)
 
 
-def _seed(seed: int, case_id: str, role: str) -> int:
-    return (seed % 2**32) << 32 | zlib.crc32(f"{case_id}/{role}".encode())
+def seed_of(seed: int, *names: str) -> int:
+    """Below 2**53, so that any reader of JSON holds it exactly."""
+    return (seed << 32 | zlib.crc32("/".join(names).encode())) % (2**53 - 111)
 
 
-def _trial(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
+def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
     case_id = f"{op.name}/{dtype.name}/{case.name}"
-    graph, inputs = Graph(), {}
+    graph, inputs, recipes = Graph(), {}, {}
     operands: list[Operand] = []
     for position, operand in enumerate(case.operands):
         if isinstance(operand, Draw):
             name = op.input_name(position)
-            inputs[name] = operand.sample(dtype, _seed(seed, case_id, name))
+            inputs[name] = operand.sample(dtype, seed_of(seed, case_id, name))
+            if operand.law != "given":
+                recipes[name] = operand.recipe(seed_of(seed, case_id, name))
             graph.inputs[name] = TensorType(operand.shape, operand.dtype or dtype)
             operands.append(Value(name, graph.inputs[name]))
         else:
@@ -83,4 +123,4 @@ def _trial(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
     outputs = tuple(f"y{position}" for position in range(count))
     graph.calls.append(Call(op.name, tuple(references), attrs, outputs))
     graph.outputs += outputs
-    return Trial(case_id, op, case, graph, inputs, seed)
+    return Trial(case_id, op, case, graph, inputs, recipes, dtype, seed)

@@ -1,117 +1,301 @@
-"""The `check` and `golden` commands. Each imports its machinery late, to keep `--help` quick."""
+"""The `check`, `golden` and `fuzz` commands. Each imports late, to keep `--help` quick."""
 
-import json
+import functools
+import os
+import shlex
 import sys
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from refflow.cli.run import program_command
+
+if TYPE_CHECKING:
+    from conformance.protocol import Backend
+    from conformance.suite import Selection
+    from refflow.cli.program import Program
+
+Command = Callable[..., None]
+
 _FOLDER = click.Path(file_okay=False, path_type=Path)
-_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_POSITIVE = click.FloatRange(0, 10**6, min_open=True)
+_CASES_FOR_A_JOB = 500
+
+
+def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda f, option: option(f), options[::-1], command)
+
+
+_backend_options = _options(
+    click.option("--backend", metavar="NAME", help="A name, or module:Class.  [default: numpy]"),
+    click.option("--python", metavar="PATH", help="The interpreter that runs the adapter."),
+    click.option("--command", metavar="CMD", help="A program that speaks the line protocol."),
+    click.option(
+        "--timeout", type=_POSITIVE, default=60.0, show_default=True, help="Seconds for one case."
+    ),
+    click.option("--expected-failures", type=_OLD_FILE, help="A list of case ids or patterns."),
+)
+_goldens_option = click.option(
+    "--goldens", type=_FOLDER, help="A folder of goldens, in place of the shipped ones."
+)
+_op_option = click.option(
+    "--op", "ops", metavar="NAME", multiple=True, help="Only this op. May be repeated."
+)
+_set_options = _options(
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the inputs."
+    ),
+    click.option(
+        "--scale",
+        type=click.FloatRange(0, 32, min_open=True),
+        default=1.0,
+        help="Multiplies the free sizes.",
+    ),
+)
+
+
+def _selecting(command: Command) -> Command:
+    """Gives a command the filters, as one `selection`."""
+
+    @click.option("-k", "text", default="", help="Only cases whose id contains this.")
+    @_op_option
+    @click.option(
+        "--dtype", "dtypes", metavar="NAME", multiple=True, help="Only this dtype. May be repeated."
+    )
+    @click.option(
+        "--case", "ids", metavar="ID", multiple=True, help="Only this case. May be repeated."
+    )
+    @functools.wraps(command)
+    def selecting(
+        text: str, ops: tuple[str, ...], dtypes: tuple[str, ...], ids: tuple[str, ...], **rest: Any
+    ) -> None:
+        from conformance.suite import Selection
+
+        command(selection=Selection(text, ops, dtypes, frozenset(ids) or None), **rest)
+
+    return selecting
+
+
+def opener(
+    backend: str | None,
+    python: str | None,
+    command: str | None,
+    timeout: float,
+    results: Path | None = None,
+) -> tuple[str, Callable[[], "Backend"]]:
+    """The backend's name, and how to open it."""
+    from conformance.folder import ResultsFolder
+    from conformance.process import BackendProcess, adapter_command
+
+    if sum(way is not None for way in (backend or python, command, results)) > 1:
+        raise click.UsageError(
+            "give only one of --backend (with --python), --command and --results"
+        )
+    if results:
+        return str(results), lambda: ResultsFolder(results)
+    try:
+        words = (
+            adapter_command(backend or "numpy", python) if command is None else shlex.split(command)
+        )
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--command") from None
+    if not words:
+        raise click.BadParameter("it is empty", param_hint="--command")
+    return command or backend or "numpy", lambda: BackendProcess(words, timeout)
+
+
+def _check_command(**options: object) -> list[str]:
+    given = ((f"--{name}", str(value)) for name, value in options.items() if value is not None)
+    return ["refflow", "check", *(word for pair in given for word in pair)]
 
 
 @click.command()
-@click.option("--backend", default="numpy", show_default=True, help="A name, or module:Class.")
-@click.option("--python", metavar="PATH", help="The interpreter that runs the adapter.")
-@click.option("--goldens", type=_FOLDER, help="A folder of goldens, in place of the shipped ones.")
-@click.option("-k", "text", default="", help="Only cases whose id contains this.")
+@_backend_options
+@click.option("--results", type=_FOLDER, help="A folder of results that were made elsewhere.")
+@_goldens_option
+@_selecting
+@click.option("--rerun", type=_OLD_FILE, help="Only the cases that failed in this JSON report.")
+@click.option("--gradients/--no-gradients", default=True, help="Whether to ask for gradients.")
 @click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=60.0,
-    show_default=True,
-    help="Seconds for one case.",
+    "-j", "--jobs", type=click.IntRange(1, 256), help="Backends to run at once.  [default: up to 4]"
 )
-@click.option("--json", "json_path", type=_FILE, help="Write every verdict to this file.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every failure, and what is unsupported.")
+@click.option("--json", type=_NEW_FILE, help="Write every verdict to this file.")
+@click.option("--junit", type=_NEW_FILE, help="Write JUnit XML to this file.")
+@click.option("--html", type=_NEW_FILE, help="Write a page with the matrix and the failures.")
 def check(
-    backend: str,
-    python: str | None,
+    selection: "Selection",
+    expected_failures: Path | None,
     goldens: Path | None,
-    text: str,
-    timeout: float,
-    json_path: Path | None,
+    rerun: Path | None,
+    gradients: bool,
+    jobs: int | None,
+    verbose: bool,
+    json: Path | None,
+    junit: Path | None,
+    html: Path | None,
+    **way_in: Any,
 ) -> None:
     """Judge a backend against the goldens.
 
     The exit status is 0 if it conforms, 1 if it does not, and 2 if it could not be run.
     """
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import track
 
     from conformance import runner
-    from conformance.process import adapter_command
+    from conformance.reports import Report, page, terminal
+    from conformance.reports import junit as junit_form
+    from conformance.suite import ExpectedFailures, stored_cases
 
-    cases = runner.load_goldens(goldens or runner.SHIPPED_GOLDENS, text)
-    results = runner.run(adapter_command(backend, python), cases, timeout)
+    name, open_backend = opener(**way_in)
+    excused = ExpectedFailures(expected_failures)
+    cases = stored_cases(goldens, selection.failed_in(rerun) if rerun else selection)
+    forms = [(json, Report.to_json), (junit, junit_form.to_junit), (html, page.to_html)]
+    for path in filter(None, (json, junit, html)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    jobs = jobs or min(os.cpu_count() or 1, 4, 1 + len(cases) // _CASES_FOR_A_JOB)
     console = Console(stderr=True)
-    verdicts = list(
-        track(
-            results,
-            backend,
-            len(cases),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
+    found = runner.run(open_backend, cases, jobs, gradients)
+    shown = track(
+        found,
+        escape(name),
+        len(cases),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
     )
-    for verdict in verdicts:
-        if verdict.status in ("failed", "crashed"):
-            click.echo(f"{verdict.status.upper()} {verdict.id}")
-            click.echo("".join(f"  {fault}\n" for fault in verdict.faults), nl=False)
-    summary = runner.summarize(verdicts)
-    click.echo(f"{backend}: " + ", ".join(f"{count} {name}" for name, count in summary.items()))
-    if json_path:
-        report = {"backend": backend, "summary": summary, "cases": list(map(asdict, verdicts))}
-        json_path.write_text(json.dumps(report, indent=1))
-    sys.exit(0 if runner.conforms(summary) else 1)
+    verdicts = {verdict.id: verdict for verdict in shown}
+    for verdict in verdicts.values():
+        verdict.is_expected_to_fail = verdict.id in excused
+    command = _check_command(**way_in | {"timeout": None}, goldens=goldens)
+    report = Report(
+        name, [verdicts[case.id] for case in cases], command + ["--no-gradients"] * (not gradients)
+    )
+    for wanted, form in forms:
+        if wanted:
+            wanted.write_text(form(report), "utf-8")
+    for line in terminal.lines_of(report, verbose):
+        click.echo(line)
+    sys.exit(0 if report.conforms else 1)
 
 
 @click.group()
 def golden() -> None:
-    """Write goldens, or check stored ones."""
-
-
-_ops_option = click.option("--op", "names", multiple=True, help="Only this op. May be repeated.")
-_seed_option = click.option("--seed", default=0, show_default=True, help="Chooses the inputs.")
-
-
-def _selected(names: tuple[str, ...]) -> list[Any]:
-    from conformance.cases import declared_ops
-    from refflow.core.registry import find
-
-    return [find(name) for name in names] or declared_ops()
+    """Write goldens, check stored ones, or cut them from a program."""
 
 
 @golden.command()
 @click.argument("folder", type=_FOLDER, default="golden")
-@_ops_option
-@_seed_option
-def generate(folder: Path, names: tuple[str, ...], seed: int) -> None:
+@_selecting
+@_set_options
+@click.option(
+    "--whole",
+    "is_whole",
+    is_flag=True,
+    help="Store every tensor in full, with no recipe or digest.",
+)
+def generate(folder: Path, **plan: Any) -> None:
     """Write goldens to FOLDER (./golden), leaving those whose meaning has not changed."""
     from conformance import generate
 
-    ops = _selected(names)
-    written = generate.generate(folder, ops, seed)
-    click.echo(f"{len(written)} ops written to {folder}, {len(ops) - len(written)} unchanged")
+    count, written = generate.generate(folder, generate.Plan(**plan))
+    click.echo(f"{count} cases in {folder}; {len(written)} groups written")
 
 
 @golden.command()
 @click.argument("folder", type=_FOLDER, required=False)
-@_ops_option
-@_seed_option
-def verify(folder: Path | None, names: tuple[str, ...], seed: int) -> None:
+@_selecting
+@_set_options
+def verify(folder: Path | None, **plan: Any) -> None:
     """Compare the goldens in FOLDER (the shipped ones) with what today's code gives."""
-    from conformance.generate import goldens_of, stored_differences
-    from conformance.runner import SHIPPED_GOLDENS
-    from refflow.io.golden import manifests
+    from conformance import generate
+    from conformance.suite import SHIPPED_GOLDENS
 
-    folder, ops = folder or SHIPPED_GOLDENS, _selected(names)
-    orphans = set() if names else {path.stem for path in manifests(folder)} - {o.name for o in ops}
-    found = [f"{name}: there is no such op" for name in sorted(orphans)]
-    for op in ops:
-        found += stored_differences(folder, op.name, goldens_of(op, seed))
+    count, found = generate.verify(folder or SHIPPED_GOLDENS, generate.Plan(**plan))
     click.echo("".join(f"{line}\n" for line in found), nl=False)
-    click.echo(f"{len(ops)} ops verified, {len(found)} differences")
+    click.echo(f"{count} cases verified, {len(found)} differences")
     sys.exit(1 if found else 0)
+
+
+@golden.command()
+@click.argument("folder", type=_FOLDER)
+@_goldens_option
+@_selecting
+def export(folder: Path, goldens: Path | None, selection: "Selection") -> None:
+    """Write cases without their answers to FOLDER, to be run elsewhere for `check --results`."""
+    from conformance.folder import export
+    from conformance.suite import stored_cases
+
+    count = export(folder, (case.group[case.id] for case in stored_cases(goldens, selection)))
+    click.echo(f"{count} requests in {folder / 'requests.jsonl'}")
+
+
+@click.option("-o", "--output", type=_FOLDER, required=True, help="The folder to write to.")
+@click.option(
+    "--max-elements",
+    type=click.IntRange(1),
+    default=2**22,
+    show_default=True,
+    help="Leave out calls with a larger tensor.",
+)
+def record(program: "Program", output: Path, max_elements: int) -> None:
+    """Run a program, and cut a case from each distinct op call, with its real inputs."""
+    from conformance.recording import recording_to
+
+    program.launch(recording_to(output, program.name, max_elements, click.echo))
+
+
+golden.add_command(program_command(record))
+
+
+@click.command()
+@_backend_options
+@_op_option
+@click.option("--seconds", type=_POSITIVE, default=60.0, show_default=True, help="The time budget.")
+@click.option("--cases", "most", type=click.IntRange(1), help="Stop after this many cases.")
+@click.option("--seed", type=click.IntRange(0), help="Repeats a run.  [default: a fresh one]")
+@click.option(
+    "-o",
+    "--output",
+    type=_FOLDER,
+    default="fuzz-failures",
+    show_default=True,
+    help="Where failures are saved.",
+)
+def fuzz(
+    ops: tuple[str, ...],
+    seconds: float,
+    most: int | None,
+    seed: int | None,
+    output: Path,
+    expected_failures: Path | None,
+    **way_in: Any,
+) -> None:
+    """Try fresh cases at random sizes. Each failure is shrunk and saved as a golden."""
+    import contextlib
+    import secrets
+
+    from conformance.fuzz import Fuzzer, save
+    from conformance.reports import Report, terminal
+    from conformance.suite import ExpectedFailures
+
+    name, open_backend = opener(**way_in)
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    click.echo(f"seed {seed}")
+    verdicts = []
+    with contextlib.closing(open_backend()) as backend:
+        fuzzer = Fuzzer(backend, ops, seed, ExpectedFailures(expected_failures))
+        for case, verdict in fuzzer.run(seconds, most):
+            verdicts.append(verdict)
+            if verdict.is_failure and not verdict.is_expected_to_fail:
+                save(output, case)
+    report = Report(name, verdicts, _check_command(**way_in | {"timeout": None}, goldens=output))
+    for line in terminal.lines_of(report, is_verbose=False):
+        click.echo(line)
+    sys.exit(0 if report.conforms else 1)

@@ -1,131 +1,186 @@
-"""Makes goldens from the registry, and compares stored ones with today's code."""
+"""Makes sets of goldens from the registry, and compares stored ones with today's code."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from conformance.cases import Trial, trials
-from conformance.evaluate import backward, forward
-from refflow.core.cases import signed
-from refflow.core.dtypes import Array
-from refflow.core.errors import FormatError, OpError, RefflowError
+from conformance import programs
+from conformance.cases import Question, declared_ops, trials
+from conformance.reference import changed_results, solve_or_drop
+from conformance.suite import EVERYTHING, Selection
+from conformance.variants import variants
+from refflow.core.errors import FormatError
 from refflow.core.op import Op
-from refflow.core.value import Value
-from refflow.engines.bounds import BoundsEngine
-from refflow.io.golden import Expected, Golden, read_group, write_group
-from refflow.runtime.context import using
-from refflow.runtime.movement import stored
+from refflow.io.expected import Expected
+from refflow.io.golden import Encoded, Golden, Group, encode_group, remove_tensors, write_groups
 
-SAFETY = 2
-"""The running bound is first-order and the reference has errors of its own, so it is doubled."""
+MAX_STORED_ELEMENTS = 96
+"""A larger result is stored abridged."""
 
+_PROGRAMS: dict[str, Callable[[int], Iterator[Question]]] = {
+    "boxing": programs.boxing,
+    "eager_steps": programs.eager_steps,
+}
 
-def make_golden(trial: Trial) -> Golden:
-    golden = Golden(trial.id, trial.graph, trial.inputs, trial.case.is_refused)
-    floats = [name for name, type in trial.graph.inputs.items() if type.dtype.is_floating_point]
-    wanted = [name for name in floats if name != "like"] if trial.case.has_gradient else []
-    with using(engine=BoundsEngine()):
-        try:
-            outputs, leaves = forward(trial.graph, trial.inputs, wanted)
-        except OpError:
-            if golden.is_refused:
-                return golden
-            raise
-        if golden.is_refused:
-            raise RefflowError(f"{trial.id} is declared as refused, but the op accepts it")
-        golden.cotangents = {
-            position: signed(*y.shape).sample(y.dtype, trial.seed_for(f"cotangent{position}"))
-            for position, y in enumerate(outputs)
-            if y.node is not None
-        }
-        golden.outputs = [_expected(y) for y in outputs]
-        if golden.cotangents:
-            gradients = backward(outputs, golden.cotangents, leaves)
-            golden.gradients = {name: _expected(dx) for name, dx in gradients.items()}
-    for name, expected in golden.results.items():
-        if _checks_nothing(expected):
-            raise RefflowError(f"{trial.id}: the bound on {name} is so wide that it checks nothing")
-    return golden
+Result = TypeVar("Result")
 
 
-def _expected(result: Value) -> Expected:
-    data = stored(result)
-    with np.errstate(over="ignore"):
-        bound = (SAFETY * data.error).astype(np.float32)
-    rounded_up = np.where(data.error > 0, np.nextafter(bound, np.float32(np.inf)), bound)
-    return Expected(result.type, np.array(data.value), rounded_up)
+@dataclass(frozen=True)
+class Plan:
+    """What a set holds. The defaults give the shipped one."""
+
+    selection: Selection = EVERYTHING
+    seed: int = 0
+    scale: float = 1.0
+    is_whole: bool = False
+
+    def extent(self, size: int) -> int:
+        return max(round(size * self.scale), min(size, 1))
+
+    def groups(self) -> list[str]:
+        families = {op.family for op in declared_ops() if self.selection.takes_op(op.name)}
+        return sorted(families | set(_PROGRAMS))
 
 
-def _checks_nothing(expected: Expected) -> bool:
-    """Whether a decision is in doubt, or zeros would pass for most of a result that is not zero."""
-    if not expected.type.dtype.is_floating_point:
-        return bool(expected.bound.any())
-    if not np.isfinite(expected.bound).all():
-        return True
-    finite = np.isfinite(expected.value)
-    largest = np.abs(expected.value[finite]).max(initial=0)
-    return bool(largest > 1e-3 and np.median(expected.bound[finite]) >= largest)
+def questions_of(op: Op[Any], plan: Plan) -> Iterator[Question]:
+    declared = list(trials(op, plan.seed, plan.extent, skip_invalid=plan.scale != 1))
+    for trial in declared:
+        yield trial.question()
+    yield from variants(op, declared, plan.seed, plan.extent)
 
 
-def goldens_of(op: Op[Any], seed: int = 0) -> list[Golden]:
-    return [make_golden(trial) for trial in trials(op, seed)]
+def goldens_of(group: str, plan: Plan) -> list[Golden]:
+    """Under another seed or scale, a declared case may happen to check nothing, and is dropped."""
+    ops = (op for op in declared_ops() if op.family == group and plan.selection.takes_op(op.name))
+    questions = [question for op in ops for question in questions_of(op, plan)]
+    questions += _PROGRAMS[group](plan.seed) if group in _PROGRAMS else []
+    if (plan.seed, plan.scale) != (0, 1):
+        questions = [replace(question, is_optional=True) for question in questions]
+    solved = (solve_or_drop(q) for q in questions if q.golden.id in plan.selection)
+    return [replace(g, recipes={}) if plan.is_whole else compact(g) for g in solved if g]
 
 
-def differences(stored: list[Golden], fresh: list[Golden]) -> Iterator[str]:
-    """What changed in meaning. The last bits of float64 vary by machine, and do not count."""
-    old, new = ({golden.id: golden for golden in goldens} for goldens in (stored, fresh))
-    yield from (f"{case_id}: it is no longer generated" for case_id in old if case_id not in new)
-    for case_id, golden in new.items():
-        if case_id not in old:
-            yield f"{case_id}: it is not stored"
-        elif _question(old[case_id]) != _question(golden):
-            yield f"{case_id}: the call or its inputs differ"
-        else:
-            for name, expected in golden.results.items():
-                if not _is_same_answer(old[case_id].results[name], expected):
-                    yield f"{case_id}: {name} differs"
+def compact(golden: Golden) -> Golden:
+    def stored(result: Expected) -> Expected:
+        return result.abridged() if result.type.size > MAX_STORED_ELEMENTS else result
+
+    gradients = {name: stored(dx) for name, dx in golden.gradients.items()}
+    return replace(golden, outputs=list(map(stored, golden.outputs)), gradients=gradients)
 
 
 def _question(golden: Golden) -> Any:
-    arrays: Iterable[Array] = (*golden.inputs.values(), *golden.cotangents.values())
-    bits = [array.tobytes() for array in arrays]
-    return golden.graph.to_json(), golden.is_refused, list(golden.results), bits
+    given = [(name, x.tobytes()) for name, x in golden.given.items()]
+    flags = golden.is_refused, golden.is_random, golden.free
+    return golden.graph.to_json(), flags, golden.layouts, list(golden.results), given
 
 
-def _is_same_answer(old: Expected, new: Expected) -> bool:
-    if old.type != new.type or not old.type.dtype.is_floating_point:
-        return old.type == new.type and np.array_equal(old.value, new.value)
-    slack = np.maximum(old.bound, new.bound) * 2.0**-53 / old.type.dtype.roundoff
-    with np.errstate(invalid="ignore"):
-        is_near = np.abs(old.value - new.value) <= slack
-    is_equal = (old.value == new.value) | (np.isnan(old.value) & np.isnan(new.value))
-    return bool((is_near | is_equal).all() and np.allclose(old.bound, new.bound, 0.01, 1e-37))
+def difference(old: Golden, new: Golden) -> str:
+    """What changed in meaning, if anything did."""
+    if _question(old) != _question(new):
+        return "the call or its inputs differ"
+    return next((f"{name} differs" for name in changed_results(old, new)), "")
 
 
-def stored_differences(folder: Path, name: str, fresh: list[Golden]) -> list[str]:
-    path = folder / f"{name}.json"
-    if not path.exists():
-        return [f"{name}: it has no goldens in {folder}"]
-    return list(differences(read_group(path), fresh))
+def _form(golden: Golden) -> Any:
+    return golden.recipes, [result.is_abridged for result in golden.results.values()]
 
 
-def generate(folder: Path, ops: Iterable[Op[Any]], seed: int = 0) -> list[str]:
-    """Writes the goldens of each op whose meaning changed, and returns those ops' names.
+def _is_stored(folder: Path, group: Encoded) -> bool:
+    files = {f"{group.name}.json": group.manifest, group.tensors_name: group.tensors}
+    return all((folder / k).is_file() and (folder / k).read_bytes() == v for k, v in files.items())
 
-    Nothing is written until everything has been computed.
-    """
-    changed = {}
-    for op in ops:
-        fresh = goldens_of(op, seed)
-        try:
-            is_current = not stored_differences(folder, op.name, fresh)
-        except FormatError:
-            is_current = False
-        if not is_current:
-            changed[op.name] = fresh
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, goldens in changed.items():
-        write_group(folder, name, goldens)
-    return list(changed)
+
+class _Update(NamedTuple):
+    cases: int
+    files: Encoded | None
+
+
+def _update(folder: Path, plan: Plan, name: str) -> _Update:
+    """Stored cases stay if they are not selected, or if their meaning has not changed."""
+    fresh = goldens_of(name, plan)
+    if not fresh or _is_stored(folder, encode_group(name, fresh)):
+        return _Update(len(fresh), None)
+    old: dict[str, Golden] = {}
+    if (path := folder / f"{name}.json").exists():
+        # A damaged group can be replaced only if all of it is being made.
+        with contextlib.suppress(*[FormatError] * (plan.selection == EVERYTHING)):
+            group = Group(path)
+            old = {case_id: group[case_id] for case_id in group.cases}
+    merged = {} if plan.selection == EVERYTHING else dict(old)
+    for case_id in merged.keys() - {golden.id for golden in fresh}:
+        if case_id in plan.selection:
+            del merged[case_id]
+    for golden in fresh:
+        kept = old.get(golden.id)
+        is_current = (
+            kept is not None and _form(kept) == _form(golden) and not difference(kept, golden)
+        )
+        merged[golden.id] = old[golden.id] if is_current else golden
+    files = encode_group(name, merged.values())
+    return _Update(len(fresh), None if _is_stored(folder, files) else files)
+
+
+def _each(function: Callable[[str], Result], groups: list[str], plan: Plan) -> Iterable[Result]:
+    if plan.selection.ops:
+        return list(map(function, groups))
+    pool = ProcessPoolExecutor(min(os.cpu_count() or 1, 8))
+    try:
+        return list(pool.map(function, groups))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _orphans(folder: Path, plan: Plan) -> list[Path]:
+    """Generated groups that no longer exist. Recorded ones have notes, and are left alone."""
+    if plan.selection != EVERYTHING:
+        return []
+    found = []
+    for path in sorted(folder.glob("*.json")):
+        with contextlib.suppress(FormatError):
+            if path.stem not in plan.groups() and not any(
+                "notes" in case for case in Group(path).cases.values()
+            ):
+                found.append(path)
+    return found
+
+
+def generate(folder: Path, plan: Plan) -> tuple[int, list[str]]:
+    """The number of cases made, and the groups that changed. Nothing is written until the end."""
+    updates = list(_each(partial(_update, folder, plan), plan.groups(), plan))
+    if not (count := sum(update.cases for update in updates)):
+        raise plan.selection.matches_nothing()
+    changed = [update.files for update in updates if update.files]
+    write_groups(folder, changed)
+    for path in _orphans(folder, plan):
+        path.unlink()
+        remove_tensors(folder, path.stem)
+    return count, [group.name for group in changed]
+
+
+def _differences(folder: Path, plan: Plan, name: str) -> tuple[int, list[str]]:
+    fresh = {golden.id: golden for golden in goldens_of(name, plan)}
+    if not (path := folder / f"{name}.json").exists():
+        return len(fresh), [f"{name}: it has no goldens in {folder}"] * bool(fresh)
+    group = Group(path)
+    found = {k: "it is no longer generated" for k in group.cases if k in plan.selection}
+    for case_id, golden in fresh.items():
+        found[case_id] = (
+            difference(group[case_id], golden) if case_id in found else "it is not stored"
+        )
+    return len(fresh), [f"{case_id}: {cause}" for case_id, cause in found.items() if cause]
+
+
+def verify(folder: Path, plan: Plan) -> tuple[int, list[str]]:
+    """The number of cases compared, and how those stored differ from what today's code gives."""
+    counts, found = zip(
+        *_each(partial(_differences, folder, plan), plan.groups(), plan), strict=True
+    )
+    if not sum(counts):
+        raise plan.selection.matches_nothing()
+    orphans = [f"{path.stem}: there is no such group" for path in _orphans(folder, plan)]
+    return sum(counts), orphans + [line for lines in found for line in lines]

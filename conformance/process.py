@@ -3,29 +3,26 @@
 import contextlib
 import json
 import os
-import queue
+import selectors
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import IO, Any
 
-import safetensors
 import safetensors.numpy
 
 from conformance import worker
-from conformance.judge import Answer
-from refflow.core.errors import RefflowError
-from refflow.io.golden import Golden, to_storage
+from conformance.protocol import Abilities, Answer, Backend, BackendError, read_results, request_for
+from refflow.core.graph import Json
+from refflow.io.golden import Golden
 
 _START_SECONDS = 300
-
-
-class BackendError(RefflowError):
-    """The backend's process ended, hung or broke the protocol."""
+_MAX_LINE_BYTES = 2**20
 
 
 def adapter_command(name: str, python: str | None = None) -> list[str]:
@@ -38,99 +35,119 @@ def adapter_command(name: str, python: str | None = None) -> list[str]:
     return [python or sys.executable, worker.__file__, known.get(name, name)]
 
 
-class BackendProcess:
-    def __init__(self, command: Sequence[str], scratch: Path, timeout: float) -> None:
-        self._command, self._scratch, self._timeout = command, scratch, timeout
-        self.wants_decomposition = False
-        self._log = scratch / "log"
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lines: queue.Queue[bytes] = queue.Queue()
+class BackendProcess(Backend):
+    """It is started when it is first needed, and again after each crash."""
 
-    def start(self) -> None:
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                self._command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
-        self._lines = queue.Queue()
-        threading.Thread(
-            target=_pump, args=(self._process.stdout, self._lines), daemon=True
-        ).start()
+    def __init__(self, command: Sequence[str], timeout: float) -> None:
+        self._command, self._timeout = command, timeout
+        self._folder = tempfile.TemporaryDirectory(prefix="refflow-", ignore_cleanup_errors=True)
+        self._scratch = Path(self._folder.name)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._abilities: Abilities | None = None
+        self._unread = b""
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def abilities(self) -> Abilities:
+        return self._abilities or self._start()
+
+    def _start(self) -> Abilities:
+        with self._lock:
+            if self._is_closed:
+                raise BackendError("the run has ended")
+            try:
+                with (self._scratch / "log").open("wb") as log:
+                    pipe = subprocess.PIPE
+                    self._process = subprocess.Popen(
+                        self._command,
+                        0,
+                        stdin=pipe,
+                        stdout=pipe,
+                        stderr=log,
+                        start_new_session=True,
+                    )
+            except OSError as error:
+                raise BackendError(f"the backend did not start: {error}") from None
+        self._unread = b""
         try:
             greeting = self._reply("protocol", _START_SECONDS)
         except BackendError as error:
             raise BackendError(f"the backend did not start: {error}") from None
-        version, self.wants_decomposition = greeting["protocol"], bool(greeting.get("decompose"))
-        if version != worker.PROTOCOL:
+        if (version := greeting["protocol"]) != worker.PROTOCOL:
             raise BackendError(f"the backend speaks protocol {version}, not {worker.PROTOCOL}")
+        self._abilities = Abilities.of(greeting)
+        return self._abilities
 
-    def stop(self) -> None:
-        if self._process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-            with contextlib.suppress(BrokenPipeError):
-                assert self._process.stdin is not None
-                self._process.stdin.close()
-            self._process = None
+    def _stop(self) -> None:
+        with self._lock:
+            process, self._process = self._process, None
+        if process is not None:
+            with process, contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._stop()
+        self._folder.cleanup()
 
     def ask(self, golden: Golden) -> Answer:
         if self._process is None:
-            self.start()
-        results = self._scratch / "results.safetensors"
-        results.unlink(missing_ok=True)
-        try:
-            self._request(golden, results)
-            reply = self._reply("status", self._timeout)
-            if reply["status"] == "ok":
-                return Answer("ok", tensors=safetensors.numpy.load(results.read_bytes()))
-            if reply["status"] not in ("refused", "unsupported", "crashed"):
-                raise BackendError(f"it replied with the unknown status {reply['status']!r}")
-            return Answer(reply["status"], str(reply.get("message", "")))
-        except (BackendError, OSError, safetensors.SafetensorError) as error:
-            self.stop()
-            return Answer("crashed", str(error))
-
-    def _request(self, golden: Golden, results: Path) -> None:
-        tensors = {f"input/{name}": array for name, array in golden.inputs.items()}
-        tensors |= {f"cotangent/{at}": array for at, array in golden.cotangents.items()}
-        inputs = self._scratch / "inputs.safetensors"
+            self._start()
+        inputs, results = (self._scratch / f"{name}.safetensors" for name in ("inputs", "results"))
+        request, tensors = request_for(golden)
+        # Writing a new file is quicker than truncating an old one.
         inputs.unlink(missing_ok=True)
-        inputs.write_bytes(safetensors.numpy.save({k: to_storage(v) for k, v in tensors.items()}))
-        request = {
-            "id": golden.id,
-            "graph": golden.graph.to_json(),
-            "cotangents": list(golden.cotangents),
-            "differentiate": list(golden.gradients),
-            "inputs": str(inputs),
-            "results": str(results),
-        }
-        assert self._process is not None and self._process.stdin is not None
-        self._process.stdin.write(json.dumps(request).encode() + b"\n")
-        self._process.stdin.flush()
-
-    def _reply(self, key: str, timeout: float) -> dict[str, Any]:
+        results.unlink(missing_ok=True)
+        inputs.write_bytes(safetensors.numpy.save(tensors))
         try:
-            line = self._lines.get(timeout=timeout)
-        except queue.Empty:
-            raise BackendError(f"it gave no answer in {timeout:g} s") from None
-        if not line:
-            assert self._process is not None
-            last_words = self._log.read_text(errors="replace").strip().splitlines()[-3:]
-            raise BackendError(
-                "\n".join([f"it ended with status {self._process.wait()}", *last_words])
-            )
+            self._send(request | {"inputs": str(inputs), "results": str(results)})
+            reply = self._reply("status", self._timeout)
+            if reply["status"] not in ("ok", "refused", "unsupported", "crashed"):
+                raise BackendError(f"it replied with the unknown status {reply['status']!r}")
+            if self._unread.strip():
+                raise BackendError(f"it printed {self._unread[:200]!r} after its reply")
+        except BackendError as error:
+            self._stop()
+            return Answer("crashed", str(error))
+        if reply.get("restart"):
+            self._stop()
+        if reply["status"] == "ok":
+            return read_results(results)
+        return Answer(reply["status"], str(reply.get("message", ""))[:4000])
+
+    def _send(self, request: Json) -> None:
+        assert self._process is not None and self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # the missing reply will say how it ended
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+
+    def _reply(self, key: str, timeout: float) -> Json:
+        line = self._line(timeout)
         with contextlib.suppress(ValueError):
             if isinstance(reply := json.loads(line), dict) and key in reply:
                 return reply
-        raise BackendError(f"it replied with {line[:200]!r}, which has no {key!r}")
+        raise BackendError(f"it printed {line[:200]!r} where a JSON object with {key!r} was due")
 
+    def _line(self, timeout: float) -> bytes:
+        process, deadline = self._process, time.monotonic() + timeout
+        assert process is not None and process.stdout is not None
+        with selectors.PollSelector() as selector:
+            selector.register(process.stdout, selectors.EVENT_READ)
+            while b"\n" not in self._unread and len(self._unread) < _MAX_LINE_BYTES:
+                if not selector.select(deadline - time.monotonic()):
+                    raise BackendError(f"it gave no answer in {timeout:g} s")
+                if not (chunk := process.stdout.read(2**16)):
+                    raise BackendError(self._how_it_ended(process))
+                self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
 
-def _pump(stream: IO[bytes], lines: "queue.Queue[bytes]") -> None:
-    with stream:
-        for line in stream:
-            lines.put(line)
-    lines.put(b"")
+    def _how_it_ended(self, process: "subprocess.Popen[bytes]") -> str:
+        try:
+            status = process.wait(5)
+        except subprocess.TimeoutExpired:
+            return "it closed its standard output"
+        cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
+        with (self._scratch / "log").open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 1500, 0))
+            last_words = log.read().decode(errors="replace").strip().splitlines()[-4:]
+        return "\n".join([f"it ended with status {status}{cause}", *last_words])

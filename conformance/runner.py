@@ -1,56 +1,77 @@
-"""Puts goldens to a backend, and sums up the verdicts."""
+"""Puts goldens to a backend, several at a time."""
 
-import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import get_args
 
-from conformance.judge import Status, Verdict, judge
-from conformance.process import BackendProcess
-from refflow.core.errors import RefflowError
-from refflow.io.golden import Golden, manifests, read_group
+from conformance.cases import Question
+from conformance.evaluate import has_steps
+from conformance.judge import Verdict, judge
+from conformance.protocol import Answer, Backend
+from conformance.reference import UselessCase, solve
+from conformance.suite import Stored
+from refflow.core.errors import OpError
+from refflow.io.golden import Golden
 from refflow.runtime.graphs import decomposed
 
-_PACKAGE = Path(__file__).parent
-# A wheel carries the goldens inside this package; in a checkout they lie beside it.
-SHIPPED_GOLDENS = (
-    _PACKAGE / "golden" if (_PACKAGE / "golden").is_dir() else _PACKAGE.parent / "golden"
-)
 
-
-def load_goldens(folder: Path, id_contains: str = "") -> list[Golden]:
-    goldens = [golden for path in manifests(folder) for golden in read_group(path, id_contains)]
-    if not goldens:
-        raise RefflowError(f"no case id contains {id_contains!r}")
-    return goldens
-
-
-def run(command: Sequence[str], goldens: Iterable[Golden], timeout: float) -> Iterator[Verdict]:
-    with tempfile.TemporaryDirectory(prefix="refflow-") as scratch:
-        backend = BackendProcess(command, Path(scratch), timeout)
-        try:
-            for golden in goldens:
-                yield _verdict(backend, golden)
-        finally:
-            backend.stop()
-
-
-def _verdict(backend: BackendProcess, golden: Golden) -> Verdict:
+def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) -> Verdict:
     """A backend that asks for it gets a composite that it lacks as the ops that define it."""
+    abilities = backend.abilities()
+    ranks = max((layout.placement.ranks[-1] + 1 for layout in golden.layouts.values()), default=0)
+    if ranks > abilities.ranks:
+        return judge(golden, Answer("unsupported", f"it does not have {ranks} ranks"))
+    if not (abilities.gradients and with_gradients):
+        layouts = {k: x for k, x in golden.layouts.items() if k.startswith(("input/", "output/"))}
+        golden = replace(golden, cotangents={}, gradients={}, layouts=layouts)
     graph, answer = golden.graph, backend.ask(golden)
-    while answer.status == "unsupported" and backend.wants_decomposition and not golden.is_refused:
-        if (simpler := decomposed(graph)) is None:
+    may_decompose = abilities.decompose and not (golden.is_refused or has_steps(graph))
+    while answer.status == "unsupported" and may_decompose:
+        try:
+            simpler = decomposed(graph)
+        except OpError:
+            break
+        if simpler is None:
             break
         graph, answer = simpler, backend.ask(replace(golden, graph=simpler))
-    return replace(judge(golden, answer), is_decomposed=graph is not golden.graph)
+    verdict = judge(golden, answer)
+    if graph is not golden.graph and verdict.status == "failed":
+        # The ops of a formula do not know the composite's own gradient at kinks, nor its bound.
+        with contextlib.suppress(UselessCase):
+            asked = Question(replace(golden, graph=graph), list(golden.gradients))
+            verdict = judge(solve(asked), answer)
+    return replace(verdict, is_decomposed=graph is not golden.graph)
 
 
-def summarize(verdicts: Iterable[Verdict]) -> dict[str, int]:
-    counts = Counter(verdict.status for verdict in verdicts)
-    return {status: counts[status] for status in get_args(Status)}
+def run(
+    open_backend: Callable[[], Backend],
+    cases: Sequence[Stored],
+    jobs: int = 1,
+    with_gradients: bool = True,
+) -> Iterator[Verdict]:
+    """Verdicts as they are reached. Each job has a backend of its own."""
+    pending = iter(cases)
+    finished: queue.SimpleQueue[Verdict | BaseException] = queue.SimpleQueue()
+    is_over = threading.Event()
 
+    def work(backend: Backend) -> None:
+        try:
+            while not is_over.is_set() and (case := next(pending, None)):
+                finished.put(verdict_on(backend, case.load(), with_gradients))
+        except BaseException as error:
+            finished.put(error)
 
-def conforms(summary: dict[str, int]) -> bool:
-    return summary["passed"] > 0 and summary["failed"] == summary["crashed"] == 0
+    backends = [open_backend() for _ in range(min(jobs, len(cases)))]
+    try:
+        for backend in backends:
+            threading.Thread(target=work, args=(backend,), daemon=True).start()
+        for _ in cases:
+            if isinstance(outcome := finished.get(), BaseException):
+                raise outcome
+            yield outcome
+    finally:
+        is_over.set()
+        for backend in backends:
+            backend.close()

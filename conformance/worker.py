@@ -14,6 +14,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,30 @@ import safetensors.numpy
 
 PROTOCOL = 1
 
+Json = dict[str, Any]
+Tensors = dict[str, Any]
+Responder = Callable[[Json, Tensors], tuple[Json, Tensors]]
+
 # These show a fault in the adapter, so they never count as refusing a call.
-_MISTAKES = (AttributeError, ImportError, KeyError, NameError, TypeError)
+_MISTAKES = (AssertionError, AttributeError, ImportError, KeyError, NameError, TypeError)
 
 
 @dataclass
 class Case:
-    """A case without its answers. bfloat16 arrays come, and go back, as their bits in uint16."""
+    """A case without its answers. bfloat16 arrays come, and go back, as their bits in uint16.
+
+    In a case with `layouts`, every tensor comes and goes back as a dict from rank to piece.
+    """
 
     id: str
-    graph: dict[str, Any]
+    graph: Json
     inputs: dict[str, Any]
     cotangents: dict[int, Any]
     """The gradient of each output that has one, by position."""
     differentiate: list[str]
     """The inputs whose gradients are wanted."""
+    layouts: dict[str, Json]
+    """The `ranks`, `mesh` and `sbp` of input/x, cotangent/0, output/0 and gradient/x."""
 
     def dtype(self, name: str) -> str:
         return str(self.graph["inputs"][name]["dtype"])
@@ -57,10 +67,15 @@ class Case:
         for call in self.graph["calls"]:
             if call["op"] not in ops:
                 raise NotImplementedError(f"it has no {call['op']}")
+        for call in self.graph["calls"]:
             attrs = {name: _plain(value) for name, value in call["attrs"].items()}
             result = ops[call["op"]](*map(resolve, call["inputs"]), **attrs)
             results = result if isinstance(result, tuple | list) else [result]
-            values.update(zip(call["outputs"], results, strict=True))
+            if call["outputs"] and len(results) != len(call["outputs"]):
+                raise TypeError(
+                    f"{call['op']} gives {len(results)} results, not {len(call['outputs'])}"
+                )
+            values.update(zip(call["outputs"], results, strict=False))
         return [resolve(reference) for reference in self.graph["outputs"]]
 
 
@@ -70,26 +85,54 @@ def _plain(value: Any) -> Any:
     return float(value["float"]) if isinstance(value, dict) else value
 
 
-def _answer(backend: Any, request: dict[str, Any]) -> dict[str, str]:
-    with open(request["inputs"], "rb") as file:
-        tensors = safetensors.numpy.load(file.read())
-    inputs = {name: tensors[f"input/{name}"] for name in request["graph"]["inputs"]}
-    cotangents = {at: tensors[f"cotangent/{at}"] for at in request["cotangents"]}
-    case = Case(request["id"], request["graph"], inputs, cotangents, request["differentiate"])
+def greeting(adapter: Any) -> Json:
+    defaults = {"decompose": False, "gradients": True, "ranks": 0}
+    return {"protocol": PROTOCOL} | {k: getattr(adapter, k, v) for k, v in defaults.items()}
+
+
+def respond(backend: Any, request: Json, tensors: Tensors) -> tuple[Json, Tensors]:
+    layouts = request["layouts"]
+
+    def given(name: str) -> Any:
+        if name in layouts:
+            return {rank: tensors[f"{name}@{rank}"] for rank in layouts[name]["ranks"]}
+        return tensors[name]
+
+    inputs = {name: given(f"input/{name}") for name in request["graph"]["inputs"]}
+    cotangents = {at: given(f"cotangent/{at}") for at in request["cotangents"]}
+    case = Case(
+        request["id"], request["graph"], inputs, cotangents, request["differentiate"], layouts
+    )
     try:
-        outputs, gradients = backend.run(case)
+        returned = backend.run(case)
     except NotImplementedError as error:
-        return {"status": "unsupported", "message": str(error)}
+        return {"status": "unsupported", "message": str(error)}, {}
     except _MISTAKES:
-        return {"status": "crashed", "message": traceback.format_exc(limit=-3)}
+        return {"status": "crashed", "message": traceback.format_exc(limit=-3)}, {}
     except Exception as error:
-        return {"status": "refused", "message": f"{type(error).__name__}: {error}"}
+        return {"status": "refused", "message": f"{type(error).__name__}: {error}"}, {}
+    try:
+        return {"status": "ok"}, _named(*returned)
+    except Exception as error:
+        cause = f"run must return a list of outputs and a dict of gradients: {error}"
+        return {"status": "crashed", "message": cause}, {}
+
+
+def _named(outputs: list[Any], gradients: dict[str, Any]) -> Tensors:
     results = {f"output/{at}": y for at, y in enumerate(outputs)}
     results.update({f"gradient/{name}": dx for name, dx in gradients.items()})
-    arrays = {name: np.asarray(result, order="C") for name, result in results.items()}
-    with open(request["results"], "wb") as file:
-        file.write(safetensors.numpy.save(arrays))
-    return {"status": "ok"}
+    arrays = {}
+    for name, result in results.items():
+        pieces = (
+            {f"{name}@{r}": x for r, x in result.items()}
+            if isinstance(result, dict)
+            else {name: result}
+        )
+        for key, piece in pieces.items():
+            arrays[key] = np.asarray(piece, order="C")
+            if arrays[key].dtype.kind not in "biuf":
+                raise TypeError(f"{key} has dtype {arrays[key].dtype}")
+    return arrays
 
 
 def _make_importable() -> None:
@@ -103,20 +146,37 @@ def _make_importable() -> None:
     sys.path[0] = os.getcwd()
 
 
-def main(adapter: str) -> None:
-    # Whatever the backend prints must not get into the replies.
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
+def main(name: str, hub: str = "") -> None:
+    """With a `hub` to report to, this process is one rank of an adapter that has several."""
+    # Whatever the backend prints or reads must not get into the protocol.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _make_importable()
-    module, _, name = adapter.partition(":")
-    backend = getattr(importlib.import_module(module), name)()
-    print(
-        json.dumps({"protocol": PROTOCOL, "decompose": getattr(backend, "decompose", False)}),
-        file=replies,
-    )
-    for line in sys.stdin:
-        print(json.dumps(_answer(backend, json.loads(line))), file=replies)
+    from conformance import ranks
+
+    module, _, attribute = name.partition(":")
+    adapter = getattr(importlib.import_module(module), attribute)
+    responder: Responder
+    if hub:
+        backend = adapter()
+        ranks.serve_rank(hub, backend.rank, partial(respond, backend))
+        return
+    if getattr(adapter, "process_per_rank", False):
+        responder = ranks.Hub(adapter, [sys.executable, os.path.abspath(__file__), name]).respond
+    else:
+        adapter = adapter()
+        responder = partial(respond, adapter)
+    print(json.dumps(greeting(adapter)), file=replies)
+    for line in requests:
+        request = json.loads(line)
+        with open(request["inputs"], "rb") as file:
+            reply, results = responder(request, safetensors.numpy.load(file.read()))
+        if reply["status"] == "ok":
+            with open(request["results"], "wb") as file:
+                file.write(safetensors.numpy.save(results))
+        print(json.dumps(reply), file=replies)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

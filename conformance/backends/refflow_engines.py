@@ -1,33 +1,73 @@
 """refflow's own engines as backends. They compute in the declared dtype, as programs do."""
 
-from conformance.evaluate import backward, forward
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from conformance.evaluate import Interpreter, global_value
 from conformance.worker import Case
-from refflow.core.dtypes import Array
 from refflow.core.graph import Graph
-from refflow.io.golden import from_storage, to_storage
+from refflow.core.value import TensorType, Value
+from refflow.dist.layout import MAX_RANKS, Layout
+from refflow.dist.world import world
+from refflow.io.golden import from_storage, layout_from_json, to_storage
 from refflow.runtime.context import load_engine, using
-from refflow.runtime.host import to_numpy
+from refflow.runtime.host import from_numpy, shards_of, to_numpy
 
 
 class NumpyBackend:
+    """All ranks run in this one process."""
+
     engine_name = "numpy"
+    ranks = MAX_RANKS
 
     def __init__(self) -> None:
         self.engine = load_engine(self.engine_name)
 
-    def run(self, case: Case) -> tuple[list[Array], dict[str, Array]]:
+    def interpreter(self, layouts: dict[str, Layout]) -> Interpreter:
+        return Interpreter(layouts)
+
+    def run(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
         graph = Graph.from_json(case.graph)
-        inputs = {
-            name: from_storage(x, graph.inputs[name].dtype) for name, x in case.inputs.items()
-        }
+        layouts = {name: layout_from_json(entry) for name, entry in case.layouts.items()}
+        interpreter = self.interpreter(layouts)
+
+        def value(name: str, given: Any, type: TensorType) -> Value:
+            if name not in layouts:
+                return from_numpy(from_storage(given, type.dtype))
+            pieces = {rank: from_storage(piece, type.dtype) for rank, piece in given.items()}
+            return global_value(pieces, type, layouts[name])
+
         with using(engine=self.engine):
-            outputs, leaves = forward(graph, inputs, case.differentiate)
-            seeds = {at: from_storage(dy, outputs[at].dtype) for at, dy in case.cotangents.items()}
-            gradients = backward(outputs, seeds, leaves)
-            return (
-                [to_storage(to_numpy(y)) for y in outputs],
-                {name: to_storage(to_numpy(dx)) for name, dx in gradients.items()},
-            )
+            feeds = {k: value(f"input/{k}", x, graph.inputs[k]) for k, x in case.inputs.items()}
+            outputs = interpreter.forward(graph, feeds, case.differentiate)
+            seeds = [
+                (outputs[at], value(f"cotangent/{at}", dy, outputs[at].type))
+                for at, dy in case.cotangents.items()
+            ]
+            gradients = interpreter.gradients(seeds)
+            return list(map(_returned, outputs)), {k: _returned(dx) for k, dx in gradients.items()}
+
+
+def _returned(result: Value) -> Any:
+    if result.layout is None:
+        return to_storage(to_numpy(result))
+    return {rank: to_storage(piece) for rank, piece in shards_of(result).items()}
+
+
+class MpiBackend(NumpyBackend):
+    """Each rank is an MPI process."""
+
+    ranks = 4
+    process_per_rank = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rank = world().rank
+
+    @staticmethod
+    def launcher(ranks: int) -> list[str]:
+        return [str(Path(sysconfig.get_path("scripts"), "mpiexec")), "-n", str(ranks)]
 
 
 class CudaBackend(NumpyBackend):

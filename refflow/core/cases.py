@@ -2,18 +2,66 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType, Scalar
-from refflow.core.value import Shape
+from refflow.core.value import Shape, TensorType
+
+
+class Recipe(NamedTuple):
+    """Makes the same tensor on any machine. docs/golden-format.md gives the arithmetic."""
+
+    law: str
+    low: float
+    high: float
+    seed: int
+    bits: int = 0
+    """If not zero, floats keep only so many leading bits."""
+
+    def sample(self, type: TensorType) -> Array:
+        numbers = self._numbers(type.size)
+        if self.law != "integers" and not type.dtype.is_floating_point:
+            numbers = _as_whole_numbers(numbers, type.dtype)
+        elif self.bits:
+            fraction, exponent = np.frexp(numbers)
+            numbers = np.ldexp(np.trunc(fraction * 2.0**self.bits), exponent - self.bits)
+        return _rounded(numbers.reshape(type.shape), type.dtype)
+
+    def _numbers(self, count: int) -> Array:
+        if self.law not in ("uniform", "signed", "integers", "distinct"):
+            raise ValueError(f"there is no law {self.law!r}")
+        unit = unit_stream(self.seed, 2 * count if self.law == "signed" else count)
+        fraction, coin = unit[:count], unit[count:]
+        if self.law == "distinct":
+            fraction = (np.argsort(fraction, kind="stable") + 0.25) / max(count, 1)
+        numbers = self.low + (self.high - self.low) * fraction
+        if self.law == "integers":
+            return np.floor(numbers).astype(np.int64)
+        return np.where(coin < 0.5, -numbers, numbers) if self.law == "signed" else numbers
+
+
+def _as_whole_numbers(numbers: Array, dtype: DType) -> Array:
+    """Stretches a range meant for floats, and keeps it clear of zero."""
+    if dtype is dtypes.bool_:
+        return numbers > 0
+    magnitude = np.ceil(4 * np.abs(numbers))
+    return np.asarray(np.copysign(magnitude, numbers) if dtype.is_signed else magnitude, np.int64)
+
+
+def _rounded(numbers: Array, dtype: DType) -> Array:
+    """Half precision is reached through float32, as most languages can."""
+    with np.errstate(all="ignore"):
+        return np.array(numbers, dtype.accumulator.numpy if dtype.is_half else None).astype(
+            dtype.numpy
+        )
 
 
 @dataclass(frozen=True)
 class Draw:
-    """A recipe for one input. Without a `dtype` it takes the one that the case is run in."""
+    """Where one input comes from. Without a `dtype` it takes the one that the case is run in."""
 
     law: Literal["uniform", "signed", "integers", "distinct", "given"]
     shape: Shape
@@ -25,34 +73,13 @@ class Draw:
     def of(self, dtype: DType) -> "Draw":
         return replace(self, dtype=dtype)
 
+    def recipe(self, seed: int) -> Recipe:
+        return Recipe(self.law, self.low, self.high, seed)
+
     def sample(self, dtype: DType, seed: int) -> Array:
-        dtype = self.dtype or dtype
-        numbers = self._numbers(seed)
-        if self.law not in ("given", "integers") and not dtype.is_floating_point:
-            numbers = self._as_whole_numbers(numbers, dtype)
-        with np.errstate(all="ignore"):
-            return np.array(numbers.reshape(self.shape)).astype(dtype.numpy)
-
-    def _numbers(self, seed: int) -> Array:
         if self.values is not None:
-            return self.values
-        count = int(np.prod(self.shape))
-        unit = unit_stream(seed, 2 * count)
-        fraction, coin = unit[:count], unit[count:]
-        if self.law == "distinct":
-            fraction = (np.argsort(fraction, kind="stable") + 0.25) / max(count, 1)
-        numbers = self.low + (self.high - self.low) * fraction
-        if self.law == "integers":
-            return np.floor(numbers).astype(np.int64)
-        return np.where(coin < 0.5, -numbers, numbers) if self.law == "signed" else numbers
-
-    @staticmethod
-    def _as_whole_numbers(numbers: Array, dtype: DType) -> Array:
-        """Stretches a range meant for floats, and keeps it clear of zero."""
-        if dtype is dtypes.bool_:
-            return numbers > 0
-        magnitude = np.ceil(4 * np.abs(numbers))
-        return np.asarray(np.copysign(magnitude, numbers) if dtype.is_signed else magnitude)
+            return _rounded(self.values, self.dtype or dtype)
+        return self.recipe(seed).sample(TensorType(self.shape, self.dtype or dtype))
 
 
 def unit_stream(seed: int, count: int) -> Array:

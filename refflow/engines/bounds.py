@@ -38,6 +38,10 @@ Formula = Callable[[Sequence[Array]], Array]
 
 
 class BoundsEngine(Engine):
+    def __init__(self, is_typical: bool = False) -> None:
+        """A typical error is that of sums over random data, where roundings partly cancel."""
+        self.is_typical = is_typical
+
     def run(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> Bounded:
@@ -50,7 +54,17 @@ class BoundsEngine(Engine):
             operands = [_literal(x) if x.is_literal else x.data for x in inputs]
             exact = formula([x.value for x in operands])
             exact = exact.astype(_exact_dtype(result.dtype).numpy, copy=False)
-            return _bounded(exact, _error(op, formula, operands, exact, result.dtype))
+            if op.kind is Kind.ELEMENTWISE:
+                error = _through_function(formula, operands, exact)
+                error = error + _rounding(exact, error, result.dtype, op.ulps)
+            elif op.kind is Kind.INDEX:
+                error = _through_order(formula, operands, exact)
+            elif op.kind is Kind.HOST:
+                error = np.zeros(exact.shape)
+            else:
+                moves = _Rearrangement(op, formula, operands, exact)
+                error = moves.error(result.dtype, self.is_typical) + moves.through_indices()
+            return _bounded(exact, error)
 
     def put(self, array: Array) -> Bounded:
         value = array.astype(_exact_dtype(dtypes.of_array(array)).numpy)
@@ -89,49 +103,107 @@ def _exact_dtype(dtype: DType) -> DType:
 
 def _bounded(value: Array, error: Array) -> Bounded:
     """NaN and infinity must be matched exactly, so they carry no error."""
-    return Bounded(value, np.where(np.isfinite(value), error, 0.0))
+    if value.dtype.kind == "f":
+        error = np.where(np.isfinite(value), error, 0.0)
+    return Bounded(value, np.asarray(error))
 
 
 def _literal(x: Value) -> Bounded:
     value = np.asarray(x.data, _exact_dtype(x.dtype).numpy)
-    return _bounded(value, _distance(value.astype(x.dtype.numpy), value))
+    return _bounded(value, _distance(value.astype(x.dtype.numpy).astype(value.dtype), value))
 
 
 def _distance(a: Array, b: Array) -> Array:
-    distance: Array = np.abs(a.astype(np.float64) - b.astype(np.float64))
+    distance: Array = np.abs(np.subtract(a, b, dtype=np.float64))
     return distance
 
 
-def _error(
-    op: Primitive, formula: Formula, operands: list[Bounded], exact: Array, dtype: DType
-) -> Array:
-    if op.kind is Kind.ELEMENTWISE:
-        carried = _through_function(formula, operands, exact)
-        return carried + _rounding(exact, carried, dtype, op.ulps)
-    if op.kind in (Kind.INDEX, Kind.HOST):
-        return np.zeros(exact.shape)
+class _Rearrangement:
+    """A call that moves, adds or multiplies elements. Its own formula carries their errors."""
 
-    def on(part: Callable[[Bounded], Array]) -> Array:
+    def __init__(
+        self, op: Primitive, formula: Formula, operands: list[Bounded], exact: Array
+    ) -> None:
+        self.kind, self.formula, self.operands, self.exact = op.kind, formula, operands, exact
+        self.is_index = [op.input_name(at) == "index" for at in range(len(operands))]
+        self.data = [x for x, i in zip(operands, self.is_index, strict=True) if not i]
+
+    def on(self, part: Callable[[Bounded], Array]) -> Array:
         """The formula applied to something of each operand, with the indices left as they are."""
-        is_index = (op.input_name(position) == "index" for position in range(len(operands)))
-        arrays = [x.value if i else part(x) for i, x in zip(is_index, operands, strict=True)]
-        return formula([np.asarray(array) for array in arrays])
+        pairs = zip(self.operands, self.is_index, strict=True)
+        return self.formula([np.asarray(x.value if i else part(x)) for x, i in pairs])
 
-    if op.kind is Kind.VIEW:
-        return on(lambda x: x.error)
-    if op.kind is Kind.COPY:  # whether it selects the largest or the smallest, take the worst
-        return np.asarray(np.maximum(on(lambda x: x.error), -on(lambda x: -x.error)))
-    magnitude = on(lambda x: np.abs(x.value.astype(np.float64)))
-    carried = on(lambda x: np.abs(x.value.astype(np.float64)) + x.error) - magnitude
-    if op.kind is Kind.SUM:
-        terms = on(lambda x: np.ones(x.shape))
-    else:  # a product's count of factors is read from the power that it raises a constant to
-        terms = np.log(on(lambda x: np.full(x.shape, 1 + 2.0**-20))) * 2.0**20
-    if dtype is dtypes.float64:  # the difference above has lost errors this small
-        carried = (on(lambda x: np.abs(x.value) + x.error * 2.0**20) - magnitude) / 2.0**20
-    summing = terms * dtype.accumulator.roundoff * magnitude
-    error: Array = np.abs(carried) + summing
-    return error + _rounding(exact, error, dtype, ulps=0.5)
+    def error(self, dtype: DType, is_typical: bool) -> Array:
+        has_error = any(x.error.any() for x in self.data)
+        moves_only = self.kind in (Kind.VIEW, Kind.COPY)
+        if not has_error and (moves_only or not dtype.is_floating_point):
+            return np.zeros(self.exact.shape)
+        if self.kind is Kind.VIEW:
+            return self.on(lambda x: x.error)
+        if moves_only:  # whether it selects the largest or the smallest, take the worst
+            return np.asarray(np.maximum(self.on(lambda x: x.error), -self.on(lambda x: -x.error)))
+        magnitude = self.on(_size)
+        error: Array = np.zeros(self.exact.shape)
+        if has_error:
+            # The difference would lose errors as small as float64's, so they are magnified.
+            lens = 2.0**20 if dtype is dtypes.float64 else 1.0
+            error = np.abs(self.on(lambda x: _size(x) + x.error * lens) - magnitude) / lens
+        if not dtype.is_floating_point:
+            return np.asarray(error)
+        steps = self._roundings()
+        scale = steps * magnitude
+        if is_typical:
+            # Each step rounds a partial result, which is the total's share and a random walk.
+            scale = np.minimum(scale, magnitude + np.sqrt(steps) * np.abs(self.exact))
+        error = error + dtype.accumulator.roundoff * scale
+        if dtype.is_half:
+            return np.asarray(error + _rounding(self.exact, error, dtype, ulps=0.5))
+        return np.where(error > 0, error + float(dtype.limits.smallest_normal), 0.0)
+
+    def _roundings(self) -> Array:
+        """How many roundings a term can pass through: n terms take n - 1 additions."""
+        if self.kind is Kind.SUM:
+            count = self.on(lambda x: np.ones(x.shape)) + len(self.data) - 1
+        else:  # a product's count of factors is read from the power that it raises a constant to
+            count = np.rint(np.log(self.on(lambda x: np.full(x.shape, 1 + 2.0**-30))) * 2.0**30)
+        return np.asarray(np.maximum(count - 1, 0))
+
+    def through_indices(self) -> Array | float:
+        """How far the result moves if an index that is in doubt goes either way."""
+        furthest: Array | float = 0.0
+        for position, x in enumerate(self.operands):
+            if self.is_index[position] and x.error.any():
+                for moved in _neighbours(x.value, x.error):
+                    moved = np.asarray(np.clip(moved, x.value.min(), x.value.max()))
+                    found = _with(self.formula, self.operands, position, moved)
+                    furthest = np.fmax(furthest, _distance(found, self.exact))
+        return furthest
+
+
+def _size(x: Bounded) -> Array:
+    return np.asarray(np.abs(x.value.astype(np.float64, copy=False)))
+
+
+def _with(formula: Formula, operands: list[Bounded], position: int, moved: Array) -> Array:
+    return formula([moved if at == position else x.value for at, x in enumerate(operands)])
+
+
+def _through_order(formula: Formula, operands: list[Bounded], exact: Array) -> Array:
+    """How far positions move when any two elements move apart, each within its error.
+
+    Two places differ in some bit, so a trial for each bit and each direction covers every pair.
+    """
+    furthest = np.zeros(exact.shape)
+    for position, x in enumerate(operands):
+        if x.value.dtype.kind != "f" or not x.error.any():
+            continue
+        places = np.arange(x.value.size).reshape(x.shape)
+        for bit in range(x.value.size.bit_length()):
+            for moved in _neighbours(x.value, np.where(places >> bit & 1, x.error, -x.error)):
+                found = _with(formula, operands, position, moved)
+                if found.shape == exact.shape:
+                    furthest = np.maximum(furthest, _distance(found, exact))
+    return furthest
 
 
 def _through_function(formula: Formula, operands: list[Bounded], exact: Array) -> Array:
@@ -139,18 +211,28 @@ def _through_function(formula: Formula, operands: list[Bounded], exact: Array) -
 
     This is the derivative times the error, and it stays finite at kinks and poles.
     """
+
+    def furthest(position: int, step: Array) -> Array:
+        found = [
+            _with(formula, operands, position, x)
+            for x in _neighbours(operands[position].value, step)
+        ]
+        distance: Array = np.fmax(np.fmax(*(_distance(y, exact) for y in (found[0], found[-1]))), 0)
+        return distance
+
     total = np.zeros(exact.shape)
     for position, x in enumerate(operands):
         if not x.error.any():
             continue
-        step = x.error
+        moved = furthest(position, x.error)
         if x.value.dtype.kind == exact.dtype.kind == "f":
-            step = np.where(step > 0, np.maximum(step, _SMALLEST_STEP * np.abs(x.value)), 0)
-        furthest = np.zeros(exact.shape)
-        for moved in _neighbours(x.value, step):
-            arrays = [moved if i == position else other.value for i, other in enumerate(operands)]
-            furthest = np.fmax(furthest, _distance(formula(arrays), exact))
-        total = total + furthest * np.where(step > 0, x.error / step, 0)
+            step = _SMALLEST_STEP * np.abs(x.value)
+            if (is_fine := (x.error > 0) & (x.error < step)).any():
+                # The slope needs a longer step. A jump shows at the true one, and counts whole.
+                sloped = furthest(position, np.where(is_fine, step, 0)) * (x.error / step)
+                is_jump = moved > np.maximum(_SMALLEST_STEP * np.abs(exact), 4 * sloped)
+                moved = np.where(is_fine & ~is_jump, sloped, moved)
+        total = total + moved
     return total
 
 

@@ -1,40 +1,52 @@
 """The golden format: a JSON manifest for each group of cases, and one safetensors file beside it.
 
-docs/golden-format.md describes it.
+docs/golden-format.md describes it, and golden.schema.json is the manifest's schema.
 """
 
+import base64
+import contextlib
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors
 import safetensors.numpy
 
 from refflow.core import dtypes
+from refflow.core.cases import Recipe
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, OpError
 from refflow.core.graph import Graph, Json
 from refflow.core.value import TensorType
+from refflow.dist.layout import Layout, Placement
+from refflow.io.expected import SAMPLES, Part
+from refflow.io.expected import Expected as Expected
 
 FORMAT = "refflow-golden"
 VERSION = 1
+SCHEMA = Path(__file__).with_name("golden.schema.json")
+MAX_DRAWN_ELEMENTS = 2**27
 
-
-@dataclass
-class Expected:
-    """A result's type, its exact value, and how far each element may lie from that."""
-
-    type: TensorType
-    value: Array
-    bound: Array
+_FILE_NAME = re.compile(r"\w[\w.-]*")
+# An id is also a relative path, in a folder of results.
+_ID = re.compile(r"[^./\\:\0][^/\\:\0]*(/[^./\\\0][^/\\\0]*)*")
 
 
 @dataclass
 class Golden:
+    """A case and its answers. A global tensor is held as its logical whole.
+
+    `layouts` and `recipes` go by the names that a backend uses: input/x, cotangent/0, output/0
+    and gradient/x.
+    """
+
     id: str
     graph: Graph
     inputs: dict[str, Array]
@@ -42,10 +54,23 @@ class Golden:
     cotangents: dict[int, Array] = field(default_factory=dict)
     outputs: list[Expected] = field(default_factory=list)
     gradients: dict[str, Expected] = field(default_factory=dict)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    recipes: dict[str, Recipe] = field(default_factory=dict)
+    is_random: bool = False
+    """Whether the data is random, and meets a kink only by chance."""
+    free: str = ""
+    """The property that is checked in place of values that a backend may choose."""
+    notes: Json = field(default_factory=dict)
+
+    @property
+    def given(self) -> dict[str, Array]:
+        """Everything that a backend is given."""
+        inputs = {f"input/{name}": x for name, x in self.inputs.items()}
+        return inputs | {f"cotangent/{at}": dy for at, dy in self.cotangents.items()}
 
     @property
     def results(self) -> dict[str, Expected]:
-        """Everything that a backend must return, under the names that it uses."""
+        """Everything that a backend must return."""
         outputs = {f"output/{position}": y for position, y in enumerate(self.outputs)}
         return outputs | {f"gradient/{name}": dx for name, dx in self.gradients.items()}
 
@@ -61,49 +86,115 @@ def from_storage(array: Array, dtype: dtypes.DType) -> Array:
     return array.view(dtype.numpy) if is_bits else array
 
 
-def write_group(folder: Path, name: str, goldens: Iterable[Golden]) -> None:
-    """The manifest is replaced last and names its tensors by content, so a group is never torn."""
-    tensors: dict[str, Array] = {}
-    keys: dict[tuple[object, ...], str] = {}
+def layout_to_json(layout: Layout) -> Json:
+    placement = layout.placement
+    return {"ranks": list(placement.ranks), "mesh": list(placement.mesh), "sbp": list(layout.sbp)}
 
-    def store(array: Array) -> str:
+
+def layout_from_json(entry: Json) -> Layout:
+    return Layout.of(Placement.of("cpu", entry["ranks"], entry["mesh"]), entry["sbp"])
+
+
+class _Encoder:
+    """Tensors are named by their content: equal ones are stored once, and diffs stay small."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Array] = {}
+
+    def store(self, array: Array) -> str:
         array = to_storage(array)
-        key = keys.setdefault((array.dtype, array.shape, array.tobytes()), str(len(keys)))
-        tensors[key] = array
+        content = f"{array.dtype.str}{array.shape}".encode() + array.tobytes()
+        key = base64.urlsafe_b64encode(hashlib.blake2b(content, digest_size=9).digest()).decode()
+        self.tensors[key] = array
         return key
 
-    def expected(result: Expected) -> Json:
-        entry = {"dtype": result.type.dtype.name, "value": store(result.value)}
-        return entry | ({"bound": store(result.bound)} if result.bound.any() else {})
+    def store_narrowly(self, array: Array) -> str:
+        if array.dtype == np.float64:
+            with np.errstate(over="ignore"):
+                narrow = array.astype(np.float32)
+            array = narrow if ((narrow == array) | np.isnan(array)).all() else array
+        return self.store(array)
 
-    def case(golden: Golden) -> Json:
-        inputs = {name: store(array) for name, array in golden.inputs.items()}
-        head = {"id": golden.id, "graph": golden.graph.to_json(), "inputs": inputs}
-        if golden.is_refused:
-            return head | {"refused": True}
-        return head | {
-            "outputs": [expected(y) for y in golden.outputs],
-            "cotangents": {str(at): store(array) for at, array in golden.cotangents.items()},
-            "gradients": {name: expected(dx) for name, dx in golden.gradients.items()},
+    def result(self, result: Expected) -> Json:
+        parts = [{"ranks": part.ranks, "region": part.region} for part in result.parts]
+        entry = {"dtype": result.type.dtype.name, "shape": result.type.shape}
+        return entry | _present(
+            **{"digest" if result.is_abridged else "value": self.store_narrowly(result.value)},
+            bound=result.bound.any() and self.store_narrowly(result.bound),
+            typical=result.typical is not None and self.store_narrowly(result.typical),
+            unbiased=result.is_unbiased,
+            parts=parts,
+        )
+
+    def case(self, golden: Golden) -> Json:
+        given = {
+            name: golden.recipes.get(name) or self.store(array)
+            for name, array in golden.given.items()
         }
+        return {"id": golden.id, "graph": golden.graph.to_json(), "given": given} | _present(
+            layouts={name: layout_to_json(layout) for name, layout in golden.layouts.items()},
+            refused=golden.is_refused,
+            random=golden.is_random,
+            free=golden.free,
+            results={name: self.result(result) for name, result in golden.results.items()},
+            notes=golden.notes,
+        )
 
-    lines = [json.dumps(case(golden), separators=(",", ":")) for golden in goldens]
-    blob = safetensors.numpy.save(tensors)
-    digest = hashlib.sha256(blob).hexdigest()
-    blob_path = folder / f"{name}.{digest[:8]}.safetensors"
-    head = {"format": FORMAT, "version": VERSION, "tensors": blob_path.name, "sha256": digest}
+
+def _present(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+class Encoded(NamedTuple):
+    """The contents of a group's two files."""
+
+    name: str
+    manifest: bytes
+    tensors_name: str
+    tensors: bytes
+
+
+def encode_group(name: str, goldens: Iterable[Golden]) -> Encoded:
+    encoder = _Encoder()
+    lines = [json.dumps(encoder.case(golden), separators=(",", ":")) for golden in goldens]
+    tensors = safetensors.numpy.save(encoder.tensors)
+    digest = hashlib.sha256(tensors).hexdigest()
+    tensors_name = f"{name}.{digest[:8]}.safetensors"
+    head = {"format": FORMAT, "version": VERSION, "tensors": tensors_name, "sha256": digest}
     manifest = json.dumps(head)[:-1] + ', "cases": [\n' + ",\n".join(lines) + "\n]}\n"
-    _write_whole(blob_path, blob)
-    _write_whole(folder / f"{name}.json", manifest.encode())
-    for stale in folder.glob(f"{name}.{'[0-9a-f]' * 8}.safetensors"):
-        if stale != blob_path:
-            stale.unlink()
+    return Encoded(name, manifest.encode(), tensors_name, tensors)
 
 
-def _write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(content)
-    draft.replace(path)
+def write_groups(folder: Path, groups: Iterable[Encoded]) -> None:
+    """No manifest is replaced until every file is on disk, and each names its tensors by content.
+
+    So an interruption leaves no group torn.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    groups = list(groups)
+    files = {group.tensors_name: group.tensors for group in groups}
+    files |= {f"{group.name}.json": group.manifest for group in groups}
+    drafts = {name: folder / f".{name}.{os.getpid()}" for name in files}
+    try:
+        for name, content in files.items():
+            drafts[name].write_bytes(content)
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+    for group in groups:
+        remove_tensors(folder, group.name, but=group.tensors_name)
+
+
+def write_group(folder: Path, name: str, goldens: Iterable[Golden]) -> None:
+    write_groups(folder, [encode_group(name, goldens)])
+
+
+def remove_tensors(folder: Path, name: str, but: str = "") -> None:
+    for path in folder.glob(f"{name}.{'[0-9a-f]' * 8}.safetensors"):
+        if path.name != but:
+            path.unlink()
 
 
 def manifests(folder: Path) -> list[Path]:
@@ -113,49 +204,112 @@ def manifests(folder: Path) -> list[Path]:
     return found
 
 
+class Group:
+    """One manifest. Its tensors are read, and a case is decoded, only when they are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._naming_damage():
+            self._manifest = json.loads(path.read_bytes())
+            if self._manifest["format"] != FORMAT:
+                raise FormatError(f"{path} is not a golden manifest")
+            if (version := self._manifest["version"]) != VERSION:
+                raise FormatError(
+                    f"{path} has format version {version}; this release reads {VERSION}"
+                )
+            self.cases: dict[str, Json] = {case["id"]: case for case in self._manifest["cases"]}
+            if len(self.cases) < len(self._manifest["cases"]):
+                raise ValueError("two cases have one id")
+            names = [(_FILE_NAME, self._manifest["tensors"]), *((_ID, id) for id in self.cases)]
+            for pattern, name in names:
+                if not pattern.fullmatch(name):
+                    raise FormatError(f"{path} has a name that leads outside its folder: {name!r}")
+
+    @contextlib.contextmanager
+    def _naming_damage(self, where: str = "") -> Iterator[None]:
+        faults = (OSError, ValueError, LookupError, TypeError, AttributeError, OpError)
+        try:
+            yield
+        except (*faults, RecursionError, safetensors.SafetensorError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise FormatError(f"{self.path} is damaged{where}: {cause}") from error
+
+    @cached_property
+    def tensors(self) -> dict[str, Array]:
+        with self._naming_damage():
+            path = self.path.with_name(self._manifest["tensors"])
+            content = path.read_bytes()
+            if hashlib.sha256(content).hexdigest() != self._manifest["sha256"]:
+                raise FormatError(f"{path} is damaged: its checksum differs")
+            tensors: dict[str, Array] = safetensors.numpy.load(content)
+            return tensors
+
+    def __getitem__(self, case_id: str) -> Golden:
+        with self._naming_damage(f" in {case_id}"):
+            return _golden(self.cases[case_id], self.tensors)
+
+
 def read_group(path: Path, id_contains: str = "") -> list[Golden]:
-    try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] != FORMAT:
-            raise FormatError(f"{path} is not a golden manifest")
-        if manifest["version"] != VERSION:
-            raise FormatError(
-                f"{path} has format version {manifest['version']}; this release reads {VERSION}"
-            )
-        cases = [case for case in manifest["cases"] if id_contains in case["id"]]
-        tensors = _read_tensors(path, manifest) if cases else {}
-        return [_golden(case, tensors) for case in cases]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, OpError) as error:
-        raise FormatError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+    group = Group(path)
+    return [group[case_id] for case_id in group.cases if id_contains in case_id]
 
 
-def _read_tensors(path: Path, manifest: Json) -> dict[str, Array]:
-    if not re.fullmatch(r"\w[\w.-]*\.safetensors", manifest["tensors"]):
-        raise FormatError(f"{path} names a file outside its folder: {manifest['tensors']!r}")
-    blob = path.with_name(manifest["tensors"]).read_bytes()
-    if hashlib.sha256(blob).hexdigest() != manifest["sha256"]:
-        raise FormatError(f"{path.with_name(manifest['tensors'])} is damaged: its checksum differs")
-    tensors: dict[str, Array] = safetensors.numpy.load(blob)
-    return tensors
+def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
+    golden = Golden(
+        case["id"],
+        Graph.from_json(case["graph"]),
+        inputs={},
+        is_refused=case.get("refused", False),
+        layouts={name: layout_from_json(x) for name, x in case.get("layouts", {}).items()},
+        recipes={name: Recipe(*x) for name, x in case["given"].items() if isinstance(x, list)},
+        is_random=case.get("random", False),
+        free=case.get("free", ""),
+        notes=case.get("notes", {}),
+    )
 
+    def given(name: str, type: TensorType) -> Array:
+        if name in golden.recipes:
+            if type.size > MAX_DRAWN_ELEMENTS:
+                raise ValueError(f"{name} would have more than {MAX_DRAWN_ELEMENTS} elements")
+            return golden.recipes[name].sample(type)
+        array = from_storage(tensors[case["given"][name]], type.dtype)
+        if (array.shape, array.dtype) != (type.shape, type.dtype.numpy):
+            raise ValueError(f"{name} is not {type}")
+        return array
 
-def _golden(case: Json, tensors: dict[str, Array]) -> Golden:
-    def expected(entry: Json) -> Expected:
-        value = tensors[entry["value"]]
-        bound = tensors[entry["bound"]] if "bound" in entry else np.zeros(value.shape, np.float32)
-        return Expected(TensorType(value.shape, dtypes.named(entry["dtype"])), value, bound)
-
-    graph = Graph.from_json(case["graph"])
-    inputs = {
-        name: from_storage(tensors[case["inputs"][name]], type.dtype)
-        for name, type in graph.inputs.items()
+    golden.inputs = {name: given(f"input/{name}", x) for name, x in golden.graph.inputs.items()}
+    if golden.is_refused:
+        return golden
+    results = {name: _result(entry, tensors) for name, entry in case["results"].items()}
+    golden.outputs = [results.pop(f"output/{at}") for at in range(len(golden.graph.outputs))]
+    golden.gradients = {name.removeprefix("gradient/"): dx for name, dx in results.items()}
+    golden.cotangents = {
+        at: given(f"cotangent/{at}", y.type)
+        for at, y in enumerate(golden.outputs)
+        if f"cotangent/{at}" in case["given"]
     }
-    if case.get("refused"):
-        return Golden(case["id"], graph, inputs, is_refused=True)
-    outputs = [expected(entry) for entry in case["outputs"]]
-    cotangents = {
-        int(at): from_storage(tensors[key], outputs[int(at)].type.dtype)
-        for at, key in case["cotangents"].items()
-    }
-    gradients = {name: expected(entry) for name, entry in case["gradients"].items()}
-    return Golden(case["id"], graph, inputs, False, cotangents, outputs, gradients)
+    return golden
+
+
+def _result(entry: Json, tensors: Mapping[str, Array]) -> Expected:
+    type = TensorType(tuple(entry["shape"]), dtypes.named(entry["dtype"]))
+    is_abridged = "digest" in entry
+    shape = (SAMPLES + 2,) if is_abridged else type.shape
+
+    def read(field: str) -> Array:
+        array = tensors[entry[field]]
+        if array.shape != shape:
+            raise ValueError(f"a {field} has shape {array.shape}, not {shape}")
+        return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+
+    return Expected(
+        type,
+        read("digest" if is_abridged else "value"),
+        read("bound") if "bound" in entry else np.zeros(shape),
+        tuple(
+            Part(tuple(p["ranks"]), tuple(map(tuple, p["region"]))) for p in entry.get("parts", ())
+        ),
+        read("typical") if "typical" in entry else None,
+        entry.get("unbiased", False),
+        is_abridged,
+    )

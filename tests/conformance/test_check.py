@@ -4,7 +4,7 @@ import re
 import pytest
 from support.commands import refflow, script, succeeds
 
-from conformance.runner import SHIPPED_GOLDENS, load_goldens
+from conformance.suite import stored_cases
 
 
 def check_with(folder, adapter, *options):
@@ -18,8 +18,9 @@ def test_a_right_backend_passes_every_golden(backend, tmp_path):
     cases = json.loads((tmp_path / "report.json").read_text())["cases"]
     passed = {case["id"] for case in cases if case["status"] == "passed"}
     # An op that a backend lacks has no decomposition for arguments that it refuses.
-    goldens = [g for g in load_goldens(SHIPPED_GOLDENS) if backend == "numpy" or not g.is_refused]
-    assert [golden.id for golden in goldens if golden.id not in passed] == []
+    exempt = set() if backend == "numpy" else {"refused", "layouts"}
+    wanted = [case.id for case in stored_cases() if exempt.isdisjoint(case.group.cases[case.id])]
+    assert [case_id for case_id in wanted if case_id not in passed] == []
 
 
 def test_a_backend_can_ask_for_the_decomposition(tmp_path):
@@ -53,7 +54,9 @@ def test_wrong_tensorflow_kernels_are_named(tmp_path):
         OPS["exp"] = exp_with_a_wrong_gradient
         OPS["reduce_sum"] = lambda x, axes, keepdims: tf.reduce_sum(x, axes, keepdims)
     """
-    result = check_with(tmp_path, adapter, "-k", "/float")
+    result = check_with(
+        tmp_path, adapter, "--op", "exp", "--op", "tanh", "--op", "reduce_sum", "-v"
+    )
     assert result.returncode == 1
     assert re.search(
         r"FAILED tanh/float32/near-zero\n  output/0 is wrong in \d+ of 9 elements; "

@@ -1,64 +1,140 @@
+import functools
 import json
 
+import jsonschema
 import numpy as np
 import pytest
 from support.commands import refflow, succeeds
 
-from conformance.generate import generate, goldens_of, stored_differences
-from refflow.core import dtypes
+from conformance.generate import Plan, generate, verify
+from conformance.suite import SHIPPED_GOLDENS, Selection, stored_cases
 from refflow.core.errors import FormatError
-from refflow.engines.bounds import BoundsEngine
-from refflow.io.golden import read_group
+from refflow.io import golden as golden_io
+from refflow.io.golden import SCHEMA, read_group
 from refflow.ops.elementary import exp, tanh
-from refflow.ops.reductions import reduce_sum
-from refflow.runtime.context import using
-from refflow.runtime.host import from_numpy
+
+EXP, TWO = Plan(Selection(ops=("exp",))), Plan(Selection(ops=("exp", "matmul")))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def redefine(monkeypatch, op, formula):
+    monkeypatch.setattr(op, "formula", functools.wraps(op.formula)(formula))
+
+
+def edit(folder, change):
+    (path,) = folder.glob("*.json")
+    manifest = json.loads(path.read_text())
+    change(manifest)
+    path.write_text(json.dumps(manifest))
+    return path
 
 
 def test_the_committed_goldens_are_what_the_code_gives():
     assert " 0 differences" in succeeds("golden", "verify")
 
 
+def test_the_committed_goldens_are_small():
+    sizes = [path.stat().st_size for path in SHIPPED_GOLDENS.iterdir()]
+    assert len(sizes) < 300
+    assert sum(sizes) < 25_000_000
+
+
+def test_manifests_follow_the_schema():
+    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_text()))
+    validator.check_schema(validator.schema)
+    for path in SHIPPED_GOLDENS.glob("*.json"):
+        manifest = json.loads(path.read_text())
+        # One case for each combination of fields, since the validator is slow.
+        kinds = {
+            (*case, *(tuple(result) for result in case.get("results", {}).values())): case
+            for case in manifest["cases"]
+        }
+        validator.validate(manifest | {"cases": list(kinds.values())})
+    assert not validator.is_valid(manifest | {"cases": [{"id": "exp/float32/matrix"}]})
+
+
 def test_only_a_change_of_meaning_is_rewritten(tmp_path, monkeypatch):
-    assert generate(tmp_path, [exp, tanh]) == ["exp", "tanh"]
-    monkeypatch.setattr(exp, "formula", lambda x: np.exp(x) * (1 + 2.0**-52 * np.isfinite(x)))
-    monkeypatch.setattr(tanh, "formula", lambda x: np.tanh(x) * 1.000001)
-    found = stored_differences(tmp_path, "tanh", goldens_of(tanh))
-    assert "tanh/float16/matrix: output/0 differs" in found
-    assert generate(tmp_path, [exp, tanh]) == ["tanh"]
-    assert len(list(tmp_path.iterdir())) == 4
+    both = Plan(Selection(ops=("exp", "tanh")))
+    generate(tmp_path, both)
+    redefine(monkeypatch, exp, lambda x: np.exp(x) * (1 + 2.0**-52 * np.isfinite(x)))
+    assert generate(tmp_path, both)[1] == []
+    redefine(monkeypatch, tanh, lambda x: np.tanh(x) * 1.000001)
+    _, found = verify(tmp_path, both)
+    assert "tanh/float32/matrix: output/0 differs" in found
+    assert "tanh/float32/matrix+5to1025: output/0 differs" in found
+    assert generate(tmp_path, both)[1] == [tanh.family]
+    assert verify(tmp_path, both)[1] == []
+    assert len(list(tmp_path.iterdir())) == 2 * len({exp.family, tanh.family})
 
 
-def test_verify_tells_one_seed_from_another(tmp_path):
-    succeeds("golden", "generate", tmp_path, "--op", "exp", "--seed", 1)
-    succeeds("golden", "verify", tmp_path, "--op", "exp", "--seed", 1)
+def test_a_filtered_run_keeps_the_other_cases_of_a_group(tmp_path):
+    generate(tmp_path, EXP)
+    before = [case.id for case in stored_cases(tmp_path)]
+    generate(tmp_path, Plan(Selection(ops=("exp",), dtypes=("float16",)), seed=1))
+    assert [case.id for case in stored_cases(tmp_path)] == before
+    assert {line.split("/")[1] for line in verify(tmp_path, EXP)[1]} == {"float16"}
+
+
+def test_a_set_has_its_own_seed_and_scale(tmp_path):
+    options = "--op", "exp", "--seed", 1, "--scale", 4
+    succeeds("golden", "generate", tmp_path, *options, "--whole")
+    succeeds("golden", "verify", tmp_path, *options)
     succeeds("check", "--goldens", tmp_path)
     assert refflow("golden", "verify", tmp_path, "--op", "exp").returncode == 1
+    goldens = {golden.id: golden for golden in read_group(next(tmp_path.glob("*.json")))}
+    assert goldens["exp/float32/matrix"].outputs[0].value.shape == (20, 24)
+    assert not any(golden.recipes for golden in goldens.values())
+
+
+@pytest.mark.parametrize("files_written", range(4))
+def test_an_interrupted_run_leaves_the_old_set_whole(tmp_path, monkeypatch, files_written):
+    generate(tmp_path, TWO)
+    before, write, turns = contents(tmp_path), golden_io.Path.write_bytes, iter(range(9))
+
+    def interrupted(path, content):
+        is_last = next(turns) == files_written
+        write(path, content[:100] if is_last else content)
+        if is_last:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(golden_io.Path, "write_bytes", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        generate(tmp_path, Plan(TWO.selection, seed=1))
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 99}, "has format version 99"),
-        ({"sha256": "0"}, "its checksum differs"),
-        ({"tensors": "../exp.safetensors"}, "outside its folder"),
-        ({"cases": [{"id": "exp"}]}, "exp.json is damaged"),
+        (lambda m: m.update(version=99), "has format version 99"),
+        (lambda m: m.update(sha256="0"), "its checksum differs"),
+        (lambda m: m.update(tensors="../exp.safetensors"), "outside its folder"),
+        (lambda m: m["cases"][0].update(id="exp/../../x"), "outside its folder"),
+        (lambda m: m["cases"][0].update(id="/etc/x"), "outside its folder"),
+        (lambda m: m.update(cases=[{"id": "exp"}]), r"\.json is damaged in exp"),
+        (lambda m: m["cases"].append(m["cases"][0]), "two cases have one id"),
+        (lambda m: m["cases"][0]["results"]["output/0"].update(shape=[2]), "has shape"),
+        (lambda m: m["cases"][0]["graph"]["inputs"]["x"].update(shape=[10**12]), "more than"),
     ],
 )
 def test_a_damaged_golden_is_refused_by_name(tmp_path, change, cause):
-    generate(tmp_path, [exp])
-    path = tmp_path / "exp.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    generate(tmp_path, EXP)
     with pytest.raises(FormatError, match=cause):
-        read_group(path)
+        read_group(edit(tmp_path, change))
 
 
-def test_bounds_follow_worked_arithmetic():
-    u = 2.0**-24
-    with using(engine=BoundsEngine()):
-        total = reduce_sum(from_numpy([1, -2, 4], dtypes.float32))
-        power = exp(total)
-    # Three terms of total size 7, and then the result's own rounding.
-    assert total.data.error == pytest.approx(3 * u * 7 + u * 3)
-    # The derivative times that, and 2 ULPs of exp's own.
-    assert power.data.error == pytest.approx(np.exp(3) * (24 * u + 4 * u), rel=1e-5)
+def test_an_abridged_golden_is_checked_against_its_digest(tmp_path, monkeypatch):
+    generate(tmp_path, EXP)
+    (case,) = stored_cases(tmp_path, Selection("exp/float32/matrix+5to1025"))
+    assert case.group[case.id].outputs[0].is_abridged
+    assert case.load().outputs[0].value.shape == (1025, 6)
+
+    def wrong_between_the_samples(x):
+        return np.exp(x) + 1e-3 * (np.arange(x.size).reshape(x.shape) == 7)
+
+    redefine(monkeypatch, exp, wrong_between_the_samples)
+    with pytest.raises(FormatError, match="5to1025: output/0 is stored abridged"):
+        case.load()

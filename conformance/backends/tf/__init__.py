@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from conformance.backends.tf._steps import STEPS, Mutable, table
 from conformance.backends.tf._table import OPS, Tensor
 from conformance.worker import Case
 
@@ -33,9 +34,14 @@ class TensorFlowBackend:
         tensors = {name: _tensor(array, case.dtype(name)) for name, array in case.inputs.items()}
         leaves = {name: tensors[name] for name in case.differentiate}
         try:
-            with tf.GradientTape() as tape:
+            has_steps = any(call["op"] in STEPS for call in case.graph["calls"])
+            with tf.GradientTape(persistent=has_steps) as tape:
                 tape.watch(leaves)
-                outputs = case.evaluate(OPS, tensors, tf.constant)
+                if has_steps:
+                    mutables = {name: Mutable(x) for name, x in tensors.items()}
+                    outputs = [y.read() for y in case.evaluate(table(tape), mutables)]
+                else:
+                    outputs = case.evaluate(OPS, tensors, tf.constant)
             gradients = {}
             if leaves:
                 targets = [outputs[at] for at in case.cotangents]

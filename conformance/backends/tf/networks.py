@@ -15,6 +15,7 @@ def bias_add(x: Tensor, bias: Tensor, axis: int) -> Tensor:
 
 
 @translates
+@summing
 def layer_norm(
     x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, begin_axis: int, epsilon: float
 ) -> Tensor:

@@ -1,0 +1,99 @@
+"""Serves an adapter that runs each rank as a process. Like the worker, it needs no refflow."""
+
+from __future__ import annotations
+
+import os
+import queue
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from multiprocessing.connection import Client, Connection, Listener, wait
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from conformance.worker import Json, Responder, Tensors
+
+_STRAGGLER_SECONDS = 5.0
+
+
+class Hub:
+    """Starts the ranks, gives each of them every request, and joins their replies.
+
+    With a `launcher` such as mpiexec, that starts them. Otherwise they find each other through
+    RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as PyTorch and OneFlow do.
+    """
+
+    def __init__(self, adapter: Any, command: list[str]) -> None:
+        with tempfile.TemporaryDirectory() as folder, Listener(os.path.join(folder, "hub")) as hub:
+            command = [*command, str(hub.address)]
+            if launcher := getattr(adapter, "launcher", None):
+                _start([*launcher(adapter.ranks), *command], {})
+            else:
+                common = {
+                    "WORLD_SIZE": adapter.ranks,
+                    "MASTER_ADDR": "127.0.0.1",
+                    "MASTER_PORT": _free_port(),
+                }
+                for rank in range(adapter.ranks):
+                    _start(command, {"RANK": rank, "LOCAL_RANK": rank, **common})
+            joined = [hub.accept() for _ in range(adapter.ranks)]
+        self._ranks = sorted(joined, key=lambda connection: connection.recv())
+
+    def respond(self, request: Json, tensors: Tensors) -> tuple[Json, Tensors]:
+        """A case without layouts is for rank 0 alone."""
+        waiting = list(self._ranks if request["layouts"] else self._ranks[:1])
+        for connection in waiting:
+            connection.send((request, tensors))
+        replies: list[Json] = []
+        results: Tensors = {}
+        while waiting:
+            objections = [reply for reply in replies if reply["status"] != "ok"]
+            ready = wait(waiting, _STRAGGLER_SECONDS if objections else None)
+            if not ready:  # they wait in a collective for a rank that has given up
+                return objections[0] | {"restart": True}, {}
+            for connection in [c for c in waiting if c in ready]:
+                reply, own = connection.recv()
+                replies.append(reply)
+                results.update(own)
+                waiting.remove(connection)
+        return next((reply for reply in replies if reply["status"] != "ok"), replies[0]), results
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _start(command: list[str], variables: dict[str, Any]) -> None:
+    """When a rank ends, so does the hub, and the runner starts them all anew."""
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    process = subprocess.Popen(command, env=environment)
+
+    def watch() -> None:
+        status = process.wait()
+        who = f"rank {variables['RANK']}" if variables else command[0]
+        print(f"{who} ended with status {status}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def serve_rank(address: str, rank: int, respond: Responder) -> None:
+    hub = Client(address)
+    hub.send(rank)
+    requests: queue.Queue[tuple[Json, Tensors]] = queue.Queue()
+    threading.Thread(target=_listen, args=(hub, requests), daemon=True).start()
+    while True:
+        hub.send(respond(*requests.get()))
+
+
+def _listen(hub: Connection, requests: queue.Queue[tuple[Json, Tensors]]) -> None:
+    """Ends this rank when the hub is gone, even while it waits in a collective."""
+    try:
+        while True:
+            requests.put(hub.recv())
+    finally:
+        os._exit(0)

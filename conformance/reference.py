@@ -1,0 +1,243 @@
+"""Answers a question with the bounds engine, and expands a golden that is stored abridged."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.cases import Question, seed_of
+from conformance.evaluate import Interpreter, global_value
+from conformance.pieces import cut, gradient_layout
+from refflow.core import dtypes
+from refflow.core.cases import signed, unit_stream
+from refflow.core.dtypes import Array
+from refflow.core.errors import FormatError, OpError, RefflowError
+from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.value import TensorType, Value
+from refflow.engines.bounds import Bounded, BoundsEngine
+from refflow.io.expected import SAFETY, Expected, parts_of
+from refflow.io.golden import Golden
+from refflow.runtime.context import using
+from refflow.runtime.host import from_numpy
+from refflow.runtime.movement import box
+
+LONG = 100
+"""From this many elements in one input, the errors on random data have statistics worth judging."""
+
+# Each element of the result has roundings of its own. A scan shares them, and the approximation
+# behind an elementary function may lean one way.
+_ROUND_INDEPENDENTLY = ("add", "subtract", "multiply", "cast", "matmul", "reduce_sum")
+
+
+class UselessCase(RefflowError):
+    """A case that would check nothing, or that could accuse a right backend."""
+
+
+class _TieWatcher(BoundsEngine):
+    has_met_a_tie = False
+
+    def run(
+        self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
+    ) -> Bounded:
+        if inputs and inputs[0].dtype.is_floating_point and not self.has_met_a_tie:
+            values = [x.data if x.is_literal else x.data.value for x in inputs]
+            if op.kind is Kind.INDEX:
+                self.has_met_a_tie = np.unique(values[0]).size < inputs[0].size
+            elif result.dtype is dtypes.bool_ and len(values) == 2:
+                self.has_met_a_tie = bool(np.equal(*values).any())
+        return super().run(op, inputs, attrs, result)
+
+
+def solve(question: Question) -> Golden:
+    """Draws a cotangent for each output that has a gradient, unless the question holds them."""
+    golden = question.golden
+    golden = replace(golden, recipes=dict(golden.recipes), layouts=dict(golden.layouts))
+    engine = _TieWatcher()
+    with using(engine=engine):
+        interpreter = Interpreter({})
+        try:
+            outputs = interpreter.forward(golden.graph, _fed(golden), question.differentiate)
+        except OpError:
+            if golden.is_refused:
+                return golden
+            raise
+        if golden.is_refused:
+            raise RefflowError(f"{golden.id} is declared as refused, but the op accepts it")
+        if question.differentiate and not golden.cotangents:
+            _draw_cotangents(golden, outputs, question.seed)
+        golden.outputs = [Expected.of(y) for y in outputs]
+        seeds = [(outputs[at], from_numpy(dy)) for at, dy in golden.cotangents.items()]
+        found = interpreter.gradients(seeds) if seeds else {}
+        golden.gradients = {name: Expected.of(dx) for name, dx in found.items()}
+        if golden.is_random and golden.gradients and engine.has_met_a_tie:
+            _admit_either_side_of_kinks(golden)
+        if golden.layouts:
+            _admit_sharding(golden)
+    for name, expected in golden.results.items():
+        if _checks_nothing(expected):
+            raise UselessCase(f"{golden.id}: the bound on {name} is so wide that it checks nothing")
+    if golden.is_random and not golden.layouts and not golden.free:
+        _add_statistics(golden)
+    golden.outputs = [y.shortened() for y in golden.outputs]
+    golden.gradients = {name: dx.shortened() for name, dx in golden.gradients.items()}
+    return golden
+
+
+def solve_or_drop(question: Question) -> Golden | None:
+    """An optional question loses its gradients if they check nothing, and else is dropped."""
+    try:
+        return solve(question)
+    except (OpError, UselessCase):
+        if not question.is_optional:
+            raise
+    return solve_or_drop(replace(question, differentiate=[])) if question.differentiate else None
+
+
+def _fed(golden: Golden) -> dict[str, Value]:
+    return {name: from_numpy(x) for name, x in golden.inputs.items()}
+
+
+def _draw_cotangents(golden: Golden, outputs: list[Value], seed: int) -> None:
+    golden.cotangents = {}
+    for at, y in enumerate(outputs):
+        if y.node is not None:
+            recipe = golden.recipes[f"cotangent/{at}"] = signed().recipe(seed_of(0, f"{seed}/{at}"))
+            golden.cotangents[at] = recipe.sample(y.type)
+
+
+def _again(golden: Golden, feeds: Mapping[str, Value]) -> dict[str, Expected]:
+    """All the results once more, from other inputs or under another engine."""
+    interpreter = Interpreter({})
+    outputs = interpreter.forward(golden.graph, feeds, golden.gradients)
+    seeds = [(outputs[at], from_numpy(dy)) for at, dy in golden.cotangents.items()]
+    return dict(
+        zip(
+            golden.results,
+            map(Expected.of, [*outputs, *interpreter.gradients(seeds).values()]),
+            strict=True,
+        )
+    )
+
+
+def _admit_either_side_of_kinks(golden: Golden) -> None:
+    """Random data that lands on a tie by chance does not test a convention, so none is demanded."""
+    for direction in (2.0**-32, -(2.0**-32)):
+        feeds = _fed(golden)
+        for position, x in enumerate(feeds.values()):
+            if x.dtype.is_floating_point:
+                nudge = direction * (1 + unit_stream(position, x.size).reshape(x.shape))
+                x.data = Bounded(np.asarray(x.data.value * (1 + nudge) + nudge**3), x.data.error)
+        beside = _again(golden, feeds)
+        for name, dx in golden.gradients.items():
+            with np.errstate(invalid="ignore"):
+                jump = np.abs(beside[f"gradient/{name}"].value - dx.value)
+                is_jump = jump > 2.0**-16 * np.abs(dx.value).max(initial=0)
+            widened = SAFETY * jump + beside[f"gradient/{name}"].bound
+            dx.bound = np.where(is_jump, np.maximum(dx.bound, widened), dx.bound)
+
+
+def _admit_sharding(golden: Golden) -> None:
+    """A backend may compute on shards or gather first, so each bound becomes the larger one.
+
+    A result for which the question names no layout gets the one that refflow gives it.
+    """
+    layouts = golden.layouts
+
+    def spread(name: str, array: Array) -> Value:
+        type = TensorType(array.shape, dtypes.of_array(array))
+        return global_value(cut(array, layouts[name]), type, layouts[name])
+
+    inputs = {name: layouts[f"input/{name}"] for name in golden.inputs}
+    whole = next(iter(inputs.values())).placement.broadcast()
+    layouts |= {f"gradient/{name}": gradient_layout(inputs[name]) for name in golden.gradients}
+    interpreter = Interpreter(layouts)
+    feeds = {name: spread(f"input/{name}", x) for name, x in golden.inputs.items()}
+    outputs = interpreter.forward(golden.graph, feeds, golden.gradients)
+    for at, y in enumerate(outputs):
+        layout = layouts.setdefault(f"output/{at}", y.layout or whole)
+        if at in golden.cotangents:
+            layouts[f"cotangent/{at}"] = gradient_layout(layout)
+    seeds = [(outputs[at], spread(f"cotangent/{at}", dy)) for at, dy in golden.cotangents.items()]
+    found = [*outputs, *interpreter.gradients(seeds).values()]
+    # Beside a partial input, a backend may hold any result as summands, and round each of them.
+    summands = max(len(parts_of(golden.inputs[k].shape, x)[0].ranks) for k, x in inputs.items())
+    for (name, expected), y in zip(golden.results.items(), found, strict=True):
+        gathered = box(y, layouts[name].placement.broadcast())
+        sharded = Expected.of(Value(next(iter(gathered.data.values())), y.type))
+        _widen(golden.id, expected, sharded, summands if golden.graph.calls else 1)
+        expected.parts = parts_of(y.shape, layouts[name])
+
+
+def _widen(case_id: str, expected: Expected, sharded: Expected, summands: int) -> None:
+    expected.bound = np.maximum(expected.bound, sharded.bound)
+    if sharded.type != expected.type or not np.allclose(
+        sharded.value, expected.value, 0, expected.bound, equal_nan=True
+    ):
+        raise UselessCase(f"{case_id}: the result depends on the split")
+    if summands > 1 and expected.type.dtype.is_floating_point:
+        size = np.abs(np.nan_to_num(expected.value, posinf=0, neginf=0))
+        expected.bound = expected.bound + SAFETY * summands * expected.type.dtype.roundoff * size
+
+
+def _add_statistics(golden: Golden) -> None:
+    floats = [name for name, x in golden.graph.inputs.items() if x.dtype.is_floating_point]
+    is_drawn = all(f"input/{name}" in golden.recipes for name in floats)
+    if not is_drawn or max(x.size for x in golden.inputs.values()) < LONG:
+        return
+    with using(engine=BoundsEngine(is_typical=True)):
+        typical = _again(golden, _fed(golden))
+    for name, expected in golden.results.items():
+        if expected.type.dtype.is_floating_point and expected.bound.any():
+            # Where a kink has widened the bound, that width stands.
+            at_kink = np.abs(expected.value) < expected.bound
+            expected.typical = np.where(at_kink, expected.bound, typical[name].bound)
+    first, *others = golden.graph.calls
+    if first.op in _ROUND_INDEPENDENTLY and not others and set(first.inputs) <= set(golden.inputs):
+        golden.outputs[0].is_unbiased = golden.outputs[0].typical is not None
+
+
+def _checks_nothing(expected: Expected) -> bool:
+    """Whether a decision is in doubt, or zeros would pass for most of a result that is not zero."""
+    if not expected.bound.any():
+        return False
+    if not expected.type.dtype.is_floating_point or not np.isfinite(expected.bound).all():
+        return True
+    finite = np.isfinite(expected.value)
+    largest = np.abs(expected.value[finite]).max(initial=0)
+    return bool(largest > 1e-3 and 2 * (expected.bound[finite] >= largest).sum() > finite.sum())
+
+
+def is_same_answer(old: Expected, new: Expected) -> bool:
+    """The last bits of float64 vary by machine, and do not count."""
+    if old.is_abridged or new.is_abridged:
+        old, new = old.abridged(), new.abridged()
+    if (old.type, old.parts, old.is_unbiased) != (new.type, new.parts, new.is_unbiased):
+        return False
+    dtype = old.type.dtype
+    if not dtype.is_floating_point:
+        return np.array_equal(old.value, new.value)
+    # Half precision is stored as float32, where a last bit may round either way.
+    noise = 2.0**-23 if dtype.is_half else 2.0**-50
+    slack = np.maximum(old.bound, new.bound) * min(noise / dtype.roundoff, 1)
+    return bool(
+        np.allclose(old.value, new.value, 0, slack, equal_nan=True)
+        and np.allclose(old.bound, new.bound, 0.01, 1e-37)
+    )
+
+
+def changed_results(old: Golden, new: Golden) -> Iterator[str]:
+    for name, expected in new.results.items():
+        if not is_same_answer(old.results[name], expected):
+            yield name
+
+
+def expanded(golden: Golden) -> Golden:
+    """Computes abridged results in full, and checks them against their frozen digests."""
+    if not any(result.is_abridged for result in golden.results.values()):
+        return golden
+    whole = solve(Question(golden, list(golden.gradients)))
+    for name in changed_results(golden, whole):
+        raise FormatError(
+            f"{golden.id}: {name} is stored abridged, and this release computes it otherwise"
+        )
+    return whole

@@ -1,0 +1,111 @@
+"""What a right result is, and how far a given one lies from it."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Array
+from refflow.core.sharding import P
+from refflow.core.value import Shape, TensorType, Value
+from refflow.dist.layout import Layout, Region, regions
+from refflow.runtime.movement import stored
+
+SAFETY = 2
+"""The running bound is first-order and the reference has errors of its own, so it is doubled."""
+
+SAMPLES = 14
+
+
+class Part(NamedTuple):
+    """The pieces of these ranks must add up to this region of the result."""
+
+    ranks: tuple[int, ...]
+    region: Region
+
+
+def parts_of(shape: Shape, layout: Layout) -> tuple[Part, ...]:
+    """A rank is alone in its part, unless it holds a summand of a partial value."""
+    groups = defaultdict(list)
+    for rank, place in layout.placement.coordinates().items():
+        groups[*(i for i, sbp in zip(place, layout.sbp, strict=True) if sbp is not P)].append(rank)
+    held = regions(shape, layout)
+    return tuple(Part(tuple(ranks), held[ranks[0]]) for ranks in groups.values())
+
+
+@dataclass
+class Expected:
+    """A result's type, its exact value, and how far each element may lie from that."""
+
+    type: TensorType
+    value: Array
+    bound: Array
+    parts: tuple[Part, ...] = ()
+    typical: Array | None = None
+    """On random data, the size that the errors may have in the mean square."""
+    is_unbiased: bool = False
+    """Whether the errors are independent roundings, so that their mean is near zero."""
+    is_abridged: bool = False
+    """Whether the arrays hold only some samples and two checksums."""
+
+    @classmethod
+    def of(cls, result: Value) -> "Expected":
+        """From a local result of the bounds engine."""
+        data = stored(result)
+        return cls(result.type, np.asarray(data.value), np.asarray(SAFETY * data.error))
+
+    def shortened(self) -> "Expected":
+        """With no more bits than matter, so that it is stored compactly."""
+        value, bound = self.value, self.bound
+        if self.type.dtype.is_half:
+            with np.errstate(all="ignore"):
+                narrow = value.astype(np.float32).astype(np.float64)
+                may_round = np.isfinite(narrow) & (bound > 0)
+                bound = np.where(may_round, bound + np.abs(narrow - value), bound)
+            value = np.where(may_round, narrow, value)
+        typical = None if self.typical is None else _rounded_up(self.typical)
+        return replace(self, value=value, bound=_rounded_up(bound), typical=typical)
+
+    def abridged(self) -> "Expected":
+        """Evenly spaced elements, their sum, and a sum that weights each by its position."""
+        if self.is_abridged or self.value.size <= SAMPLES + 2:
+            return self
+        value, bound = _digest(self.value), _rounded_up(_digest(self.bound))
+        return replace(self, value=value, bound=bound, typical=None, is_abridged=True)
+
+
+def _rounded_up(bound: Array) -> Array:
+    """To float32's 24 bits, but with float64's range."""
+    fraction, exponent = np.frexp(bound.astype(np.float64))
+    return np.asarray(np.ldexp(np.ceil(fraction * 2.0**24), exponent - 24))
+
+
+def _digest(array: Array) -> Array:
+    flat, places = array.reshape(-1), np.arange(array.size)
+    samples = flat[np.arange(SAMPLES) * (flat.size - 1) // (SAMPLES - 1)]
+    weights = places % 251 + 1
+    if flat.dtype.kind != "f":
+        flat = flat.astype(np.int64)
+        return np.concatenate([samples.astype(np.int64), [flat.sum(), (flat * weights).sum()]])
+    finite = np.where(np.isfinite(flat), flat, 0)
+    sums = [math.fsum(terms.tolist()) for terms in (finite, finite * (weights / 256))]
+    return np.concatenate([samples, sums])
+
+
+def excess(expected: Expected, got: Array) -> Array:
+    """Each element's error as a multiple of its bound. It is right up to 1."""
+    dtype = expected.type.dtype
+    if not dtype.is_floating_point:
+        return np.where(got == expected.value, 0.0, np.inf)
+    got, value = got.astype(dtypes.float64.numpy), expected.value
+    with np.errstate(all="ignore"):
+        ratios = np.abs(got - value) / expected.bound
+        if (ratios <= 1).all():
+            return np.asarray(ratios)
+        may_overflow = np.abs(value) + expected.bound > float(dtype.limits.max)
+    has_overflowed = may_overflow & (got == np.copysign(np.inf, value))
+    is_same = (got == value) | (np.isnan(got) & np.isnan(value))
+    return np.where(is_same | has_overflowed, 0.0, np.where(np.isnan(ratios), np.inf, ratios))
