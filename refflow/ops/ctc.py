@@ -139,6 +139,11 @@ def _(n: Extent) -> Cases:
     lengths = given([4, 3, 2], int64), given([2, 2, 0], int64)
     none_empty = lengths[0], given([2, 2, 1], int64)
     yield Case("true-gradient", x, rows, *none_empty, reduction="none", logit_gradient=False)
+    weights = np.arange(48).reshape(x.shape) % 7 + 1
+    normalised = given(np.log(weights / weights.sum(2, keepdims=True)))
+    yield (
+        Case("normalised", normalised, rows, *none_empty, reduction="none").only(float32).at_kink()
+    )
     yield Case("mean", x, rows, *lengths).at_kink()
     joined = given([0, 0, 2, 1], int32)
     yield Case("joined-last-blank", x, joined, *lengths, blank=3, reduction="sum").at_kink()

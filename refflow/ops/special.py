@@ -3,9 +3,12 @@
 scipy is imported where it is used, because importing it is slow.
 """
 
+import functools
 import math
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import Array, float32, float64
@@ -16,7 +19,7 @@ from refflow.ops.elementary import exp, inside_unit
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 # Near the roots of lgamma and digamma, between 1 and 2, few libraries bound the relative error.
-_past_the_roots = partial(uniform, low=3, high=9)
+_past_the_roots = functools.partial(uniform, low=3, high=9)
 
 
 @elementwise(uniform, ulps=2)
@@ -78,7 +81,7 @@ def lgamma(x: Array) -> Any:
 
 @lgamma.vjp("x")
 def _(dy: Value, x: Value) -> Value:
-    return dy * digamma(x)
+    return dy * polygamma(x, order=0)
 
 
 @lgamma.cases
@@ -86,32 +89,49 @@ def _(n: Extent) -> Cases:
     yield Case("small-and-negative", given([0.125, 0.5, -0.25, -1.125])).values_only()
 
 
-@elementwise(_past_the_roots, ulps=6, specials=())
-def digamma(x: Array) -> Any:
-    """The derivative of lgamma."""
-    from scipy import special
-
-    return special.psi(x)
+# B(2), B(4) ... B(16). Past `_SHIFT`, the series with these terms is right to the last bit.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_SHIFT = 16
 
 
-@digamma.vjp("x")
-def _(dy: Value, x: Value) -> Value:
-    return dy * hurwitz_zeta(x, order=2)
+def _horner(coefficients: Iterable[float], x: Any) -> Any:
+    """A polynomial, from its highest power down."""
+    return functools.reduce(lambda total, coefficient: total * x + float(coefficient), coefficients)
+
+
+def _positive_polygamma(x: Any, order: int) -> Any:
+    """Stirling's series at x + `_SHIFT`, brought back to x by the recurrence."""
+    far = x + _SHIFT
+    terms = [
+        bernoulli * math.factorial(2 * k + order - 1) / math.factorial(2 * k)
+        for k, bernoulli in enumerate(_BERNOULLI, 1)
+    ]
+    series = _horner([*terms[::-1], 0], 1 / (far * far)) + math.factorial(order) / (2 * far)
+    total = (series + math.factorial(order - 1)) / far**order if order else series - np.log(far)
+    for k in reversed(range(_SHIFT)):
+        total = total + math.factorial(order) / (x + k) ** (order + 1)
+    return total if order % 2 else -total
 
 
 @elementwise(ulps=8)
-def hurwitz_zeta(x: Array, *, order: int) -> Any:
-    """The sum of (x + k)^-order over k = 0, 1, 2 ..., which gives the derivatives of digamma."""
-    from scipy import special
+def polygamma(x: Array, *, order: int) -> Any:
+    """Derivative number order + 1 of lgamma. Order 0 is the digamma function."""
+    # A GPU's maths library has no such function, so it is spelled out here and not scipy's.
+    x = x.astype(np.float64)
+    direct = _positive_polygamma(np.where(x > 0, x, 1 - x), order)
+    in_cotangent = [np.pi, 0.0]  # the derivatives of pi * cot(pi * x), for the reflection formula
+    for _ in range(order):
+        in_cotangent = list(np.polymul([-np.pi, 0, -np.pi], np.polyder(in_cotangent)))
+    poles = _horner(in_cotangent, 1 / np.tan(np.pi * (x - np.rint(x))))
+    return np.where(x > 0, direct, (-1) ** order * direct - poles)
 
-    return special.zeta(float(order), x)
 
-
-@hurwitz_zeta.vjp("x")
+@polygamma.vjp("x")
 def _(dy: Value, x: Value, order: int) -> Value:
-    return dy * -order * hurwitz_zeta(x, order=order + 1)
+    return dy * polygamma(x, order=order + 1)
 
 
-@hurwitz_zeta.cases
+@polygamma.cases
 def _(n: Extent) -> Cases:
-    yield Case("matrix", uniform(n(5), n(3), low=0.5, high=9), order=2)
+    yield Case("digamma", _past_the_roots(n(5), n(3)), order=0)
+    yield Case("second", uniform(n(5), n(3), low=0.5, high=9), order=2)

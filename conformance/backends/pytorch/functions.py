@@ -16,7 +16,6 @@ OPS.update(
     trunc_divide=lambda a, b: torch.div(a, b, rounding_mode="trunc"),
     clip=lambda x, low, high: torch.clamp(x, low, high),
     isclose=lambda a, b, **tolerances: torch.isclose(a, b, **tolerances),
-    hurwitz_zeta=summing(lambda x, order: special.zeta(order, x)),
     leaky_relu=lambda x, slope: F.leaky_relu(x, slope),
     elu=lambda x, alpha: F.elu(x, alpha),
     celu=lambda x, alpha: F.celu(x, alpha),
@@ -47,10 +46,13 @@ def hardsigmoid(x: Tensor) -> Tensor:
 
 
 @translates
-def digamma(x: Tensor) -> Tensor:
-    """PyTorch's own gradient is right to nine digits only, so its zeta function gives the slope."""
+@summing
+def polygamma(x: Tensor, order: int) -> Tensor:
+    """PyTorch's order 1 is right to nine digits only, so its zeta function gives that slope."""
+    if order:
+        return torch.polygamma(order, x)
     fixed = x.detach()
-    return torch.digamma(fixed) + (x - fixed) * OPS["hurwitz_zeta"](fixed, order=2)
+    return torch.digamma(fixed) + (x - fixed) * special.zeta(2, fixed)
 
 
 @translates

@@ -30,7 +30,7 @@ def _below_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 for _name in "expm1 log1p tan sinh cosh asinh acosh atanh floor ceil round sigmoid".split():
     OPS[_name] = getattr(tf.math, _name)
-for _name in "asin acos atan erfc lgamma digamma log_sigmoid".split():
+for _name in "asin acos atan erfc lgamma log_sigmoid".split():
     OPS[_name] = summing(getattr(tf.math, _name))
 for _name in "bitwise_and bitwise_or bitwise_xor".split():
     OPS[_name] = through(BOOL_AS_INT, getattr(tf.bitwise, _name))
@@ -40,7 +40,7 @@ OPS.update(
     xlogy=broadcasting(tf.math.xlogy),
     atan2=summing(tf.atan2),
     trunc=lambda x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)),
-    hurwitz_zeta=summing(lambda x, order: tf.math.zeta(tf.cast(order, x.dtype), x)),
+    polygamma=summing(lambda x, order: tf.math.polygamma(tf.cast(order, x.dtype), x)),
     bitwise_not=lambda x: tf.logical_not(x) if x.dtype == tf.bool else tf.bitwise.invert(x),
     floor_divide=summing(tf.math.floordiv),
     unchecked_floor_divide=summing(tf.math.floordiv),

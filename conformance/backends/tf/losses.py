@@ -43,13 +43,11 @@ def ctc_loss(
     logit_gradient: bool,
     **_: Any,
 ) -> Tensor:
-    """TensorFlow normalises its input, so each step's normaliser is given back."""
-    if logit_gradient or reduction != "none":
-        raise NotImplementedError("it gives one loss per example, and the true gradient")
+    is_normalised = tf.reduce_all(tf.abs(tf.reduce_logsumexp(log_probs, 2)) < 1e-6)
+    if not (logit_gradient and is_normalised and reduction == "none"):
+        raise NotImplementedError("it takes logits, and gives one loss per example")
     labels = tf.RaggedTensor.from_tensor(tf.cast(targets, tf.int32), lengths).to_sparse()
-    losses = tf.nn.ctc_loss(labels, log_probs, None, tf.cast(times, tf.int32), blank_index=blank)
-    is_live = tf.transpose(tf.sequence_mask(times, log_probs.shape[0], log_probs.dtype))
-    return losses - tf.reduce_sum(is_live * tf.reduce_logsumexp(log_probs, 2), 0)
+    return tf.nn.ctc_loss(labels, log_probs, None, tf.cast(times, tf.int32), blank_index=blank)
 
 
 @translates
