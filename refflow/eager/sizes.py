@@ -1,29 +1,12 @@
 """`flow.Size`, and the ways in which programs spell shapes and dimensions."""
 
-import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from refflow.core.errors import RangeError
+from refflow.core.size import Size as Size
 from refflow.core.value import Shape
-
-
-class Size(tuple[int, ...]):
-    __slots__ = ()
-
-    def numel(self) -> int:
-        return math.prod(self)
-
-    def __getitem__(self, index: Any) -> Any:
-        item = tuple.__getitem__(self, index)
-        return Size(item) if index.__class__ is slice else item
-
-    def __add__(self, other: Any) -> "Size":
-        return Size(tuple.__add__(self, other))
-
-    def __repr__(self) -> str:
-        return f"oneflow.Size({list(self)})"
 
 
 def as_ints(given: Any) -> Shape:

@@ -1,21 +1,203 @@
 """OneFlow's lazy API: `global_function` jobs, as in 0.4 and `oneflow.compatible.single_client`."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
 from refflow.core.dtypes import DType as dtype
-from refflow.core.dtypes import bfloat16, float16, float32, float64, int8, int32, int64, uint8
-from refflow.core.dtypes import float32 as float
-from refflow.core.dtypes import float64 as double
-from refflow.lazy import config, distribute, distributed, math, nn, optimizer, scope, typing
-from refflow.lazy.arrays import cast, gather, identity, matmul, reshape, transpose
-from refflow.lazy.blob import INVALID_SPLIT_AXIS
+from refflow.core.dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from refflow.core.dtypes import bool_ as bool
+from refflow.core.size import Size
+from refflow.lazy import (
+    _oneflow_internal,
+    advanced,
+    checkpoint,
+    config,
+    data,
+    deprecated,
+    detection,
+    distribute,
+    distributed,
+    env,
+    experimental,
+    image,
+    layers,
+    linalg,
+    losses,
+    math,
+    model,
+    nn,
+    optimizer,
+    profiler,
+    quantization,
+    random,
+    regularizers,
+    scope,
+    summary,
+    sysconfig,
+    system,
+    train,
+    typing,
+    util,
+)
+from refflow.lazy.advanced import cast_to_current_logical_view
+from refflow.lazy.arrays import (
+    amp_white_identity,
+    argwhere,
+    broadcast_like,
+    broadcast_to_compatible_with,
+    cast,
+    cast_to_static_shape,
+    concat,
+    diag,
+    dim_gather,
+    expand,
+    expand_dims,
+    flatten,
+    gather,
+    gather_nd,
+    identity,
+    identity_n,
+    masked_fill,
+    matmul,
+    nonzero,
+    reshape,
+    reshape_like,
+    reverse,
+    scatter_nd,
+    slice,
+    slice_update,
+    slice_v2,
+    squeeze,
+    stack,
+    sync_dynamic_resize,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_update,
+    transpose,
+    where,
+)
+from refflow.lazy.checkpoint import get_all_variables, load_variables
+from refflow.lazy.creation import (
+    constant,
+    constant_like,
+    constant_scalar,
+    one_hot,
+    ones,
+    ones_like,
+    range,
+    zeros,
+    zeros_like,
+)
+from refflow.lazy.detection import (
+    object_bbox_flip,
+    object_bbox_scale,
+    object_segmentation_polygon_flip,
+    object_segmentation_polygon_scale,
+)
 from refflow.lazy.distribute import hierarchical_parallel_cast, parallel_cast
-from refflow.lazy.functions import FunctionConfig, global_function
+from refflow.lazy.eager_names import from_eager as _from_eager
+from refflow.lazy.env import current_machine_id, current_resource
+from refflow.lazy.experimental import count_not_finite, multi_count_not_finite
+from refflow.lazy.framework.blob import INVALID_SPLIT_AXIS
+from refflow.lazy.framework.buffers import record, tensor_buffer
+from refflow.lazy.framework.function_config import FunctionConfig
+from refflow.lazy.framework.functions import current_global_function_desc, global_function
+from refflow.lazy.framework.modules import find_or_create_module
+from refflow.lazy.framework.options import inter_job_reuse_mem_strategy
+from refflow.lazy.framework.repetition import acc, pack, repeat, unpack
+from refflow.lazy.framework.session import (
+    clear_default_session,
+    eager_execution_enabled,
+    enable_eager_execution,
+    manual_seed,
+    sync_default_session,
+)
+from refflow.lazy.framework.variables import assign, get_variable
+from refflow.lazy.framework.watching import watch, watch_diff
 from refflow.lazy.initializers import (
     constant_initializer,
+    empty_initializer,
+    glorot_normal_initializer,
+    glorot_uniform_initializer,
+    kaiming_initializer,
     ones_initializer,
     random_normal_initializer,
     random_uniform_initializer,
+    truncated_normal,
+    truncated_normal_initializer,
+    variance_scaling_initializer,
     zeros_initializer,
 )
-from refflow.lazy.session import clear_default_session
-from refflow.lazy.variables import get_all_variables, get_variable, load_variables
-from refflow.lazy.watching import watch, watch_diff
+from refflow.lazy.layers import categorical_ordinal_encode
+from refflow.lazy.math import (
+    argsort,
+    clip_by_value,
+    elem_cnt,
+    in_top_k,
+    sort,
+    unsorted_batch_segment_sum,
+    unsorted_segment_sum,
+    unsorted_segment_sum_like,
+)
+from refflow.lazy.model import Model
+from refflow.lazy.nn import (
+    arc_loss,
+    combined_margin_loss,
+    ctc_loss,
+    distributed_partial_fc_sample,
+    smooth_l1_loss,
+)
+from refflow.lazy.padding import (
+    constant_pad2d,
+    pad,
+    pad_grad,
+    reflection_pad2d,
+    replication_pad2d,
+    same_padding,
+    zero_pad2d,
+)
+from refflow.lazy.scope import current_scope
+from refflow.lazy.tensor_buffers import (
+    gen_tensor_buffer,
+    tensor_buffer_to_list_of_tensors,
+    tensor_buffer_to_tensor,
+    tensor_to_tensor_buffer,
+)
+from refflow.lazy.types import convert_oneflow_dtype_to_numpy_dtype, dtypes
+from refflow.lazy.user_ops import (
+    consistent_user_op_builder,
+    consistent_user_op_module_builder,
+    user_op_builder,
+    user_op_module_builder,
+)
+
+char, int, long, half, float, double = int8, int32, int64, float16, float32, float64
+ExecutionConfig = function_config = FunctionConfig
+FixedTensorDef, MirroredTensorDef = typing.Numpy.Placeholder, typing.ListNumpy.Placeholder
+clamp = clip = clip_by_scalar = clip_by_value
+device_prior_placement = fixed_placement = scope.placement
+dynamic_reshape, name_scope = reshape, scope.namespace
+load, save = checkpoint.get, checkpoint.save_variables
+xavier_normal_initializer = glorot_normal_initializer
+xavier_uniform_initializer = glorot_uniform_initializer
+image_batch_align, image_decode, image_flip = image.batch_align, image.decode, image.flip
+image_normalize, image_random_crop = image.normalize, image.random_crop
+image_resize, image_target_resize = image.resize, image.target_resize
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "unittest":  # the standard library's is slow to import
+        return _importlib.import_module("refflow.lazy.unittest")
+    return _from_eager("", name)

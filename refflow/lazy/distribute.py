@@ -1,16 +1,24 @@
 """`flow.distribute`, and the casts between SBPs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from refflow.core import sharding
 from refflow.core.errors import DistributionError
 from refflow.core.sharding import B, Sbp, parse_sbp
+from refflow.core.value import Value
 from refflow.dist.layout import Layout
-from refflow.lazy.blob import Blob, operand
-from refflow.lazy.scope import current_placement
+from refflow.lazy import scope
+from refflow.lazy.framework.blob import Blob
+from refflow.lazy.framework.devices import brought
+from refflow.lazy.framework.tracing import emit
+from refflow.ops.shaping import identity
 from refflow.runtime.relayout import to_layout
 
 split = sharding.split
+mirrored_strategy, mirrored_strategy_enabled = scope.mirrored_view, scope.mirrored_view_enabled
+consistent_strategy = scope.consistent_view
+consistent_strategy_enabled = scope.consistent_view_enabled
 
 
 def broadcast() -> Sbp:
@@ -21,36 +29,56 @@ def auto() -> None:
     """No wish: the op chooses."""
 
 
+def assert_is_valid_distribute(distribute: object) -> None:
+    if distribute is not None and not isinstance(distribute, Sbp):
+        raise DistributionError(f"{distribute!r} is not distribute.split, broadcast or auto")
+
+
+def _cast(name: str, blob: Blob, sbp: Sequence[str] | None, grad_sbp: Any) -> Any:
+    """`grad_sbp` may be a function of the input's layout."""
+    placement = scope.current_placement()
+
+    def cast(x: Value) -> Value:
+        x = x if sbp else brought(x, placement, blob.distribute)
+        gradient = grad_sbp(x.layout) if callable(grad_sbp) else grad_sbp
+        y = to_layout(x, Layout.of(placement, sbp) if sbp else x.layout, gradient)
+        return identity(x) if y is x else y
+
+    return emit(name, cast, [blob], moves_inputs=False, is_consistent=True)
+
+
 def parallel_cast(
     input: Blob,
     name: str | None = None,
     distribute: Sbp | None = None,
     gradient_distribute: Sbp | None = None,
-) -> Blob:
-    placement = current_placement()
-    if distribute is None:
-        x = operand(input)
-        layout = x.layout
-    else:
-        x, layout = input.value, Layout.of(placement, [distribute] * len(placement.mesh))
-    if gradient_distribute is None:
-        return Blob(to_layout(x, layout))
-    return Blob(to_layout(x, layout, [gradient_distribute] * len(x.layout.sbp)))
+) -> Any:
+    assert_is_valid_distribute(distribute)
+    assert_is_valid_distribute(gradient_distribute)
+
+    def gradient(layout: Layout) -> list[Sbp] | None:
+        return None if gradient_distribute is None else [gradient_distribute] * len(layout.sbp)
+
+    axes = len(scope.current_placement().mesh)
+    return _cast("parallel_cast", input, [distribute] * axes if distribute else None, gradient)
 
 
 def hierarchical_parallel_cast(
     input: Blob,
     nd_sbp: Sequence[str],
-    grad_mode: str = "restore",
+    grad_mode: str | None = None,
     grad_nd_sbp: Sequence[str] | None = None,
     name: str | None = None,
-) -> Blob:
+) -> Any:
     """The gradient returns as the input lay ("restore"), as it arrives, or as `grad_nd_sbp`."""
-    modes = {"restore": input.value.layout.sbp, "identity": None, "manual": grad_nd_sbp}
-    if grad_mode not in modes or (grad_mode == "manual" and not grad_nd_sbp):
+    modes = {
+        "restore": lambda layout: [B if sbp is sharding.P else sbp for sbp in layout.sbp],
+        "identity": None,
+        "manual": [parse_sbp(sbp) for sbp in grad_nd_sbp or ()],
+    }
+    mode = grad_mode or "restore"
+    if mode not in modes or (mode == "manual" and not grad_nd_sbp):
         raise DistributionError(
-            f"grad_mode is 'restore', 'identity', or 'manual' with a grad_nd_sbp, not {grad_mode!r}"
+            f"grad_mode is 'restore', 'identity', or 'manual' with a grad_nd_sbp, not {mode!r}"
         )
-    wanted = modes[grad_mode]
-    gradient = None if wanted is None else [parse_sbp(sbp) for sbp in wanted]
-    return Blob(to_layout(input.value, Layout.of(current_placement(), nd_sbp), gradient))
+    return _cast("hierarchical_parallel_cast", input, list(nd_sbp), modes[mode])

@@ -1,16 +1,24 @@
-"""`flow.scope`: the placement and the name prefix that apply to the ops being traced."""
+"""`flow.scope`: the placement, view, name prefix and options of the ops being traced."""
 
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
 
-from refflow.core.errors import DistributionError
+from refflow.core.errors import DistributionError, RefflowError
 from refflow.dist.layout import Placement
-from refflow.lazy.session import session
+from refflow.lazy.framework.session import session
 
 _placements: list["placement"] = []
 _names: list[str] = []
+_is_mirrored = [False]
+_options: list[dict[str, Any]] = [{}]
+_regions = itertools.count(1)
+
+_OPTIONS = ("checkpointing", "ssp_num_stages", "ssp_stage_id")
+OPTIONS_WITHOUT_EFFECT = ("pipeline_stage_id_hint", "quantization_aware_training")
 
 
 class placement:
@@ -68,3 +76,66 @@ def namespace(name: str) -> Iterator[None]:
 
 def qualified(name: str) -> str:
     return "-".join([*_names, name])
+
+
+class _View:
+    is_mirrored: bool
+
+    def __enter__(self) -> None:
+        _is_mirrored.append(self.is_mirrored)
+
+    def __exit__(self, *_: object) -> None:
+        _is_mirrored.pop()
+
+
+class consistent_view(_View):
+    """An op sees one logical tensor."""
+
+    is_mirrored = False
+
+
+class mirrored_view(_View):
+    """An op runs on each device's own tensor."""
+
+    is_mirrored = True
+
+
+def mirrored_view_enabled() -> bool:
+    return _is_mirrored[-1]
+
+
+def consistent_view_enabled() -> bool:
+    return not _is_mirrored[-1]
+
+
+@contextmanager
+def config(**options: Any) -> Iterator[None]:
+    """With `checkpointing=True`, what is computed inside is computed again going backward."""
+    if unknown := options.keys() - {*_OPTIONS, *OPTIONS_WITHOUT_EFFECT}:
+        raise RefflowError(f"refflow has not built the scope option {min(unknown)}")
+    if "checkpointing" in options:
+        options["checkpointing"] = next(_regions) if options["checkpointing"] else 0
+    _options.append(_options[-1] | options)
+    try:
+        yield
+    finally:
+        _options.pop()
+
+
+def current_options() -> dict[str, Any]:
+    return _options[-1]
+
+
+def current_scope() -> SimpleNamespace:
+    where, stride = current_placement(), session().devices_per_machine
+    devices: dict[int, list[int]] = {}
+    for rank in where.ranks:
+        machine, device = divmod(rank, stride) if session().machines > 1 else (0, rank)
+        devices.setdefault(machine, []).append(device)
+    description = SimpleNamespace(
+        device_tag="cpu" if where.device == "cpu" else "gpu",
+        parallel_num=len(where.ranks),
+        hierarchy=where.mesh,
+        machine_id2device_id_list=devices,
+    )
+    return SimpleNamespace(device_parallel_desc_symbol=description)

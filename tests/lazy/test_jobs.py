@@ -85,8 +85,10 @@ def test_a_small_network_follows_tensorflow(devices):
             mean = tf.reduce_mean(loss)
         optimizer.apply(tape.gradient(mean, list(v.values())), list(v.values()))
         np.testing.assert_allclose(job(images, ids, labels), loss, rtol=1e-4, atol=1e-5)
-    for name, variable in flow.get_all_variables().items():
-        np.testing.assert_allclose(variable.numpy(), v[name], rtol=1e-4, atol=1e-5)
+    for name, variable in v.items():
+        np.testing.assert_allclose(
+            flow.get_all_variables()[name].numpy(), variable, rtol=1e-4, atol=1e-5
+        )
 
 
 def test_a_gradient_returns_across_placements():
@@ -107,7 +109,7 @@ def test_random_variables_do_not_depend_on_their_split():
     flow.config.gpu_device_num(3)
 
     @flow.global_function()
-    def job() -> flow.typing.Numpy:
+    def job() -> list[flow.typing.Numpy]:
         options = {"initializer": flow.random_normal_initializer(), "random_seed": 5}
         ways = [flow.distribute.broadcast(), flow.distribute.split(0), flow.distribute.split(1)]
         return [flow.get_variable(str(way), (4, 5), distribute=way, **options) for way in ways]

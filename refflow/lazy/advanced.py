@@ -1,0 +1,58 @@
+"""`flow.advanced`: between one blob on a placement and a blob for each of its devices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refflow.core.sharding import B, P, Sbp, split
+from refflow.lazy import scope
+from refflow.lazy.framework.blob import Blob, MirroredBlob
+from refflow.lazy.framework.devices import joined, pieces_of
+from refflow.lazy.framework.tracing import checked, emit
+from refflow.ops.shaping import identity
+
+
+def _divided(name: str, x: Blob, sbp: Sbp) -> tuple[Blob, ...]:
+    placement = scope.current_placement()
+    options = {"moves_inputs": False, "is_consistent": True}
+    return tuple(emit(name, lambda whole: pieces_of(whole, placement, sbp), [x], **options))
+
+
+def _joined(name: str, xs: Sequence[Blob], sbp: Sbp) -> Any:
+    placement = scope.current_placement()
+    options = {"moves_inputs": False, "is_consistent": True}
+    return emit(name, lambda *pieces: joined(pieces, placement, sbp), xs, **options)
+
+
+def distribute_clone(x: Blob, name: str | None = None) -> tuple[Blob, ...]:
+    return _divided("distribute_clone", x, B)
+
+
+def distribute_split(x: Blob, axis: int = 0, name: str | None = None) -> tuple[Blob, ...]:
+    return _divided("distribute_split", x, split(axis))
+
+
+def distribute_add(xs: Sequence[Blob], name: str | None = None) -> Any:
+    return _joined("distribute_add", xs, P)
+
+
+def distribute_concat(xs: Sequence[Blob], axis: int = 0, name: str | None = None) -> Any:
+    return _joined("distribute_concat", xs, split(axis))
+
+
+def distribute_map(xs: Blob | Sequence[Blob], f: Callable[..., Any], axis: int = 0) -> Any:
+    """Applies `f` on each device to its slices, and joins what it returns."""
+    here = scope.current_scope().device_parallel_desc_symbol
+    devices = [f"{m}:{d}" for m, ids in here.machine_id2device_id_list.items() for d in ids]
+    slices = [distribute_split(x, axis) for x in ([xs] if isinstance(xs, Blob) else xs)]
+    results = []
+    for device, *own in zip(devices, *slices, strict=True):
+        with scope.placement(here.device_tag, device):
+            results.append(f(*own))
+    if isinstance(results[0], Blob):
+        return distribute_concat(results, axis)
+    return tuple(distribute_concat(parts, axis) for parts in zip(*results, strict=True))
+
+
+def cast_to_current_logical_view(x: Blob) -> Any:
+    is_current = isinstance(checked(x), MirroredBlob) == scope.mirrored_view_enabled()
+    return x if is_current else emit("identity", identity, [x])

@@ -1,0 +1,161 @@
+"""Readers and decoders. Every process reads the same batch, so a split does not change it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dtypes import Array, DType, int32, uint8
+from refflow.core.value import TensorType, Value
+from refflow.io import images, ofrecord
+from refflow.io.ofrecord import Record
+from refflow.io.tensor_folders import PathLike
+from refflow.lazy import image, scope
+from refflow.lazy.framework.blob import Blob
+from refflow.lazy.framework.buffers import record
+from refflow.lazy.framework.devices import by_rows
+from refflow.lazy.framework.host import each_item, of_dtype, on_host
+from refflow.lazy.framework.job import current_job
+from refflow.lazy.framework.session import Initializer
+from refflow.lazy.framework.tracing import emit, random_key
+from refflow.lazy.initializers import random_uniform_initializer
+from refflow.ops.shaping import as_dtype, full
+from refflow.runtime.relayout import to_layout
+
+
+def ofrecord_reader(
+    ofrecord_dir: PathLike,
+    batch_size: int = 1,
+    data_part_num: int = 1,
+    part_name_prefix: str = "part-",
+    part_name_suffix_length: int = -1,
+    random_shuffle: bool = False,
+    shuffle_buffer_size: int = 1024,
+    shuffle_after_epoch: bool = False,
+    name: str | None = None,
+) -> Any:
+    job = current_job()
+    paths = ofrecord.part_paths(
+        ofrecord_dir, data_part_num, part_name_prefix, part_name_suffix_length
+    )
+    fresh = ofrecord.RecordReader(
+        paths,
+        batch_size,
+        buffer_size=shuffle_buffer_size if random_shuffle else 1,
+        shuffle_after_epoch=shuffle_after_epoch,
+        seed=job.seed(None),
+    )
+    reader, type = job.state(lambda: fresh), TensorType((batch_size,), record)
+    return on_host("ofrecord_reader", lambda: [reader.next_batch()], [], [type])[0]
+
+
+def ofrecord_raw_decoder(
+    input_blob: Blob,
+    blob_name: str,
+    shape: Sequence[int],
+    dtype: DType,
+    dim1_varying_length: bool = False,
+    truncate: bool = False,
+    auto_zero_padding: bool = False,
+    name: str | None = None,
+) -> Any:
+    options = {"truncate": truncate or auto_zero_padding, "may_be_short": dim1_varying_length}
+
+    def decoded(batch: Sequence[Record]) -> list[Array]:
+        return [ofrecord.decode_raw(batch, blob_name, tuple(shape), dtype, **options)]
+
+    type = TensorType((*of_dtype(input_blob, record, "a decoder").shape, *shape), dtype)
+    return on_host("ofrecord_raw_decoder", decoded, [input_blob], [type])[0]
+
+
+def ofrecord_bytes_decoder(input_blob: Blob, blob_name: str, name: str | None = None) -> Any:
+    return each_item(
+        "ofrecord_bytes_decoder",
+        lambda row: np.frombuffer(ofrecord.decode_bytes(row, blob_name), np.uint8),
+        of_dtype(input_blob, record, "a decoder"),
+    )
+
+
+def ofrecord_image_decoder(
+    input_blob: Blob, blob_name: str, color_space: str = "BGR", name: str | None = None
+) -> Any:
+    return each_item(
+        "ofrecord_image_decoder",
+        lambda row: images.decode(ofrecord.decode_bytes(row, blob_name), color_space, row.where),
+        of_dtype(input_blob, record, "a decoder"),
+    )
+
+
+def ofrecord_image_decoder_random_crop(
+    input_blob: Blob,
+    blob_name: str,
+    color_space: str = "BGR",
+    num_attempts: int = 10,
+    seed: int | None = None,
+    random_area: Sequence[float] | None = None,
+    random_aspect_ratio: Sequence[float] | None = None,
+    name: str = "OFRecordImageDecoderRandomCrop",
+) -> Any:
+    decoded = ofrecord_image_decoder(input_blob, blob_name, color_space)
+    return image.random_crop(decoded, num_attempts, seed, random_area, random_aspect_ratio)
+
+
+def image_decoder_random_crop_resize(
+    input_blob: Blob,
+    target_width: int,
+    target_height: int,
+    num_attempts: int | None = None,
+    seed: int | None = None,
+    random_area: Sequence[float] | None = None,
+    random_aspect_ratio: Sequence[float] | None = None,
+    num_workers: int | None = None,
+    warmup_size: int | None = None,
+    max_num_pixels: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """From encoded bytes to a batch of RGB images."""
+    decoded = image.decode(input_blob, uint8, "RGB")
+    crops = image.random_crop(decoded, num_attempts or 10, seed, random_area, random_aspect_ratio)
+    return image.resize(crops, (target_width, target_height), interpolation_type="bilinear")[0]
+
+
+def ofrecord_image_classification_reader(
+    ofrecord_dir: PathLike,
+    image_feature_name: str,
+    label_feature_name: str,
+    batch_size: int = 1,
+    data_part_num: int = 1,
+    part_name_prefix: str = "part-",
+    part_name_suffix_length: int = -1,
+    random_shuffle: bool = False,
+    shuffle_buffer_size: int = 1024,
+    shuffle_after_epoch: bool = False,
+    color_space: str = "BGR",
+    decode_buffer_size_per_thread: int = 32,
+    num_decode_threads_per_machine: int | None = None,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    parts = data_part_num, part_name_prefix, part_name_suffix_length
+    shuffling = random_shuffle, shuffle_buffer_size, shuffle_after_epoch
+    records = ofrecord_reader(ofrecord_dir, batch_size, *parts, *shuffling)
+    labels = ofrecord_raw_decoder(records, label_feature_name, (), int32)
+    return ofrecord_image_decoder(records, image_feature_name, color_space), labels
+
+
+def decode_random(
+    shape: Sequence[int],
+    dtype: DType,
+    batch_size: int = 1,
+    initializer: Initializer | None = None,
+    tick: Blob | None = None,
+    name: str | None = None,
+) -> Any:
+    """A batch of synthetic data, drawn anew at each run."""
+    shape, draw = (batch_size, *shape), initializer or random_uniform_initializer()
+    layout = by_rows(scope.current_placement(), shape)
+
+    def drawn(key: Value) -> Value:
+        return as_dtype(draw(to_layout(full(shape, 0, dtype), layout), key), dtype)
+
+    with scope.consistent_view():
+        return emit("decode_random", drawn, [random_key(None)])

@@ -1,0 +1,9 @@
+"""`flow.deprecated`."""
+
+from types import SimpleNamespace
+
+from refflow.lazy.framework.modules import Module
+from refflow.lazy.scope import namespace
+
+nn = SimpleNamespace(Module=Module)
+variable_scope = namespace

@@ -1,0 +1,93 @@
+"""`flow.experimental`."""
+
+from functools import partial
+from typing import Any
+
+from refflow.core.dtypes import Array, DType, int32, int64
+from refflow.core.errors import RefflowError
+from refflow.core.value import Value
+from refflow.lazy import arrays, checkpoint, scope
+from refflow.lazy.eager_names import from_eager
+from refflow.lazy.framework.blob import Blob
+from refflow.lazy.framework.session import environment
+from refflow.lazy.framework.tracing import static
+from refflow.lazy.framework.variables import assign, ssp_variable_proxy
+from refflow.ops import indexing, selection, training
+from refflow.ops.shaping import as_dtype, full, reshape
+from refflow.ops.slicing import padded
+
+__all__ = ["scope", "ssp_variable_proxy"]
+__getattr__ = partial(from_eager, "experimental")
+
+name_scope = scope.namespace
+logical_slice = arrays.slice_v2
+
+
+def enable_typing_check(val: bool = True) -> None:
+    """Demands annotations on the results of jobs and on the parameters of watches."""
+    environment.checks_typing = val
+
+
+def logical_slice_assign(
+    x: Blob, value: Blob, slice_tup_list: arrays.Slices, name: str | None = None
+) -> None:
+    assign(x, arrays.slice_update(x, value, slice_tup_list))
+
+
+def eager_assign_121(ref: Blob, value: Blob) -> Blob:
+    assign(ref, value)
+    return ref
+
+
+def get_interface_blob_value(op_name: str) -> Array:
+    variables = checkpoint.get_all_variables()
+    if op_name not in variables:
+        raise RefflowError(f"there is no variable named {op_name}")
+    return variables[op_name].numpy()
+
+
+def set_interface_blob_value(op_name: str, ndarray: Array) -> None:
+    checkpoint.load_variables({op_name: ndarray}, ignore_mismatch=False)
+
+
+@static
+def square_sum(x: Value, name: str | None = None) -> Value:
+    return training.square_sum(x)
+
+
+@static
+def count_not_finite(x: Value, name: str | None = None) -> Value:
+    return training.count_not_finite(x)
+
+
+@static
+def multi_count_not_finite(x: Any = (), name: str | None = None) -> Value:
+    return training.count_not_finite(*x)
+
+
+def _filled(vector: Value, size: int) -> Value:
+    return padded(vector, ((0, size - vector.size),))
+
+
+@static
+def unique_with_counts(
+    x: Value, out_idx: DType = int32, name: str | None = None
+) -> tuple[Value, ...]:
+    """The distinct values, each element's place among them, their counts and their number.
+
+    The values and the counts are filled up with zeros to the size of x.
+    """
+    values, places, counts = selection.unique(x, ascending=False)
+    integers = places, _filled(counts, x.size), full((1,), values.size, out_idx)
+    return _filled(values, x.size), *(as_dtype(part, out_idx) for part in integers)
+
+
+@static
+def indexed_slices_reduce_sum(
+    indices: Value, values: Value, name: str | None = None
+) -> tuple[Value, ...]:
+    """The distinct indices, the sum of the slices of each, and their number."""
+    distinct, places, _ = selection.unique(reshape(indices, shape=(-1,)), ascending=False)
+    rows = reshape(values, shape=(indices.size, *values.shape[indices.ndim :]))
+    sums = indexing.segment_sum(rows, places, size=indices.size)
+    return _filled(distinct, indices.size), sums, full((1,), distinct.size, int64)

@@ -1,0 +1,1 @@
+"""How jobs are traced and run. The modules above this package are the names under `flow`."""

@@ -1,0 +1,122 @@
+"""`flow.global_function`: a Python function that is traced once and run many times."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from refflow.core.errors import RefflowError, user_site
+from refflow.core.origin import on_behalf
+from refflow.core.value import Value
+from refflow.lazy.framework import arguments
+from refflow.lazy.framework.annotations import Delivery, delivery
+from refflow.lazy.framework.blob import Blob
+from refflow.lazy.framework.function_config import FunctionConfig, FunctionDesc
+from refflow.lazy.framework.job import Job, current_job
+from refflow.lazy.framework.old_training import configured_optimizer
+from refflow.lazy.framework.program import Slot, Values
+from refflow.lazy.framework.results import LocalBlob
+from refflow.lazy.framework.session import environment, session
+from refflow.lazy.framework.tracing import checked
+from refflow.lazy.framework.training import Training
+from refflow.lazy.framework.trees import leaves, map_leaves
+from refflow.ops.slicing import concat
+
+
+class GlobalFunction:
+    def __init__(self, function: Callable[..., Any], desc: FunctionDesc) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._desc, self._name = function, desc, function.__name__
+        self._signature = inspect.signature(function, eval_str=True)
+        parameters = self._signature.parameters.items()
+        self._placeholders = {name: arguments.declared(p, self._name) for name, p in parameters}
+        if (
+            environment.checks_typing
+            and self._signature.return_annotation is inspect.Signature.empty
+        ):
+            raise RefflowError(f"{self._name} has no return annotation")
+        self._session, self._is_eager = session(), environment.is_eager
+        self._memory: list[Any] = []
+        self._traced: tuple[Job, dict[str, Any], Any, Delivery] | None = None
+        if not self._is_eager:
+            self._session.untraced.append(self._trace)
+
+    def _trace(self, given: Mapping[str, Any] | None = None) -> None:
+        desc = self._desc
+        job = Job(self._name, desc, self._is_eager, self._memory)
+        with job.tracing(), desc.placement or nullcontext(), desc.view or nullcontext():
+            inputs = map_leaves(functools.partial(arguments.input_blob, job), self._placeholders)
+            if given is not None:
+                for slot, value in self._feeds(inputs, given, 1)[0].items():
+                    job.program.samples[slot] = value
+            result = self._function(*inputs.values())
+            for blob in leaves(result):
+                self._keep(blob)
+            if job.losses and job.training is None:
+                job.training = Training(job, configured_optimizer(job))
+        if desc.trains and job.training is None:
+            raise RefflowError(f"the train job {job.name} never calls an optimizer's minimize")
+        deliver = delivery(self._signature.return_annotation, result, self._name)
+        self._traced = job, inputs, result, deliver
+        self._session.jobs[self._name] = job
+
+    def _keep(self, blob: object) -> None:
+        if not isinstance(blob, Blob):
+            raise RefflowError(f"{self._name} returns a {type(blob).__name__}, not a blob")
+        if len(checked(blob).slots) > 1:
+            raise RefflowError(f"{self._name} returns a repeated or unpacked blob: acc or pack it")
+        blob.kept_slots()
+
+    def _feeds(self, inputs: dict[str, Any], given: Mapping[str, Any], pieces: int) -> list[Values]:
+        feeds: list[Values] = [{} for _ in range(pieces)]
+        for name, blobs in inputs.items():
+            found = arguments.fed(blobs, given.get(name), f"{self._name}: {name}", pieces)
+            feeds = [known | more for known, more in zip(feeds, found, strict=True)]
+        return feeds
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._session is not session():
+            raise RefflowError(f"{self._name} belongs to a session that has been cleared")
+        self._session.start()
+        given = self._signature.bind(*args, **kwargs).arguments
+        if self._is_eager:
+            self._trace(given)
+        if self._traced is None:
+            raise RefflowError(f"{self._name} cannot run, since tracing it failed")
+        job, inputs, result, deliver = self._traced
+        pieces = self._desc.accumulation_steps if job.training else 1
+        with on_behalf(site=user_site()):
+            runs = job.run([{}] if self._is_eager else self._feeds(inputs, given, pieces))
+
+            def fetched(blob: Blob) -> LocalBlob:
+                return LocalBlob([_packed(job, s, runs) for s in blob.slots[0]], blob.is_dynamic)
+
+            return deliver(map_leaves(fetched, result))
+
+
+def _packed(job: Job, slot: Slot, runs: Sequence[Values]) -> Value:
+    parts = [job.program.as_declared(slot, values[slot]) for values in runs]
+    return parts[0] if len(parts) == 1 else concat(*parts, axis=0)
+
+
+def global_function(
+    type: str | FunctionConfig = "predict", function_config: FunctionConfig | None = None
+) -> Callable[[Callable[..., Any]], GlobalFunction]:
+    """In the older spelling, the config comes first, and its `train` settings make a train job."""
+    config = type if isinstance(type, FunctionConfig) else function_config or FunctionConfig()
+    desc = copy.deepcopy(config.function_desc)
+    if isinstance(type, FunctionConfig):
+        desc.trains = bool(desc.train)
+    elif type in ("train", "predict"):
+        desc.trains = type == "train"
+    else:
+        raise RefflowError(f"a job's type is 'train' or 'predict', not {type!r}")
+    if environment.is_eager and (desc.accumulation_steps > 1 or desc.enable_auto_mixed_precision):
+        raise RefflowError("eager execution has no gradient accumulation or mixed precision")
+    return lambda function: GlobalFunction(function, desc)
+
+
+def current_global_function_desc() -> FunctionDesc:
+    return current_job().desc

@@ -1,0 +1,209 @@
+"""Turns calls on blobs into steps of the job being traced."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from refflow.core.dtypes import int64
+from refflow.core.errors import OpError, RefflowError, user_site
+from refflow.core.op import Op
+from refflow.core.sharding import B, split
+from refflow.core.value import TensorType, Value, literal
+from refflow.dist.layout import Placement
+from refflow.engines.shapes import SHAPES
+from refflow.lazy import scope
+from refflow.lazy.framework.blob import Blob, ConsistentBlob, MirroredBlob
+from refflow.lazy.framework.buffers import HostType
+from refflow.lazy.framework.devices import brought, by_rows, each_device, joined, pieces_of
+from refflow.lazy.framework.job import current_job
+from refflow.lazy.framework.program import Slot, Step
+from refflow.lazy.framework.trees import leaves, map_leaves
+from refflow.ops.shaping import reshape
+from refflow.runtime.context import using
+from refflow.runtime.random import derive_key
+from refflow.runtime.relayout import to_layout
+
+
+def add_step(
+    name: str,
+    function: Callable[..., Sequence[Value]],
+    inputs: Sequence[Slot],
+    stand_in: Callable[..., Sequence[Value]] | None = None,
+    is_pure: bool = True,
+) -> tuple[Slot, ...]:
+    """A `stand_in` gives the types of a function that cannot run without data."""
+    job, site = current_job(), user_site()
+    may_be_half = scope.current_placement().device != "cpu"
+    region = scope.current_options().get("checkpointing", 0)
+    step = Step(name, function, tuple(inputs), site, is_pure, region, may_be_half)
+    samples = [job.program.samples[slot] for slot in inputs]
+    if job.is_eager:
+        results = step(samples)
+    else:
+        with using(engine=SHAPES, listeners=()):
+            results = Step(name, stand_in or function, (), site)(samples)
+    job.program.add_step(step, results)
+    return step.outputs
+
+
+def checked(blob: object) -> Blob:
+    if not isinstance(blob, Blob):
+        raise OpError(f"a blob is needed here, not {type(blob).__name__} (at {user_site()})")
+    if blob.job is not current_job():
+        raise RefflowError(f"a blob of the job {blob.job.name} is used in {current_job().name}")
+    return blob
+
+
+def each_time(blobs: Sequence[Blob]) -> list[list[Sequence[Slot]]]:
+    """The slots of the blobs at each time. One that is computed once serves at every time."""
+    counts = {len(blob.slots) for blob in blobs} - {1}
+    if len(counts) > 1:
+        raise OpError(f"the inputs are repeated or unpacked {sorted(counts)} times")
+    return [[b.slots[time % len(b.slots)] for b in blobs] for time in range(max(counts, default=1))]
+
+
+def as_consistent(blob: Blob) -> Blob:
+    """Mirrored tensors join along their first axis."""
+    if len(blob.slots[0]) == 1:
+        return blob
+    layouts = [blob.job.program.samples[slot].layout for slot in blob.slots[0]]
+    ranks = [layout.placement.ranks[0] for layout in layouts]
+    placement = Placement.of(layouts[0].placement.device, ranks)
+    slots = [
+        add_step("identity", lambda *pieces: [joined(pieces, placement, split(0))], devices)
+        for devices in blob.slots
+    ]
+    return ConsistentBlob(blob.job, slots, blob.is_dynamic)
+
+
+def as_mirrored(blob: Blob, placement: Placement) -> Blob:
+    """Each device takes its rows of a tensor that is split by rows, and a copy of any other."""
+    if len(blob.slots[0]) == len(placement.ranks) and (
+        isinstance(blob, MirroredBlob) or len(placement.ranks) == 1
+    ):
+        return blob
+    blob = as_consistent(blob)
+    if blob.sample.layout is None:
+        raise OpError(f"a blob of {blob.dtype.name} cannot be divided among mirrored devices")
+    sbp = blob.distribute or (split(0) if blob.split_axis == 0 else B)
+    slots = [add_step("identity", lambda x: pieces_of(x, placement, sbp), s) for s in blob.slots]
+    return MirroredBlob(blob.job, slots, blob.is_dynamic)
+
+
+class Options(NamedTuple):
+    is_dynamic: bool | None = None
+    """Whether the shapes of the results can vary. By default they can if those of an input can."""
+    types: Sequence[TensorType] | None = None
+    """The types of the results, for a function that needs data. It returns local values."""
+    is_pure: bool = True
+    moves_inputs: bool = True
+    is_consistent: bool = False
+    """Whether it sees whole tensors even in the mirrored view."""
+
+
+def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **options: Any) -> Any:
+    """Applies a function of values to blobs, at each time and on each mirrored device.
+
+    The blobs that come back are nested as the function nests its values.
+    """
+    job, settings, placement = current_job(), Options(**options), scope.current_placement()
+    is_mirrored = scope.mirrored_view_enabled() and not settings.is_consistent
+    blobs = [checked(blob) for blob in blobs]
+    blobs = [as_mirrored(b, placement) if is_mirrored else as_consistent(b) for b in blobs]
+    wishes = [None if is_mirrored else blob.distribute for blob in blobs]
+    nesting: Any = [0] * len(settings.types or ())
+
+    def run(where: Placement, *inputs: Value) -> list[Value]:
+        nonlocal nesting
+        if settings.moves_inputs:
+            inputs = tuple(map(brought, inputs, itertools.repeat(where), wishes))
+        result = function(*inputs)
+        nesting = map_leaves(lambda _: 0, result)
+        return [_placed(y, where, settings.types is not None) for y in leaves(result)]
+
+    def stand_in(where: Placement, *_: Value) -> list[Value]:
+        return [_placed(Value(None, type), where, True) for type in settings.types or ()]
+
+    places = each_device(placement) if is_mirrored else [placement]
+    outputs = [
+        [
+            add_step(
+                name,
+                functools.partial(run, where),
+                [slots[device] for slots in inputs],
+                None if settings.types is None else functools.partial(stand_in, where),
+                settings.is_pure,
+            )
+            for device, where in enumerate(places)
+        ]
+        for inputs in each_time(blobs)
+    ]
+    is_dynamic = settings.is_dynamic
+    if is_dynamic is None:
+        is_dynamic = any(blob.is_dynamic for blob in blobs)
+    kind, positions = MirroredBlob if is_mirrored else ConsistentBlob, itertools.count()
+
+    def blob_at(position: int) -> Blob:
+        return kind(job, [[slots[position] for slots in time] for time in outputs], is_dynamic)
+
+    return map_leaves(lambda _: blob_at(next(positions)), nesting)
+
+
+def _placed(result: Value, placement: Placement, is_batch: bool) -> Value:
+    if isinstance(result.dtype, HostType) or (is_batch and not result.shape):
+        return result
+    if not result.shape:  # the lazy API has no 0-d blobs
+        result = reshape(result, shape=(1,))
+    if result.layout is not None:
+        return result
+    return to_layout(
+        result, by_rows(placement, result.shape) if is_batch else placement.broadcast()
+    )
+
+
+def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Makes an op, or a function of values, a function of blobs."""
+    name = function.name if isinstance(function, Op) else function.__name__
+
+    def on_blobs(*args: Any, **kwargs: Any) -> Any:
+        template = map_leaves(lambda leaf: leaf, (args, kwargs))
+        blobs = [leaf for leaf in leaves(template) if isinstance(leaf, Blob)]
+        for blob in blobs:
+            if isinstance(blob.dtype, HostType):
+                raise OpError(f"{name} takes numbers, not a blob of {blob.dtype.name}")
+
+        def on_values(*values: Value) -> Any:
+            rest = iter(values)
+            args, kwargs = map_leaves(lambda x: next(rest) if isinstance(x, Blob) else x, template)
+            return function(*args, **kwargs)
+
+        return emit(name, on_values, blobs, **options)
+
+    return on_blobs if isinstance(function, Op) else functools.wraps(function)(on_blobs)
+
+
+def dynamic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`traced`, for a function whose results have shapes that depend on the data."""
+    return traced(function, is_dynamic=True)
+
+
+def static(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`traced`, for a function whose results have fixed shapes even if its inputs do not."""
+    return traced(function, is_dynamic=False)
+
+
+def random_key(seed: int | None, *beside: Blob) -> Blob:
+    """A key that is new at each run, and at each time of the blobs `beside` it."""
+    job = current_job()
+    seed, calls = job.seed(seed), job.state(itertools.count)
+    (key,) = emit(
+        "random_key",
+        lambda *_: [literal(derive_key(seed, next(calls)), int64)],
+        beside,
+        types=[TensorType((), int64)],
+        is_pure=False,
+        is_dynamic=False,
+        moves_inputs=False,
+    )
+    return checked(key)

@@ -1,0 +1,115 @@
+"""Variables inside jobs: declared by name, shared between jobs, and assigned to."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from refflow.core.dtypes import DType, float32
+from refflow.core.errors import OpError, RefflowError, require, user_site
+from refflow.core.sharding import B, Sbp
+from refflow.core.value import TensorType, Value
+from refflow.dist.layout import Layout
+from refflow.lazy import initializers, scope
+from refflow.lazy.framework.blob import Blob, ConsistentBlob
+from refflow.lazy.framework.job import Use, current_job
+from refflow.lazy.framework.old_training import built
+from refflow.lazy.framework.session import Initializer, Variable, session
+from refflow.lazy.framework.tracing import checked, emit
+from refflow.ops._shapes import valid_shape
+from refflow.runtime.random import derive_key
+
+_INITIALIZERS: dict[str, Callable[..., Initializer]] = {
+    "constant_conf": initializers.constant_initializer,
+    "random_uniform_conf": lambda min=0, max=1: initializers.random_uniform_initializer(min, max),
+    "random_normal_conf": lambda mean=0, std=1: initializers.random_normal_initializer(mean, std),
+}
+
+
+def get_variable(
+    name: str,
+    shape: Sequence[int] | None = None,
+    dtype: DType = float32,
+    initializer: Initializer | None = None,
+    regularizer: Mapping[str, float] | None = None,
+    trainable: bool | None = None,
+    model_name: str | None = None,
+    random_seed: int | None = None,
+    nd_sbp: Sequence[str] | str | None = None,
+    distribute: Sbp | None = None,
+    reuse: bool = True,
+) -> Blob:
+    job, name, placement = current_job(), scope.qualified(name), scope.current_placement()
+    if shape is None or (nd_sbp and distribute):
+        raise RefflowError(f"the variable {name} needs a shape, and nd_sbp or distribute, not both")
+    type = TensorType(valid_shape(tuple(map(int, shape))), dtype)
+    sbp = nd_sbp.split(",") if isinstance(nd_sbp, str) else nd_sbp
+    layout = Layout.of(placement, [s or B for s in sbp or [distribute or B] * len(placement.mesh)])
+    layout.check_fits(type.shape)
+    if name not in session().variables:
+        default = job.desc.initializer or {"constant_conf": {}}
+        seed = (session().shared_seed(), name) if random_seed is None else (random_seed,)
+        session().variables[name] = Variable(
+            name, type, layout, initializer or built(_INITIALIZERS, default), derive_key(*seed)
+        )
+    variable = session().variables[name]
+    if variable.type != type:
+        raise RefflowError(f"the variable {name} exists as {variable.type}, not {type}")
+    if name not in job.variables:
+        is_trainable = (trainable is None or bool(trainable)) and dtype.is_floating_point
+        use = Use(variable, len(job.program.samples), is_trainable, regularizer or {}, model_name)
+        sample = job.current_value(use) if job.is_eager else Value({}, type, variable.layout)
+        job.program.add_slot(sample)
+        job.variables[name] = use
+    elif not reuse:
+        raise RefflowError(f"the variable {name} exists, and reuse is False (at {user_site()})")
+    blob = ConsistentBlob(job, [[job.variables[name].slot]])
+    blob.op_name, blob.variable = name, variable
+    options = scope.current_options()
+    if job.desc.enable_ssp and job.variables[name].is_trainable and "ssp_num_stages" in options:
+        return ssp_variable_proxy(blob, options["ssp_num_stages"] - options.get("ssp_stage_id", 0))[
+            1
+        ]
+    return blob
+
+
+def variable_of(blob: Blob, user: str) -> Variable:
+    if checked(blob).variable is None:
+        raise OpError(f"{user} needs a blob that get_variable gave (at {user_site()})")
+    assert blob.variable is not None
+    return blob.variable
+
+
+def assign(ref: Blob, value: Blob, dtype: DType | None = None, name: str | None = None) -> None:
+    """The variable takes the value. Blobs of it keep the one with which the run began."""
+    variable = variable_of(ref, "assign")
+    if (
+        checked(value).sample.type == variable.type
+    ):  # mirrored devices have one each: take the first
+        value = value.at_times([devices[:1] for devices in value.slots])
+
+    def check(new: Value) -> None:
+        require(new.type == variable.type, f"the variable {variable.name} is {variable.type}")
+
+    def write(new: Value) -> None:
+        check(new)
+        variable.write(new)
+
+    options: dict[str, Any] = {"is_consistent": True, "moves_inputs": False}
+    emit("assign", check, [value], **options)
+    emit("assign", write, [value], types=[], is_pure=False, **options)
+
+
+def ssp_variable_proxy(
+    var: Blob, buffer_size: int = 1, name: str | None = None
+) -> tuple[Blob, Blob]:
+    """The variable, and the value that it had `buffer_size - 1` runs ago, for a pipeline stage."""
+    require(buffer_size >= 1, f"ssp_variable_proxy needs a positive buffer_size, not {buffer_size}")
+    history: deque[Value] = current_job().state(lambda: deque(maxlen=buffer_size))
+
+    def oldest(now: Value) -> list[Value]:
+        history.append(now.with_node(None))
+        return [history[0]]
+
+    options: dict[str, Any] = {"is_consistent": True, "moves_inputs": False}
+    (stale,) = emit("ssp", oldest, [var], types=[var.sample.type], is_pure=False, **options)
+    return var, emit("ssp", lambda now, old: old.with_node(now.node), [var, stale], **options)

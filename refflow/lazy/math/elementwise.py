@@ -1,0 +1,142 @@
+"""Functions of one element at a time. A number takes the dtype of the blob beside it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refflow.core.dtypes import Scalar, bool_, int8
+from refflow.core.errors import require
+from refflow.core.op import Op
+from refflow.core.value import Value, literal
+from refflow.lazy.framework.tracing import traced
+from refflow.ops import (
+    activations,
+    arithmetic,
+    division,
+    elementary,
+    logic,
+    powers,
+    rounding,
+    special,
+)
+from refflow.ops.shaping import as_dtype, full_like
+
+Name = str | None
+Operand = Value | Scalar
+
+
+def _unary(op: Op[Value]) -> Callable[..., Any]:
+    def function(x: Value, name: Name = None) -> Value:
+        return op(x)
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = op.definition
+    return traced(function)
+
+
+def _beside(x: Operand, other: Operand) -> Value:
+    if isinstance(x, Value):
+        return x
+    require(isinstance(other, Value), "one operand must be a blob")
+    require(hasattr(x, "real") and not getattr(x, "ndim", 0), f"a {type(x).__name__} is no operand")
+    assert isinstance(other, Value)
+    return literal(x, other.dtype)
+
+
+def _binary(op: Callable[[Value, Value], Value], public_name: str) -> Callable[..., Any]:
+    def function(x: Operand, y: Operand, name: Name = None) -> Value:
+        return op(_beside(x, y), _beside(y, x))
+
+    function.__name__ = function.__qualname__ = public_name
+    return traced(function)
+
+
+def _comparison(op: Op[Value]) -> Callable[..., Any]:
+    """The lazy API has no bool results: comparisons give int8."""
+    return _binary(lambda x, y: as_dtype(op(x, y), int8), op.name)
+
+
+def _quotient(x: Value, y: Value) -> Value:
+    """As in OneFlow, a zero divisor gives zero if either operand is a Python number."""
+    if not x.dtype.is_floating_point:
+        return division.trunc_divide(x, y)
+    if x.is_literal:
+        return x * arithmetic.reciprocal_no_nan(y)
+    return x * 0 if y.is_literal and y.data == 0 else x / y
+
+
+abs, negative, sign, square = map(
+    _unary, (arithmetic.abs_, arithmetic.negative, arithmetic.sign, arithmetic.square)
+)
+reciprocal, reciprocal_no_nan = map(_unary, (arithmetic.reciprocal, arithmetic.reciprocal_no_nan))
+exp, expm1, log = map(_unary, (elementary.exp, elementary.expm1, elementary.log))
+log1p, sqrt, rsqrt = map(_unary, (elementary.log1p, elementary.sqrt, elementary.rsqrt))
+sin, cos, tan = map(_unary, (elementary.sin, elementary.cos, elementary.tan))
+asin, acos, atan = map(_unary, (elementary.asin, elementary.acos, elementary.atan))
+sinh, cosh, tanh = map(_unary, (elementary.sinh, elementary.cosh, elementary.tanh))
+asinh, acosh, atanh = map(_unary, (elementary.asinh, elementary.acosh, elementary.atanh))
+erf, erfc, lgamma = map(_unary, (special.erf, special.erfc, special.lgamma))
+ceil, floor, round = map(_unary, (rounding.ceil, rounding.floor, rounding.round_))
+relu, gelu, mish = map(_unary, (activations.relu, activations.gelu, activations.mish))
+sigmoid, log_sigmoid = map(_unary, (activations.sigmoid, activations.log_sigmoid))
+softplus, hardsigmoid = map(_unary, (activations.softplus, activations.hardsigmoid))
+hardswish = _unary(activations.hardswish)
+rint, sigmoid_v2, tanh_v2 = round, sigmoid, tanh
+
+add = _binary(arithmetic.add, "add")
+subtract = _binary(arithmetic.subtract, "subtract")
+multiply = _binary(arithmetic.multiply, "multiply")
+divide = _binary(_quotient, "divide")
+floordiv = _binary(division.floor_divide, "floordiv")
+mod = _binary(division.mod, "mod")
+pow = _binary(powers.power, "pow")
+maximum = _binary(arithmetic.maximum, "maximum")
+minimum = _binary(arithmetic.minimum, "minimum")
+atan2 = _binary(elementary.atan2, "atan2")
+xdivy = _binary(arithmetic.xdivy, "xdivy")
+xlogy = _binary(elementary.xlogy, "xlogy")
+squared_difference = _binary(arithmetic.squared_difference, "squared_difference")
+logical_and = _binary(
+    lambda x, y: as_dtype(as_dtype(x, bool_) & as_dtype(y, bool_), int8), "logical_and"
+)
+
+equal, not_equal = map(_comparison, (logic.equal, logic.not_equal))
+greater, greater_equal = map(_comparison, (logic.greater, logic.greater_equal))
+less, less_equal = map(_comparison, (logic.less, logic.less_equal))
+
+
+@traced
+def add_n(inputs: Sequence[Value], name: Name = None) -> Value:
+    return arithmetic.add_n(*inputs)
+
+
+@traced
+def clip_by_value(
+    values: Value,
+    min_value: Scalar | None = None,
+    max_value: Scalar | None = None,
+    name: Name = None,
+) -> Value:
+    require(min_value is not None or max_value is not None, "it needs min_value or max_value")
+    low, high = (
+        None if x is None else literal(x, values.dtype).data for x in (min_value, max_value)
+    )
+    return arithmetic.clip(values, low=low, high=high)
+
+
+@traced
+def polyval(coeffs: Sequence[Operand], x: Value, name: Name = None) -> Value:
+    """The coefficient of the highest power comes first."""
+    total = full_like(x.with_node(None), 0)
+    for coefficient in coeffs:
+        total = total * x + _beside(coefficient, x)
+    return total
+
+
+@traced
+def gelu_grad(x: Value, dy: Value, name: Name = None) -> Value:
+    return activations.gelu_grad(x, dy)
+
+
+@traced
+def sigmoid_grad(y: Value, dy: Value, name: Name = None) -> Value:
+    return activations.sigmoid_grad(y, dy)

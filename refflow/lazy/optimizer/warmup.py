@@ -1,0 +1,23 @@
+"""`flow.optimizer.warmup`: the rate during the first steps."""
+
+from dataclasses import dataclass
+
+from refflow.runtime.schedules import linear_warmup
+
+
+@dataclass
+class constant:
+    steps: int
+    multiplier: float
+
+    def rate(self, base: float, step: int) -> float:
+        return base * self.multiplier
+
+
+@dataclass
+class linear:
+    steps: int
+    start_multiplier: float
+
+    def rate(self, base: float, step: int) -> float:
+        return linear_warmup(base, step, self.steps, self.start_multiplier)

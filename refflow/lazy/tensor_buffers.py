@@ -1,0 +1,73 @@
+"""Between tensors and tensor buffers, whose elements are arrays of any shapes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dtypes import Array, DType, float32
+from refflow.core.errors import require
+from refflow.core.value import TensorType
+from refflow.lazy.framework.blob import Blob
+from refflow.lazy.framework.buffers import tensor_buffer
+from refflow.lazy.framework.host import of_dtype, on_host
+
+
+def tensor_buffer_to_tensor(
+    x: Blob, dtype: DType, instance_shape: Sequence[int], name: str | None = None
+) -> Any:
+    shape, user = tuple(instance_shape), "tensor_buffer_to_tensor"
+
+    def stacked(items: Array) -> list[Array]:
+        for item in items.flat:
+            fits = item.size == math.prod(shape) and item.dtype == dtype.numpy
+            require(fits, f"an element of {item.dtype}{list(item.shape)} is not of that type")
+        return [np.stack([item.ravel() for item in items.flat]).reshape(*items.shape, *shape)]
+
+    type = TensorType((*x.shape, *shape), dtype)
+    return on_host(user, stacked, [of_dtype(x, tensor_buffer, user)], [type])[0]
+
+
+def tensor_to_tensor_buffer(x: Blob, instance_dims: int, name: str | None = None) -> Any:
+    require(0 < instance_dims < len(x.shape), f"{x.shape} has no elements of {instance_dims} axes")
+
+    def items(array: Array) -> list[Array]:
+        return [array.reshape(-1, *array.shape[-instance_dims:])]
+
+    type = TensorType(tuple(x.shape[:-instance_dims]), tensor_buffer)
+    return on_host("tensor_to_tensor_buffer", items, [x], [type])[0]
+
+
+def gen_tensor_buffer(
+    shape: Sequence[int],
+    shape_list: Sequence[Sequence[int]],
+    value_list: Sequence[float],
+    data_type: DType = float32,
+    dynamic_out: bool = False,
+    name: str | None = None,
+) -> Any:
+    counts = {math.prod(shape), len(shape_list), len(value_list)}
+    require(len(counts) == 1, "gen_tensor_buffer needs a shape and a value for each element")
+    items = [np.full(*pair, data_type.numpy) for pair in zip(shape_list, value_list, strict=True)]
+    type = TensorType(tuple(shape), tensor_buffer)
+    return on_host("gen_tensor_buffer", lambda: [items], [], [type], dynamic_out)[0]
+
+
+def tensor_buffer_to_list_of_tensors(
+    x: Blob,
+    out_shape: Sequence[int],
+    out_dtype: DType,
+    dynamic_out: bool = False,
+    name: str | None = None,
+) -> Any:
+    type, user = TensorType(tuple(out_shape), out_dtype), "tensor_buffer_to_list_of_tensors"
+
+    def listed(items: Array) -> list[Array]:
+        for item in items.flat:
+            fits = item.size <= type.size if dynamic_out else item.shape == type.shape
+            require(fits, f"an element of shape {item.shape} does not fit {type}")
+        return list(items.flat)
+
+    types = [type] * math.prod(x.shape)
+    return on_host(user, listed, [of_dtype(x, tensor_buffer, user)], types, dynamic_out)
