@@ -1,0 +1,21 @@
+"""`flow.utils.data`."""
+
+from refflow.eager.utils.data import distributed
+from refflow.eager.utils.data.dataloader import DataLoader, default_collate, get_worker_info
+from refflow.eager.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from refflow.eager.utils.data.distributed import DistributedSampler
+from refflow.eager.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+)
