@@ -1,0 +1,56 @@
+"""Limits on gradients."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from refflow.core import autodiff, dtypes
+from refflow.core.origin import on_behalf
+from refflow.core.value import Value
+from refflow.eager.tensors import Tensor, wrap
+from refflow.ops.arithmetic import clip
+from refflow.ops.shaping import as_dtype, full
+from refflow.ops.training import clipping_factor, global_norm
+from refflow.runtime.relayout import to_layout
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    listed = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [parameter.grad for parameter in listed if parameter.grad is not None]
+
+
+def beside(scalar: Value, other: Value) -> Value:
+    """A scalar on the placement of another value, which may be another stage of a pipeline."""
+    return scalar if other.layout is None else to_layout(scalar, other.layout.placement.broadcast())
+
+
+def _norm(gradients: Sequence[Value], order: float) -> Value:
+    norms = [beside(global_norm(x, order=order), gradients[0]) for x in gradients]
+    return global_norm(*norms, order=order)
+
+
+@on_behalf("update")
+@autodiff.recording(False)
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scales the gradients so that their joint norm is at most `max_norm`, and returns it."""
+    gradients = _gradients(parameters)
+    if not gradients:
+        return wrap(full((), 0, dtypes.float32))
+    norm = gradients[0].wrap(_norm([x.value for x in gradients], float(norm_type)))
+    if error_if_nonfinite and not math.isfinite(norm.item()):
+        raise RuntimeError(f"the gradients' norm of order {norm_type} is non-finite")
+    factor = clipping_factor(norm.value, float(max_norm), epsilon=1e-6)
+    for x in gradients:
+        x.assign(as_dtype(x.value, factor.dtype) * beside(factor, x.value))
+    return norm
+
+
+@on_behalf("update")
+@autodiff.recording(False)
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    for x in _gradients(parameters):
+        x.assign(clip(x.value, low=-float(clip_value), high=float(clip_value)))

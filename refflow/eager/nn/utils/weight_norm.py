@@ -1,0 +1,61 @@
+"""A weight held as a length and a direction."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from refflow.eager.nn.modules.module import Module
+from refflow.eager.nn.parameter import Parameter
+from refflow.eager.sizes import as_axis
+from refflow.eager.tensors import Tensor, call
+from refflow.ops.norms import vector_norm
+
+Owner = TypeVar("Owner", bound=Module)
+
+
+@dataclass
+class WeightNorm:
+    """A `dim` of None or -1 takes one length for the whole weight."""
+
+    name: str
+    dim: int | None
+
+    def length(self, weight: Tensor) -> Any:
+        if self.dim in (None, -1):
+            return call(vector_norm, weight)
+        others = tuple(set(range(weight.ndim)) - {as_axis(self.dim, weight.ndim)})
+        return call(vector_norm, weight, axes=others, keepdims=True)
+
+    def compute_weight(self, module: Module) -> Tensor:
+        length, direction = (getattr(module, f"{self.name}_{part}") for part in "gv")
+        weight: Tensor = direction * (length / self.length(direction))
+        return weight
+
+    def __call__(self, module: Module, inputs: object = None) -> None:
+        setattr(module, self.name, self.compute_weight(module))
+
+
+def _hook_keys(module: Module, name: str) -> list[int]:
+    hooks = module._forward_pre_hooks.items()
+    return [key for key, hook in hooks if isinstance(hook, WeightNorm) and hook.name == name]
+
+
+def weight_norm(module: Owner, name: str = "weight", dim: int | None = 0) -> Owner:
+    if _hook_keys(module, name):
+        raise RuntimeError(f"{name} already has a weight_norm")
+    hook, weight = WeightNorm(name, dim), getattr(module, name)
+    module.register_parameter(f"{name}_g", Parameter(hook.length(weight)))
+    module.register_parameter(f"{name}_v", Parameter(weight))
+    delattr(module, name)
+    module.register_forward_pre_hook(hook)
+    hook(module)
+    return module
+
+
+def remove_weight_norm(module: Owner, name: str = "weight") -> Owner:
+    keys = _hook_keys(module, name)
+    if not keys:
+        raise ValueError(f"{name} of {type(module).__name__} has no weight_norm")
+    setattr(module, name, Parameter(module._forward_pre_hooks.pop(keys[0]).compute_weight(module)))
+    delattr(module, f"{name}_g")
+    delattr(module, f"{name}_v")
+    return module

@@ -1,0 +1,160 @@
+"""What every optimizer has: groups of parameters with their options, and state for each one."""
+
+import copy
+import itertools
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from refflow import eager as flow
+from refflow.core import autodiff
+from refflow.eager.nn.modules.module import clear_gradients
+from refflow.eager.nn.utils.clip_grad import clip_grad_norm_
+from refflow.eager.tensors import Tensor
+from refflow.eager.trees import map_tensors
+from refflow.runtime.host import from_numpy, to_numpy
+from refflow.runtime.relayout import to_layout
+
+Params = Iterable[Tensor] | Iterable[dict[str, Any]]
+
+required = object()
+
+
+class ParamGroup(dict[str, Any]):
+    @property
+    def parameters(self) -> list[Tensor]:
+        parameters: list[Tensor] = self["params"]
+        return parameters
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.items() if name != "params"}
+
+    @property
+    def _enable_clip_grad(self) -> bool:
+        return "clip_grad_max_norm" in self and "clip_grad_norm_type" in self
+
+
+class Optimizer:
+    """`_state` maps each parameter to its tensors by name, and "step" to the steps taken."""
+
+    def __init__(self, parameters: Params, options: Mapping[str, Any]) -> None:
+        if isinstance(parameters, Tensor | set):
+            raise TypeError("an optimizer takes tensors or dicts in an ordered iterable")
+        self.param_groups: list[ParamGroup] = []
+        self._default_options = dict(options)
+        self._state: dict[Any, Any] = defaultdict(dict, step=0)
+        given: list[Any] = list(parameters)
+        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        group = ParamGroup(copy.deepcopy(self._default_options, {id(required): required}))
+        group.update(param_group)
+        if isinstance(group["params"], set):
+            raise TypeError("a set of parameters has no order; give a list")
+        given = group["params"]
+        group["params"] = [given] if isinstance(given, Tensor) else list(given)
+        known = set(self._parameters())
+        for parameter in group.parameters:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"only tensors can be optimized, not {type(parameter).__name__}")
+            if not parameter.is_leaf:
+                raise ValueError("can't optimize a non-leaf Tensor")
+            if parameter in known:
+                raise ValueError("some parameters appear in more than one parameter group")
+        for name, value in group.options.items():
+            if value is required:
+                raise ValueError(f"the parameter group needs a value for {name}")
+        self._check(group)
+        self.param_groups.append(group)
+        self._state.update({parameter: {} for parameter in group.parameters})
+
+    def _check(self, group: ParamGroup) -> None:
+        """Refuses options that are out of range."""
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group.parameters]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with autodiff.recording(True):
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            for parameter in group.parameters:
+                if parameter.grad is not None:
+                    self._update(group, parameter)
+        self._state["step"] += 1
+        return loss
+
+    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+    def _operands(self, parameter: Tensor, *slots: str, fill: float = 0.0) -> list[Any]:
+        """The parameter, its gradient and its state. New state is split as the parameter is."""
+        state = self._state[parameter]
+        for slot in slots:
+            if slot not in state:
+                state[slot] = flow.full_like(parameter, fill)
+        return [parameter, parameter.grad, *(state[slot] for slot in slots)]
+
+    def zero_grad(self, set_to_none: bool = False) -> None:
+        clear_gradients(self._parameters(), set_to_none)
+
+    def clip_grad(self, error_if_nonfinite: bool = False) -> None:
+        """Clips each group's gradients by their joint norm."""
+        for group in self.param_groups:
+            if group._enable_clip_grad:
+                clip_group(group, error_if_nonfinite)
+            else:
+                warnings.warn(
+                    "clip_grad leaves a group alone that lacks clip_grad_max_norm or "
+                    "clip_grad_norm_type",
+                    stacklevel=2,
+                )
+
+    def state_dict(self) -> dict[str, Any]:
+        """In OneFlow's form, where a parameter is known by its number."""
+        numbers = dict(zip(self._parameters(), itertools.count()))
+        groups = [
+            {
+                "_options": group.options,
+                "_enable_clip_grad": group._enable_clip_grad,
+                "params": [numbers[parameter] for parameter in group.parameters],
+            }
+            for group in self.param_groups
+        ]
+        state = {numbers.get(key, key): held for key, held in self._state.items()}
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        saved = state_dict["param_groups"]
+        sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(f"the saved groups have {sizes[0]} parameters, and these {sizes[1]}")
+        numbers = (number for group in saved for number in group["params"])
+        owners = dict(zip(numbers, self._parameters(), strict=True))
+        self._state = defaultdict(dict)
+        for key, held in state_dict["state"].items():
+            if key in owners:
+                key, held = owners[key], map_tensors(partial(copy_beside, owners[key]), held)
+            self._state[key] = held
+        for group, source in zip(self.param_groups, saved, strict=True):
+            parameters = group.parameters
+            group.clear()
+            group.update(copy.deepcopy(source["_options"]), params=parameters)
+
+
+def clip_group(group: ParamGroup, error_if_nonfinite: bool = False) -> None:
+    limit, order = group["clip_grad_max_norm"], group["clip_grad_norm_type"]
+    clip_grad_norm_(group.parameters, limit, order, error_if_nonfinite)
+
+
+def copy_beside(parameter: Tensor, state: Tensor) -> Tensor:
+    """A copy of saved state that lies where its parameter does, and is split alike."""
+    value, layout = state.value.with_node(None), parameter.value.layout
+    if layout is None:
+        return parameter.wrap(value if value.layout is None else from_numpy(to_numpy(value)))
+    is_alike = state.shape == parameter.shape
+    return parameter.wrap(to_layout(value, layout if is_alike else layout.placement.broadcast()))

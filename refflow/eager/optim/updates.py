@@ -1,0 +1,131 @@
+"""`flow.stateful_op` and the `_C.dispatch_*_update` calls, with which optimizers are written.
+
+Each call takes the weight, its gradient and the optimizer's state, and changes them in place.
+`scale`, `l1` and `l2` act on the gradient first. `weight_decay` acts on the weight, as in AdamW.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from refflow.core import autodiff
+from refflow.core.errors import RefflowError
+from refflow.core.op import Op, as_tuple
+from refflow.core.origin import on_behalf
+from refflow.eager.tensors import Tensor
+from refflow.ops import optimizers
+from refflow.ops.training import regularized_gradient
+from refflow.runtime.relayout import to_layout
+
+_UPDATES = "sgd momentum adam lamb rmsprop adagrad adadelta".split()
+Tensors = Sequence[Tensor]
+
+
+class stateful_op:
+    """Names an update. The inputs that it declares are only counted by the call."""
+
+    def __init__(self, op_type_name: str, name: str | None = None) -> None:
+        if op_type_name not in [f"{update}_update" for update in _UPDATES]:
+            raise RefflowError(
+                f"stateful_op builds the updates {', '.join(_UPDATES)}, not {op_type_name!r}"
+            )
+        self.op_type_name = op_type_name
+
+    def Input(self, name: str, num: int = 1) -> Self:
+        return self
+
+    def Build(self) -> Self:
+        return self
+
+
+@on_behalf("update")
+@autodiff.recording(False)
+def _update(
+    update: Op[Any],
+    tensors: Tensors,
+    numbers: Sequence[float],
+    scale: float = 1.0,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    **attrs: Any,
+) -> None:
+    if len(tensors) + len(numbers) != len(update.input_names):
+        wanted = ", ".join(update.input_names[: -len(numbers)])
+        raise RefflowError(f"{update.name} takes the tensors {wanted}, but got {len(tensors)}")
+    if not attrs.get("weight_decay"):
+        attrs.pop("weight_decay", None)
+    weight, gradient, *states = (x.value for x in tensors)
+    if scale != 1 or l1 or l2 or gradient.dtype is not weight.dtype:
+        gradient = regularized_gradient(weight, gradient, scale, l1=l1, l2=l2)
+    results = as_tuple(update(weight, gradient, *states, *map(float, numbers), **attrs))
+    for tensor, result in zip((tensors[0], *tensors[2:]), results, strict=True):
+        tensor.rebind(result if weight.layout is None else to_layout(result, weight.layout))
+
+
+def dispatch_sgd_update(op: object, inputs: Tensors, learning_rate: float = 0, **more: Any) -> None:
+    _update(optimizers.sgd_update, inputs, [learning_rate], **more)
+
+
+def dispatch_momentum_update(
+    op: object, inputs: Tensors, learning_rate: float = 0, *, beta: float = 0.9, **more: Any
+) -> None:
+    _update(optimizers.momentum_update, inputs, [learning_rate], beta=beta, **more)
+
+
+def _adam_numbers(
+    learning_rate: float,
+    bias_correction1: float = 1.0,
+    bias_correction2: float = 1.0,
+    do_bias_correction: bool = True,
+    **more: Any,
+) -> tuple[list[float], dict[str, Any]]:
+    corrections = [bias_correction1, bias_correction2] if do_bias_correction else [1.0, 1.0]
+    return [learning_rate, *corrections], {"epsilon": 1e-8} | more
+
+
+def dispatch_adam_update(
+    op: object, inputs: Tensors, learning_rate: float = 0, *, amsgrad: bool = False, **more: Any
+) -> None:
+    """Older programs pass the fifth tensor even without `amsgrad`."""
+    numbers, more = _adam_numbers(learning_rate, **more)
+    if amsgrad:
+        _update(optimizers.amsgrad_update, inputs, numbers, **more)
+    else:
+        _update(optimizers.adam_update, inputs[:4], numbers, **more)
+
+
+def dispatch_lamb_update(op: object, inputs: Tensors, learning_rate: float = 0, **more: Any) -> None:
+    numbers, more = _adam_numbers(learning_rate, **more)
+    _update(optimizers.lamb_update, inputs, numbers, **more)
+
+
+def dispatch_rmsprop_update(
+    op: object,
+    inputs: Tensors,
+    learning_rate: float = 0,
+    *,
+    centered: bool = False,
+    decay_rate: float = 0.99,
+    **more: Any,
+) -> None:
+    update = optimizers.centered_rmsprop_update if centered else optimizers.rmsprop_update
+    _update(update, inputs, [learning_rate], decay=decay_rate, **more)
+
+
+def dispatch_adagrad_update(
+    op: object,
+    inputs: Tensors,
+    learning_rate: float = 0,
+    *,
+    lr_decay: float = 0,
+    train_step_val: int = 0,
+    **more: Any,
+) -> None:
+    rate = learning_rate / (1 + (train_step_val - 1) * lr_decay)
+    _update(optimizers.adagrad_update, inputs, [rate], **more)
+
+
+def dispatch_adadelta_update(
+    op: object, inputs: Tensors, learning_rate: float = 0, *, maximize: bool = False, **more: Any
+) -> None:
+    more["scale"] = more.get("scale", 1.0) * (-1 if maximize else 1)
+    _update(optimizers.adadelta_update, inputs, [learning_rate], **more)
