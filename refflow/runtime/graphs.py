@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import registry
+from refflow.core.dtypes import Array
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Attrs, Composite, Op, as_tuple
 from refflow.core.origin import current_site, on_behalf, origin
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
-from refflow.engines.shapes import SHAPES
-from refflow.runtime.context import using
+from refflow.engines.base import Engine
+from refflow.engines.shapes import SHAPES, ShapesEngine
+from refflow.runtime.context import context, using
 from refflow.runtime.dispatch import apply
 
 
@@ -24,6 +26,21 @@ class _Symbol:
 
     trace: "Trace"
     name: str
+
+
+class _Tracing(ShapesEngine):
+    """Computes nothing. Constants belong to the engine that will run the graph, and can be read."""
+
+    def __init__(self, outer: Engine) -> None:
+        self._outer = outer
+
+    def put(self, array: Array) -> Any:
+        return self._outer.put(array)
+
+    def get(self, data: Any) -> Array:
+        if data is None or isinstance(data, _Symbol):
+            raise RefflowError("a tensor has no values while it is traced")
+        return self._outer.get(data)
 
 
 class Trace:
@@ -40,7 +57,7 @@ class Trace:
     def recording(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            with using(engine=SHAPES, tracer=self._record):
+            with using(engine=_Tracing(context.engine), tracer=self._record):
                 yield
         finally:
             _current.reset(token)

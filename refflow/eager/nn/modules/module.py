@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 from refflow import eager as flow
 from refflow.core import autodiff, dtypes
-from refflow.eager.nn.graph.graph_block import GraphModule
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor
 from refflow.runtime.graphs import current_trace
@@ -49,7 +48,7 @@ def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 
 class Module:
     training: bool
-    _graph_block: GraphModule | None = None
+    _graph_block: Any = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """The tables exist before any `__init__`, so that a layer can be a dataclass."""
@@ -307,10 +306,10 @@ class Module:
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         """Takes a device, a floating dtype, both, or a tensor. Graphs ask for `GraphModule`."""
-        if args and args[0] is Module:
-            return self
-        if args and args[0] is GraphModule:
-            self._graph_block = self._graph_block or GraphModule()
+        if args and isinstance(args[0], type):
+            if isinstance(self, args[0]):
+                return self
+            self._graph_block = self._graph_block or args[0]()
             return self._graph_block
         device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
         for given in (*args, kwargs.pop("tensor", None)):

@@ -1,0 +1,26 @@
+"""How one module runs inside a graph. `module.to(GraphModule)` gives these settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from refflow.eager.nn.modules.module import Module
+from refflow.eager.trees import map_tensors
+from refflow.eager.utils.checkpoint import checkpoint
+
+
+@dataclass
+class GraphModule:
+    stage_id: int | None = None
+    stage_placement: Any = None
+    activation_checkpointing: bool = False
+
+    def set_stage(self, stage_id: int | None = None, placement: Any = None) -> None:
+        """The module's inputs are sent to the placement. The id only orders OneFlow's schedule."""
+        self.stage_id, self.stage_placement = stage_id, placement
+
+    def run(self, module: Module, args: Any, kwargs: Any) -> Any:
+        if (placement := self.stage_placement) is not None:
+            args, kwargs = map_tensors(lambda x: x.to_global(placement=placement), (args, kwargs))
+        if self.activation_checkpointing:
+            return checkpoint(module.forward, *args, **kwargs)
+        return module.forward(*args, **kwargs)

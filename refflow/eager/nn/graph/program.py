@@ -1,0 +1,142 @@
+"""One trace of `build`, backward pass included, and its runs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from refflow.core import autodiff
+from refflow.core.value import Value
+from refflow.dist.layout import Layout
+from refflow.eager.nn.modules.module import Module
+from refflow.eager.tensors import Tensor
+from refflow.eager.trees import map_tensors, tensors_in
+from refflow.runtime.context import using
+from refflow.runtime.graphs import Trace, is_traced, run_graph
+from refflow.runtime.relayout import to_layout
+
+
+def _holders(module: Module) -> list[dict[str, Any]]:
+    return [module._parameters, module._buffers, vars(module)]
+
+
+def state_of(modules: Mapping[str, Module]) -> dict[Tensor, str]:
+    """The name of each tensor that the modules hold, as a parameter, a buffer or an attribute."""
+    names: dict[Tensor, str] = {}
+    for root, top in modules.items():
+        for path, module in top.named_modules(prefix=root):
+            for holder in _holders(module):
+                for name, held in holder.items():
+                    if isinstance(held, Tensor) and held.is_leaf:
+                        names.setdefault(held, f"{path}.{name}")
+    return names
+
+
+@contextmanager
+def _standing_in(tensor: Tensor, value: Value) -> Iterator[None]:
+    """For a while the same object holds another value, and has no aliases and no gradient."""
+    real = vars(tensor)
+    attributes = {name: x for name, x in real.items() if not name.startswith("_")}
+    tensor.__dict__ = attributes | vars(tensor.wrap(value))
+    try:
+        yield
+    finally:
+        tensor.__dict__ = real
+
+
+@dataclass
+class _State:
+    """A tensor that the graph reads on each run. The positions are among the graph's outputs."""
+
+    name: str
+    tensor: Tensor
+    layout: Layout | None
+    new_value: int | None = None
+    gradient: int | None = None
+
+
+@dataclass
+class Program:
+    trace: Trace = field(default_factory=Trace)
+    states: list[_State] = field(default_factory=list)
+    results: Any = None
+    """What `build` returned. Its tensors are the graph's first outputs."""
+
+    def record(
+        self,
+        build: Callable[..., Any],
+        arguments: tuple[Sequence[Any], Mapping[str, Any]],
+        modules: Mapping[str, Module],
+        gathered: Mapping[Tensor, Layout],
+    ) -> None:
+        """A parameter in `gathered` is held split, and is brought to that layout for use."""
+        self.states = [_State(name, x, x.value.layout) for x, name in state_of(modules).items()]
+        with using(policy="lazy"), self.trace.recording(), ExitStack() as stack:
+            leaves = [self._enter(stack, state, gathered) for state in self.states]
+            before = [state.tensor.value.data for state in self.states]
+            with _reassigned(modules) as replacements:
+                args, kwargs = map_tensors(self._argument, arguments)
+                self.results = build(*args, **kwargs)
+            for result in tensors_in(self.results):
+                self.trace.output(result.value)
+            for state, leaf, data in zip(self.states, leaves, before, strict=True):
+                latest = replacements.get(state.tensor, state.tensor).value
+                if latest.data is not data:
+                    state.new_value = self.trace.output(latest)
+                if leaf.grad is not None:
+                    state.gradient = self.trace.output(leaf.grad.value)
+            self.results = map_tensors(lambda x: x.wrap(x.value.with_node(None)), self.results)
+
+    def _argument(self, tensor: Tensor) -> Tensor:
+        value, name = tensor.value, f"input{len(self.trace.graph.inputs) - len(self.states)}"
+        return tensor.wrap(self.trace.input(name, value.type, value.layout))
+
+    def _enter(self, stack: ExitStack, state: _State, gathered: Mapping[Tensor, Layout]) -> Tensor:
+        """Makes the tensor an input of the graph, and gives the leaf that gets its gradient."""
+        tensor, node = state.tensor, state.tensor.node
+        value = self.trace.input(state.name, tensor.value.type, state.layout)
+        if tensor in gathered:
+            leaf = tensor.wrap(value).requires_grad_()
+            with autodiff.recording(True):
+                stack.enter_context(_standing_in(tensor, to_layout(leaf.value, gathered[tensor])))
+        else:
+            stack.enter_context(_standing_in(tensor, value))
+            leaf = tensor.requires_grad_(node is not None)
+        if node is not None and leaf.node is not None:
+            leaf.node.hooks = list(node.hooks)
+        return leaf
+
+    def run(self, arguments: Sequence[Value]) -> tuple[list[Value], dict[Tensor, Value]]:
+        """Gives the results and the gradients, and writes the buffers that `build` wrote."""
+        feeds = self.trace.feeds() | {f"input{at}": x for at, x in enumerate(arguments)}
+        with using(policy="lazy"), autodiff.recording(False):
+            for state in self.states:
+                feeds[state.name] = _laid_out(state.tensor.value, state.layout)
+            outputs = run_graph(self.trace.graph, {k: x.with_node(None) for k, x in feeds.items()})
+            for state in self.states:
+                if state.new_value is not None:
+                    state.tensor.rebind(_laid_out(outputs[state.new_value], state.layout))
+        gradients = {x.tensor: outputs[x.gradient] for x in self.states if x.gradient is not None}
+        return outputs[: len(tensors_in(self.results))], gradients
+
+
+def _laid_out(value: Value, layout: Layout | None) -> Value:
+    return value if layout is None else to_layout(value, layout)
+
+
+@contextmanager
+def _reassigned(modules: Mapping[str, Module]) -> Iterator[dict[Tensor, Tensor]]:
+    """Undoes `self.total = self.total + x` in a module, and notes what took each tensor's place."""
+    owners = [module for top in modules.values() for module in top.modules()]
+    snapshots = [(holder, holder.copy()) for module in owners for holder in _holders(module)]
+    replacements: dict[Tensor, Tensor] = {}
+    try:
+        yield replacements
+    finally:
+        for holder, snapshot in snapshots:
+            for name, old in snapshot.items():
+                new = holder.get(name)
+                if isinstance(new, Tensor) and new is not old and is_traced(new.value):
+                    holder[name] = old
+                    if isinstance(old, Tensor) and old.value.type == new.value.type:
+                        replacements[old] = new

@@ -1,0 +1,3 @@
+"""`flow.nn.parallel`."""
+
+from refflow.eager.nn.parallel.distributed import DistributedDataParallel

@@ -1,0 +1,88 @@
+"""Activation checkpointing: nothing inside a function is kept, and backward runs it again."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from refflow.core import autodiff
+from refflow.core.autodiff import Node
+from refflow.core.origin import on_behalf
+from refflow.core.value import Value
+from refflow.eager.amp.autocast_mode import casting_to, half_dtype
+from refflow.eager.tensors import Tensor
+from refflow.eager.trees import map_tensors, tensors_in
+from refflow.runtime.random import Generator, default_generator
+
+
+def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The second run draws the same numbers from the default generator.
+
+    If the function is a module or its method, it also leaves that module's buffers as they were.
+    """
+    generator, precision = copy.copy(default_generator), half_dtype.get()
+    owner = getattr(function, "__self__", function)
+    buffers = list(owner.buffers()) if hasattr(owner, "named_buffers") else []
+    kept = map_tensors(lambda x: x.wrap(x.value), (args, kwargs))
+    start = autodiff.now()
+    result = function(*args, **kwargs)
+    outputs = [x.value for x in tensors_in(result)]
+    sources = _sources(outputs, start)
+    if not sources or not autodiff.mode.enabled:
+        return result
+
+    def pullback(cotangents: list[Value | None]) -> list[Value | None]:
+        is_nested = autodiff.mode.enabled
+        with (
+            autodiff.recording(True),
+            on_behalf("forward"),
+            casting_to(precision),
+            _repeating(generator, buffers),
+        ):
+            again = tensors_in(function(*kept[0], **kept[1]))
+        seeds = [(y.value, dy) for y, dy in zip(again, cotangents, strict=True) if dy is not None]
+        with _as_leaves(sources):
+            found = autodiff.backpropagate(seeds, sources, create_graph=is_nested, keep=is_nested)
+        return [found.get(node) for node in sources]
+
+    fresh = [y.with_node(None) for y in outputs]
+    inputs = [Value(None, node.type, node=node) for node in sources]
+    autodiff.record_function("checkpoint", inputs, fresh, pullback)
+    remaining = iter(fresh)
+    return map_tensors(lambda x: x.wrap(next(remaining)), result)
+
+
+def _sources(outputs: Sequence[Value], start: int) -> list[Node]:
+    """The nodes from before `start` that the outputs draw on directly: inputs and parameters."""
+    stack = [y.node for y in outputs if y.node is not None]
+    seen = dict.fromkeys(stack)
+    while stack:
+        if (node := stack.pop()).order >= start:
+            stack += [parent for parent in node.parents if parent not in seen]
+            seen |= dict.fromkeys(node.parents)
+    return [node for node in seen if node.order < start]
+
+
+@contextmanager
+def _as_leaves(nodes: Sequence[Node]) -> Iterator[None]:
+    """The outer backward pass goes on from these nodes, and is the one to call their hooks."""
+    links = [(node.parents, node.hooks) for node in nodes]
+    for node in nodes:
+        node.parents, node.hooks = (), ()
+    try:
+        yield
+    finally:
+        for node, link in zip(nodes, links, strict=True):
+            node.parents, node.hooks = link
+
+
+@contextmanager
+def _repeating(generator: Generator, buffers: Sequence[Tensor]) -> Iterator[None]:
+    latest, values = copy.copy(default_generator), [x.value for x in buffers]
+    vars(default_generator).update(vars(generator))
+    try:
+        yield
+    finally:
+        vars(default_generator).update(vars(latest))
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer.rebind(value)
