@@ -1,0 +1,156 @@
+"""Activations. `inplace` writes in place where OneFlow does, and is otherwise only accepted."""
+
+from collections.abc import Callable
+from typing import Any
+
+from refflow.core.errors import require
+from refflow.core.op import Op
+from refflow.core.value import Value
+from refflow.eager.generators import next_key
+from refflow.eager.promotion import as_operand, floating
+from refflow.eager.sizes import as_axis
+from refflow.eager.tensors import Tensor, call, in_place, method
+from refflow.ops import activations, random
+from refflow.ops import softmax as softmaxes
+from refflow.ops.normalization import along
+from refflow.ops.shaping import reshape
+
+_QUICK_GELU_SLOPE = 1.702
+
+
+def apply(op: Callable[..., Value], input: Tensor, inplace: bool = False, **attrs: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"expected a tensor, not {type(input).__name__}")
+    if inplace:
+        return in_place(lambda x: apply(op, x, **attrs))(input)
+    is_taken = not isinstance(op, Op) or input.dtype in op.dtypes
+    return input.wrap(op(as_operand(input, input.dtype if is_taken else floating(input.dtype)), **attrs))
+
+
+@method()
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    require(approximate in ("none", "tanh"), f"approximate is none or tanh, not {approximate!r}")
+    return apply(activations.gelu if approximate == "none" else activations.gelu_tanh, input)
+
+
+@method()
+def quick_gelu(input: Tensor) -> Tensor:
+    return apply(activations.silu, input, beta=_QUICK_GELU_SLOPE)
+
+
+@method()
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return apply(activations.silu, input)
+
+
+@method()
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    return apply(activations.selu, input)
+
+
+@method()
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    return apply(activations.mish, input)
+
+
+@method()
+def softsign(input: Tensor, inplace: bool = False) -> Tensor:
+    return apply(activations.softsign, input)
+
+
+@method()
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    return apply(activations.softplus, input, beta=float(beta), threshold=float(threshold))
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return apply(activations.log_sigmoid, input)
+
+
+def leaky_relu(
+    input: Tensor, negative_slope: float = 0.01, inplace: bool = False, *, alpha: float | None = None
+) -> Tensor:
+    slope = float(negative_slope if alpha is None else alpha)
+    return apply(activations.leaky_relu, input, inplace, slope=slope)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    def by_channel(x: Value, slopes: Value) -> Value:
+        return activations.prelu(x, reshape(slopes, shape=()) if slopes.size == 1 else along(slopes, x, 1))
+
+    result: Tensor = call(by_channel, input, weight)
+    return result
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return apply(activations.elu, input, alpha=float(alpha))
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return apply(activations.celu, input, inplace, alpha=float(alpha))
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    return apply(activations.hardtanh, input, low=float(min_val), high=float(max_val))
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0, 6)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    return apply(activations.hardsigmoid, input, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    return apply(activations.hardswish, input)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5, inplace: bool = False) -> Tensor:
+    return apply(activations.hardshrink, input, inplace, limit=float(lambd))
+
+
+def softshrink(
+    input: Tensor, lambd: float = 0.5, inplace: bool = False, *, alpha: float | None = None
+) -> Tensor:
+    limit = float(lambd if alpha is None else alpha)
+    return apply(activations.softshrink, input, inplace, limit=limit)
+
+
+def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
+    return apply(activations.threshold, input, limit=float(threshold), fill=float(value))
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    require(input.ndim, "glu does not support scalars, because it halves a dimension")
+    return apply(activations.glu, input, axis=as_axis(dim, input.ndim))
+
+
+def _over_classes(op: Op[Value], input: Tensor, dim: int | None) -> Tensor:
+    if not input.ndim:
+        scalar: Tensor = _over_classes(op, input.reshape(1), dim).reshape(())
+        return scalar
+    return apply(op, input, axis=_class_axis(input, dim))
+
+
+def _class_axis(input: Tensor, dim: int | None) -> int:
+    return as_axis(int(input.ndim not in (1, 3)) if dim is None else dim, input.ndim)
+
+
+@method()
+def softmax(input: Tensor, dim: int | None = None) -> Tensor:
+    return _over_classes(softmaxes.softmax, input, dim)
+
+
+@method()
+def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
+    return _over_classes(softmaxes.log_softmax, input, dim)
+
+
+def gumbel_softmax(
+    x: Tensor, tau: float = 1.0, dim: int | None = None, hard: bool = False, generator: Any = None
+) -> Tensor:
+    key, axis = next_key(generator, x.is_global), _class_axis(x, dim)
+    return x.wrap(random.gumbel_softmax(x.value, key, temperature=float(tau), hard=hard, axis=axis))

@@ -1,0 +1,76 @@
+"""Images read at other places."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.core.errors import require
+from refflow.eager.nn.functional._arguments import Ints, per_axis
+from refflow.eager.sizes import as_ints
+from refflow.eager.tensors import Tensor, call
+from refflow.ops import adaptive_pooling, resampling, sampling
+
+_MODES = {
+    "nearest": ("nearest", (1, 2, 3)),
+    "area": ("area", (1, 2, 3)),
+    "linear": ("linear", (1,)),
+    "bilinear": ("linear", (2,)),
+    "bicubic": ("cubic", (2,)),
+    "trilinear": ("linear", (3,)),
+}
+
+
+def interpolate(
+    input: Tensor,
+    size: Ints = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Any:
+    if mode not in _MODES:
+        raise ValueError(f"the mode is one of {', '.join(_MODES)}, not {mode!r}")
+    (kind, counts), count = _MODES[mode], input.ndim - 2
+    if count not in counts:
+        raise NotImplementedError(f"{mode} mode does not take {input.ndim}D input")
+    if (size is None) == (scale_factor is None):
+        raise ValueError("give either size or scale_factor")
+    if align_corners is not None and kind in ("nearest", "area"):
+        raise ValueError(f"{mode} mode takes no align_corners")
+    scales = None
+    if size is None:
+        listed = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * count
+        if len(listed) != count:
+            raise ValueError(f"{input.ndim}D input needs {count} scale factors, not {listed}")
+        scales = tuple(map(float, listed))
+        size = [math.floor(own * by) for own, by in zip(input.shape[2:], scales, strict=True)]
+    extents = per_axis(size, count)
+    if kind == "area":
+        return call(adaptive_pooling.adaptive_avg_pool, input, extents=extents)
+    return call(
+        resampling.resize,
+        input,
+        extents=extents,
+        mode=kind,
+        align_corners=bool(align_corners),
+        scales=None if recompute_scale_factor else scales,
+    )
+
+
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False) -> Any:
+    batch, _, *extents = as_ints(size)
+    require(theta.shape[:1] == (batch,), f"size {size} is for another batch than {theta.shape}")
+    attrs = {"extents": tuple(extents), "align_corners": bool(align_corners)}
+    return call(sampling.affine_grid, theta, **attrs)
+
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Any:
+    require(mode in ("nearest", "bilinear", "bicubic"), f"grid_sample has no mode {mode!r}")
+    attrs = {"padding": padding_mode, "align_corners": bool(align_corners)}
+    return call(sampling.grid_sample, input, grid, mode=_MODES[mode][0], **attrs)

@@ -1,0 +1,129 @@
+"""`flow.nn.init`. Each function fills a tensor in place, unseen by autograd."""
+
+import math
+
+import numpy as np
+
+from refflow import eager as flow
+from refflow.core import autodiff
+from refflow.core.errors import require
+from refflow.eager.nn.functional._arguments import default_format, is_channels_last
+from refflow.eager.sampling import redraw
+from refflow.eager.tensors import Tensor, method
+from refflow.ops.diagonals import eye
+from refflow.ops.random import truncated_normal
+from refflow.runtime import fans
+from refflow.runtime.fans import gain as calculate_gain
+
+_unseen = autodiff.recording(False)
+
+
+@_unseen
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    tensor.uniform_(a, b)
+    return tensor
+
+
+@_unseen
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    tensor.normal_(mean, std)
+    return tensor
+
+
+@method()
+@_unseen
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Tensor:
+    """Draws from the normal distribution given that the value lies in [a, b]."""
+    ends = {"low": (a - mean) / std, "high": (b - mean) / std}
+    redraw(tensor, lambda like, key: truncated_normal(like, key, **ends) * std + mean, None)
+    tensor.clamp_(a, b)  # rounding may pass an end
+    return tensor
+
+
+@_unseen
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    tensor.fill_(val)
+    return tensor
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 1)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 0)
+
+
+@_unseen
+def eye_(tensor: Tensor) -> Tensor:
+    require(tensor.ndim == 2, f"eye_ takes a matrix, not shape {tuple(tensor.shape)}")
+    return tensor.assign(eye(rows=tensor.shape[0], columns=tensor.shape[1], dtype=tensor.dtype))
+
+
+@method()
+@_unseen
+def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """The rows, or the columns if they are fewer, become orthonormal, uniformly at random."""
+    require(tensor.ndim >= 2, "orthogonal_ takes two or more dimensions")
+    drawn = normal_(flow.empty_like(tensor)).flatten(1).numpy().astype(np.float64)
+    is_wide = drawn.shape[0] < drawn.shape[1]
+    q, r = np.linalg.qr(drawn.T if is_wide else drawn)
+    q *= np.sign(np.diag(r)) * gain
+    tensor.copy_((q.T if is_wide else q).reshape(tensor.shape))
+    return tensor
+
+
+def _fan(tensor: Tensor, mode: str, data_format: str = "NCHW") -> float:
+    if tensor.ndim < 2:
+        raise ValueError("fan in and fan out need a tensor of two or more dimensions")
+    is_last = data_format.endswith("C") or is_channels_last(default_format(tensor.ndim - 2))
+    return fans.fan(tuple(tensor.shape), mode, is_last)
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    return int(_fan(tensor, "fan_in")), int(_fan(tensor, "fan_out"))
+
+
+def _spread(tensor: Tensor, gain: float, mode: str, data_format: str) -> float:
+    return gain / math.sqrt(_fan(tensor, mode, data_format) or 1)
+
+
+def _uniform_with_spread(tensor: Tensor, std: float) -> Tensor:
+    return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)
+
+
+@method()
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, *, data_format: str = "NCHW") -> Tensor:
+    return _uniform_with_spread(tensor, _spread(tensor, gain, "fan_avg", data_format))
+
+
+@method()
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, *, data_format: str = "NCHW") -> Tensor:
+    return normal_(tensor, 0.0, _spread(tensor, gain, "fan_avg", data_format))
+
+
+@method()
+def kaiming_uniform_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    gain = calculate_gain(nonlinearity, a)
+    return _uniform_with_spread(tensor, _spread(tensor, gain, mode, data_format))
+
+
+@method()
+def kaiming_normal_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    return normal_(tensor, 0.0, _spread(tensor, calculate_gain(nonlinearity, a), mode, data_format))

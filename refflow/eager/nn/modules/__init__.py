@@ -1,0 +1,3 @@
+"""`flow.nn.modules`."""
+
+from refflow.eager.nn.modules.module import Module

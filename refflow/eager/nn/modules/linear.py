@@ -1,0 +1,125 @@
+"""Layers that multiply by a matrix, or look up its rows."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import InitVar
+from typing import Any
+
+from refflow.core import autodiff
+from refflow.eager.generators import next_key
+from refflow.eager.nn import functional as F
+from refflow.eager.nn import init
+from refflow.eager.nn.functional.basics import padding_row
+from refflow.eager.nn.modules.layer import Layer, draw_by_fan_in, layer
+from refflow.eager.nn.modules.module import Module
+from refflow.eager.nn.parameter import Parameter
+from refflow.eager.tensors import Tensor, call
+from refflow.ops.model_parallel import partial_fc_sample
+
+
+class Identity(Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+@layer
+class Linear(Layer):
+    in_features: int
+    out_features: int
+    bias: Any = True
+    device: InitVar[Any] = None
+    dtype: InitVar[Any] = None
+
+    def __post_init__(self, device: Any, dtype: Any) -> None:
+        where = {"device": device, "dtype": dtype}
+        self._add_parameter("weight", self.out_features, self.in_features, **where)
+        self._add_parameter("bias", self.out_features, exists=self.bias, **where)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        draw_by_fan_in(self.weight, self.bias)
+
+    def forward(self, input: Tensor) -> Any:
+        return F.linear(input, self.weight, self.bias)
+
+
+@layer
+class FusedMLP(Layer):
+    """Linear layers, each followed by ReLU and dropout."""
+
+    in_features: int
+    hidden_features: Sequence[int]
+    out_features: int
+    hidden_dropout_rate: Sequence[float] | None = None
+    out_dropout_rate: float = 0.0
+    skip_final_activation: bool = False
+
+    def __post_init__(self) -> None:
+        widths = self.in_features, *self.hidden_features, self.out_features
+        for at, (narrow, wide) in enumerate(itertools.pairwise(widths)):
+            self._add_parameter(f"weight_{at}", wide, narrow)
+            self._add_parameter(f"bias_{at}", wide)
+            draw_by_fan_in(self.weight(at), self.bias(at))
+
+    def weight(self, i: int) -> Any:
+        return getattr(self, f"weight_{i}")
+
+    def bias(self, i: int) -> Any:
+        return getattr(self, f"bias_{i}")
+
+    def forward(self, x: Tensor) -> Tensor:
+        last = len(self.hidden_features)
+        for at, rate in enumerate([*(self.hidden_dropout_rate or [0] * last), self.out_dropout_rate]):
+            x = F.linear(x, self.weight(at), self.bias(at))
+            x = x if at == last and self.skip_final_activation else F.relu(x)
+            x = F.dropout(x, rate, self.training)
+        return x
+
+
+@layer
+class Embedding(Layer):
+    num_embeddings: int
+    embedding_dim: int
+    padding_idx: int | None = None
+    max_norm: float | None = None
+    norm_type: float = 2.0
+    scale_grad_by_freq: bool = False
+    sparse: bool = False
+    _weight: InitVar[Tensor | None] = None
+
+    def __post_init__(self, _weight: Tensor | None) -> None:
+        shape = self.num_embeddings, self.embedding_dim
+        self.padding_idx = padding_row(self.padding_idx, self.num_embeddings)
+        if _weight is None:
+            self._add_parameter("weight", *shape)
+            self.reset_parameters()
+        elif _weight.shape == shape:
+            self.weight = Parameter(_weight)
+        else:
+            raise ValueError(f"_weight has shape {tuple(_weight.shape)}, not {shape}")
+
+    @autodiff.recording(False)
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight[self.padding_idx] = 0
+
+    def forward(self, input: Tensor) -> Any:
+        limits = self.max_norm, self.norm_type
+        return F.embedding(
+            input, self.weight, self.padding_idx, *limits, self.scale_grad_by_freq, self.sparse
+        )
+
+
+@layer
+class DistributedPariticalFCSample(Layer):
+    """Partial FC's sampling of class centres, under the name that OneFlow gives it."""
+
+    num_sample: int
+
+    def forward(self, weight: Tensor, label: Tensor) -> Any:
+        key = next_key(None, weight.is_global)
+        return call(partial_fc_sample, weight, label, key, samples=self.num_sample)
