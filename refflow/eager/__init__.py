@@ -5,6 +5,7 @@ from refflow.eager.names import *
 # isort: split
 from refflow.eager import (
     _C,
+    amp,
     autograd,
     backends,
     comm,
@@ -15,8 +16,29 @@ from refflow.eager import (
     nn,
     optim,
     sbp,
+    utils,
 )
+from refflow.eager.amp import autocast, is_autocast_enabled
 from refflow.eager.element_types import typed_tensors as _typed_tensors
+from refflow.eager.nn.functional import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    deform_conv2d,
+    gelu,
+    log_softmax,
+    mish,
+    pad,
+    quick_gelu,
+    selu,
+    silu,
+    softmax,
+    softplus,
+    softshrink,
+    softsign,
+    threshold,
+)
+from refflow.eager.optim.updates import stateful_op
 
 globals().update(_typed_tensors("cpu"))
 

@@ -1,7 +1,21 @@
 """`flow._C`: the functions under the names of OneFlow's C++ layer."""
 
 from refflow.eager import names as _public
+from refflow.eager._C import networks as _networks
 from refflow.eager._C.arrays import *
+from refflow.eager.nn.functional import *
+from refflow.eager.nn.functional.normalization import normalization
+from refflow.eager.optim.updates import (
+    dispatch_adadelta_update,
+    dispatch_adagrad_update,
+    dispatch_adam_update,
+    dispatch_lamb_update,
+    dispatch_momentum_update,
+    dispatch_rmsprop_update,
+    dispatch_sgd_update,
+)
 
+# These take the place of the functions of `nn.functional` that have the same names.
+globals().update({name: x for name, x in vars(_networks).items() if name[0] != "_"})
 # Any other function has the name that it has under `flow`.
 globals().update({name: x for name, x in vars(_public).items() if name not in globals()})

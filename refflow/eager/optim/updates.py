@@ -93,7 +93,9 @@ def dispatch_adam_update(
         _update(optimizers.adam_update, inputs[:4], numbers, **more)
 
 
-def dispatch_lamb_update(op: object, inputs: Tensors, learning_rate: float = 0, **more: Any) -> None:
+def dispatch_lamb_update(
+    op: object, inputs: Tensors, learning_rate: float = 0, **more: Any
+) -> None:
     numbers, more = _adam_numbers(learning_rate, **more)
     _update(optimizers.lamb_update, inputs, numbers, **more)
 

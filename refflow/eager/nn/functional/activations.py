@@ -24,7 +24,9 @@ def apply(op: Callable[..., Value], input: Tensor, inplace: bool = False, **attr
     if inplace:
         return in_place(lambda x: apply(op, x, **attrs))(input)
     is_taken = not isinstance(op, Op) or input.dtype in op.dtypes
-    return input.wrap(op(as_operand(input, input.dtype if is_taken else floating(input.dtype)), **attrs))
+    return input.wrap(
+        op(as_operand(input, input.dtype if is_taken else floating(input.dtype)), **attrs)
+    )
 
 
 @method()
@@ -68,7 +70,11 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 
 def leaky_relu(
-    input: Tensor, negative_slope: float = 0.01, inplace: bool = False, *, alpha: float | None = None
+    input: Tensor,
+    negative_slope: float = 0.01,
+    inplace: bool = False,
+    *,
+    alpha: float | None = None,
 ) -> Tensor:
     slope = float(negative_slope if alpha is None else alpha)
     return apply(activations.leaky_relu, input, inplace, slope=slope)
@@ -76,7 +82,9 @@ def leaky_relu(
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     def by_channel(x: Value, slopes: Value) -> Value:
-        return activations.prelu(x, reshape(slopes, shape=()) if slopes.size == 1 else along(slopes, x, 1))
+        return activations.prelu(
+            x, reshape(slopes, shape=()) if slopes.size == 1 else along(slopes, x, 1)
+        )
 
     result: Tensor = call(by_channel, input, weight)
     return result

@@ -56,7 +56,9 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Any:
-    return call(ops.group_norm, input, *_affine(input, weight, bias), groups=num_groups, epsilon=eps)
+    return call(
+        ops.group_norm, input, *_affine(input, weight, bias), groups=num_groups, epsilon=eps
+    )
 
 
 def normalization(
@@ -109,4 +111,6 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Any:
     axis = channel_axis(input.ndim - 2)
-    return normalization(input, running_mean, running_var, weight, bias, axis, eps, momentum, training)
+    return normalization(
+        input, running_mean, running_var, weight, bias, axis, eps, momentum, training
+    )

@@ -78,7 +78,9 @@ def _max_unpool(
 ) -> Any:
     require_spatial("max_unpool", input, count)
     if output_size is None:
-        axes = zip(input.shape[2:], *_window(count, kernel_size, stride, padding).values(), strict=True)
+        axes = zip(
+            input.shape[2:], *_window(count, kernel_size, stride, padding).values(), strict=True
+        )
         output_size = [(size - 1) * step + kernel - sum(pads) for size, kernel, step, pads in axes]
     extents = per_axis(output_size[-count:], count)
     return call(pooling.max_unpool, input, indices, extents=extents)
@@ -94,7 +96,9 @@ def _extents(count: int, input: Tensor, output_size: Any) -> tuple[int, ...]:
 
 
 def _adaptive_avg_pool(count: int, input: Tensor, output_size: Any) -> Any:
-    return call(adaptive_pooling.adaptive_avg_pool, input, extents=_extents(count, input, output_size))
+    return call(
+        adaptive_pooling.adaptive_avg_pool, input, extents=_extents(count, input, output_size)
+    )
 
 
 def _adaptive_max_pool(

@@ -174,7 +174,7 @@ class Graph:
         state: dict[str, Any] = OrderedDict() if destination is None else destination
         state.update({name: module.state_dict() for name, module in self._blocks.items()})
         if self.training:
-            state.update(self._training.state(state_of(self._blocks)))
+            state.update(self._training.state(self.name, state_of(self._blocks)))
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:

@@ -18,9 +18,8 @@ from refflow.runtime.graphs import per_run
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
 
-STEP_KEY = "System-Train-TrainStep"
-_SCALE_KEY = "System-Train-DynamicLossScale-LossScale"
-_GOOD_STEPS_KEY = "System-Train-DynamicLossScale-GoodStepCounter"
+_STEP_KEY = "System-Train-TrainStep"
+_SCALING = "System-Train-DynamicLossScale-"
 _SUFFIXES = {
     "momentum_buf": "momentum",
     "exp_avg": "m",
@@ -51,7 +50,7 @@ class Training:
     def scaled_seed(self, seed: Value) -> Value:
         if self.scaler is None:
             return seed
-        scale = per_run(lambda: self.scale, TensorType((1,), dtypes.float32), key=_SCALE_KEY)
+        scale = per_run(lambda: self.scale, TensorType((1,), dtypes.float32), key=_SCALING)
         return seed * as_dtype(reshape(scale, shape=()), seed.dtype)
 
     def split_parameters(self, min_size: int) -> dict[Tensor, Layout]:
@@ -96,11 +95,14 @@ class Training:
         )
         return bool(count)
 
-    def state(self, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
+    def state(self, graph: str, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
         """Under the names that OneFlow gives to the variables that it adds to a graph."""
-        counters = {STEP_KEY: full((1,), self.steps, dtypes.int64)}
+        counters = {_STEP_KEY: full((1,), self.steps, dtypes.int64)}
         if isinstance(self.scaler, GradScaler):
-            counters |= {_SCALE_KEY: self.scale, _GOOD_STEPS_KEY: self.good_steps}
+            counters |= {
+                f"{_SCALING}{graph}-LossScale": self.scale,
+                f"{_SCALING}{graph}-GoodStepCounter": self.good_steps,
+            }
         layout = next((x.value.layout for x in names if x.is_global), None)
         state = {
             key: wrap(x if layout is None else to_layout(x, layout.placement.broadcast()))
@@ -118,11 +120,11 @@ class Training:
         unknown = []
         for key, tensor in state.items():
             name, _, suffix = key.rpartition("-")
-            if key == STEP_KEY:
+            if key == _STEP_KEY:
                 self._resume(int(tensor.item()))
-            elif key == _SCALE_KEY:
+            elif key.startswith(_SCALING) and suffix == "LossScale":
                 self.scale = from_numpy(tensor.numpy())
-            elif key == _GOOD_STEPS_KEY:
+            elif key.startswith(_SCALING):
                 self.good_steps = from_numpy(tensor.numpy())
             elif name in owners:
                 optimizer, parameter = owners[name]

@@ -4,9 +4,8 @@ from typing import Any, ClassVar
 
 from refflow import eager as flow
 from refflow.core import dtypes, sharding
-from refflow.dist.layout import Layout, Placement
-from refflow.ops.normalization import scaled_and_shifted
 from refflow.core.value import Value
+from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
 from refflow.eager.nn import functional as F
 from refflow.eager.nn.functional.normalization import channel_axis, normalization, take_in
@@ -15,6 +14,7 @@ from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.modules.normalization import Affine
 from refflow.eager.tensors import Tensor
 from refflow.ops import batch_normalization
+from refflow.ops.normalization import scaled_and_shifted
 from refflow.runtime import pieces
 
 

@@ -22,7 +22,9 @@ class _Container(Module):
         return len(self._items)
 
     def extra_repr(self) -> str:
-        return "\n".join(f"({name}): {x.value.type}" for name, x in self.named_parameters("", False))
+        return "\n".join(
+            f"({name}): {x.value.type}" for name, x in self.named_parameters("", False)
+        )
 
 
 class _List(_Container):

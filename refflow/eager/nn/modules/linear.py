@@ -72,7 +72,9 @@ class FusedMLP(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         last = len(self.hidden_features)
-        for at, rate in enumerate([*(self.hidden_dropout_rate or [0] * last), self.out_dropout_rate]):
+        for at, rate in enumerate(
+            [*(self.hidden_dropout_rate or [0] * last), self.out_dropout_rate]
+        ):
             x = F.linear(x, self.weight(at), self.bias(at))
             x = x if at == last and self.skip_final_activation else F.relu(x)
             x = F.dropout(x, rate, self.training)

@@ -98,7 +98,9 @@ class Module:
         if name not in table and hasattr(self, name):
             raise KeyError(f"attribute {name!r} already exists")
         if member is not None and not isinstance(member, kind):
-            raise TypeError(f"{name} must be a {kind.__name__} or None, not {type(member).__name__}")
+            raise TypeError(
+                f"{name} must be a {kind.__name__} or None, not {type(member).__name__}"
+            )
         table[name] = member
 
     def add_module(self, name: str, module: "Module | None") -> None:

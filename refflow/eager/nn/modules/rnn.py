@@ -1,8 +1,7 @@
 """Recurrent layers, and their cells. A state is a tuple: the hidden state, and an LSTM's cell."""
 
-import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from refflow import eager as flow
 from refflow.eager.nn import functional as F
@@ -25,13 +24,18 @@ def _plain_mode(nonlinearity: str) -> str:
 class _Recurrent(Layer):
     """The parameters of one cell end in one suffix."""
 
-    _option_names = ("input_size", "hidden_size", "bias")
+    _option_names: ClassVar[tuple[str, ...]] = ("input_size", "hidden_size", "bias")
     proj_size = 0
 
     def _begin(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
         if mode not in _GATES:
             raise ValueError(f"the mode is one of {', '.join(_GATES)}, not {mode!r}")
-        self.mode, self.input_size, self.hidden_size, self.bias = mode, input_size, hidden_size, bias
+        self.mode, self.input_size, self.hidden_size, self.bias = (
+            mode,
+            input_size,
+            hidden_size,
+            bias,
+        )
 
     def _add_cell(self, suffix: str, input_size: int, **where: Any) -> None:
         gates = _GATES[self.mode] * self.hidden_size
@@ -90,7 +94,12 @@ class RNNCellBase(_Recurrent):
     _mode = "RNN_TANH"
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         self._begin(self._mode, input_size, hidden_size, bias)
         self._add_cell("", input_size, device=device, dtype=dtype)
@@ -101,7 +110,9 @@ class RNNCellBase(_Recurrent):
             raise RuntimeError(f"a cell takes 1-D or 2-D input, not {input.ndim}-D")
         state = self._first_state(hx, input, input.shape[:-1])
         if input.ndim == 1:
-            state = self._step(self._weighted(input[None], "ih", ""), tuple(x[None] for x in state), "")
+            state = self._step(
+                self._weighted(input[None], "ih", ""), tuple(x[None] for x in state), ""
+            )
             return _as_given([x[0] for x in state])
         return _as_given(self._step(self._weighted(input, "ih", ""), state, ""))
 
@@ -195,7 +206,9 @@ class RNNBase(_Recurrent):
             x = flow.cat(outputs, -1) if self.bidirectional else outputs[0]
         return x, tuple(flow.stack(parts) for parts in zip(*last, strict=True))
 
-    def _sweep(self, steps: Sequence[Tensor], state: State, suffix: str) -> tuple[list[Tensor], State]:
+    def _sweep(
+        self, steps: Sequence[Tensor], state: State, suffix: str
+    ) -> tuple[list[Tensor], State]:
         """A sequence that has no row at a step keeps its state. Such sequences come last."""
         hidden = []
         for sums in steps:

@@ -79,7 +79,9 @@ class PixelShuffle(Layer):
 
     def __post_init__(self) -> None:
         is_square = self.upscale_factor is not None
-        if any(is_square == (x is not None) for x in (self.h_upscale_factor, self.w_upscale_factor)):
+        if any(
+            is_square == (x is not None) for x in (self.h_upscale_factor, self.w_upscale_factor)
+        ):
             raise ValueError("give upscale_factor, or both h_upscale_factor and w_upscale_factor")
 
     def forward(self, input: Tensor) -> Any:

@@ -96,7 +96,9 @@ def pad_sequence(sequences: Any, batch_first: bool = False, padding_value: float
     return flow.stack(rows, 0 if batch_first else 1)
 
 
-def unpad_sequence(padded_sequences: Tensor, lengths: Any, batch_first: bool = False) -> list[Tensor]:
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Any, batch_first: bool = False
+) -> list[Tensor]:
     rows = padded_sequences.unbind(0 if batch_first else 1)
     return [x[: int(length)] for x, length in zip(rows, lengths, strict=True)]
 

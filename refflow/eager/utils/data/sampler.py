@@ -64,7 +64,7 @@ class RandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         source, size = shuffler(self.generator), len(self.data_source)
-        return iter(source.choice(size, self.num_samples, replace=self.replacement).tolist())
+        yield from source.choice(size, self.num_samples, replace=self.replacement).tolist()
 
     def __len__(self) -> int:
         return self.num_samples

@@ -1,0 +1,108 @@
+"""The functions of `nn` that OneFlow's C++ layer names or orders differently, and fused ones."""
+
+from typing import Any
+
+from refflow.core.errors import require
+from refflow.eager.generators import next_key
+from refflow.eager.nn import functional as F
+from refflow.eager.tensors import Tensor, call
+from refflow.ops import fused, losses
+from refflow.ops import normalization as normalizing
+
+deconv1d, deconv2d, deconv3d = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
+gelu_with_approximate = F.gelu
+kl_div_loss = F.kl_div
+binary_cross_entropy_loss = F.binary_cross_entropy
+binary_cross_entropy_with_logits_loss = F.binary_cross_entropy_with_logits
+fused_matmul_bias = F.linear
+
+
+def fast_gelu(x: Tensor) -> Tensor:
+    return F.gelu(x, "tanh")
+
+
+def bias_add(x: Tensor, bias: Tensor, axis: int = 1) -> Any:
+    return call(normalizing.bias_add, x, bias, axis=axis)
+
+
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int | None = None,
+    scale_grad_by_freq: bool = False,
+) -> Any:
+    return F.embedding(indices, weight, padding_idx, scale_grad_by_freq=scale_grad_by_freq)
+
+
+def sparse_softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
+    return F.sparse_softmax_cross_entropy(label, logits)
+
+
+def softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
+    return call(losses.softmax_cross_entropy, logits, label)
+
+
+def layer_norm_affine(
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    begin_norm_axis: int,
+    begin_params_axis: int,
+    epsilon: float,
+) -> Any:
+    return call(normalizing.layer_norm, x, gamma, beta, begin_axis=begin_norm_axis, epsilon=epsilon)
+
+
+def layer_norm(x: Tensor, begin_norm_axis: int, begin_params_axis: int, epsilon: float) -> Any:
+    return layer_norm_affine(x, None, None, begin_norm_axis, begin_params_axis, epsilon)
+
+
+def group_norm(
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    affine: bool,
+    num_groups: int,
+    epsilon: float,
+    data_format: str = "channels_first",
+    activation: str = "none",
+) -> Any:
+    require(activation in ("none", "silu"), f"the activation is none or silu, not {activation!r}")
+    axis = -1 if data_format == "channels_last" else 1
+    y = F.group_norm(x.movedim(axis, 1), num_groups, gamma, beta, epsilon).movedim(1, axis)
+    return y if activation == "none" else F.silu(y)
+
+
+def fused_bias_add_gelu(a: Tensor, b: Tensor, *, axis: int) -> Any:
+    return call(fused.fused_bias_add_gelu, a, b, axis=axis)
+
+
+def fused_bias_add_dropout(
+    a: Tensor, b: Tensor, *, p: float = 0.5, axis: int, generator: Any = None
+) -> Any:
+    key = next_key(generator, a.is_global)
+    return call(fused.fused_bias_add_dropout, a, b, key, axis=axis, rate=float(p))
+
+
+def fused_scale_tril(x: Tensor, diagonal: int = 0, fill_value: float = 0, scale: float = 1) -> Any:
+    return call(fused.fused_scale_tril, x, diagonal=diagonal, fill=fill_value, scale=scale)
+
+
+def fused_scale_tril_softmax_mask_scale(
+    a: Tensor,
+    *,
+    p: float = 0.5,
+    diagonal: int,
+    tril_scale_value: float,
+    tril_fill_value: float = 0.0,
+    generator: Any = None,
+) -> Any:
+    attrs = {"diagonal": diagonal, "fill": tril_fill_value, "scale": tril_scale_value, "rate": p}
+    return call(
+        fused.fused_scale_tril_softmax_dropout, a, next_key(generator, a.is_global), **attrs
+    )
+
+
+def fused_self_attention(hidden_states: Tensor, head_size: int = 8, alpha: float = 1.0) -> Any:
+    attrs = {"head_size": head_size, "alpha": alpha}
+    return call(fused.fused_self_attention_query_mul_key_and_value, hidden_states, **attrs)

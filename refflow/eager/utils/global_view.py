@@ -1,0 +1,91 @@
+"""`flow.utils.global_view`: nested tensors made global or local, and a default placement."""
+
+import types
+import warnings
+from typing import Any
+
+from refflow import eager as flow
+from refflow.core.errors import DistributionError
+from refflow.dist.world import world
+from refflow.eager.sites import global_default
+from refflow.eager.tensors import Tensor
+from refflow.eager.trees import map_leaves, map_tensors, tensors_in
+
+
+def to_global(
+    input: Any,
+    placement: Any = None,
+    sbp: Any = None,
+    warn_on_non_tensor_leaf: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`sbp` may be a function of the whole input and one tensor.
+
+    A rank outside the placement may give None, and gets the nesting of the first rank inside.
+    """
+    if placement is not None and world().size > 1:
+        input = _with_agreed_nesting(input, placement.value.ranks)
+
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            if warn_on_non_tensor_leaf and leaf is not None:
+                warnings.warn(f"to_global leaves a {type(leaf).__name__} as it is", stacklevel=1)
+            return leaf
+        own = sbp(input, leaf) if isinstance(sbp, types.FunctionType) else sbp
+        options = kwargs if leaf.is_global else kwargs | {"grad_sbp": None}
+        return leaf.to_global(placement, own, **options)
+
+    return map_leaves(convert, input)
+
+
+def _with_agreed_nesting(input: Any, ranks: tuple[int, ...]) -> Any:
+    transport = world()
+    if len(ranks) == transport.size or any(x.is_global for x in tensors_in(input)):
+        return input
+    outline = map_tensors(lambda _: ..., input)
+    outline = transport.share(tuple(range(transport.size)), "to_global", outline)[ranks[0]]
+    if transport.rank in ranks:
+        return input
+    return map_leaves(lambda leaf: flow.empty(0) if leaf is ... else leaf, outline)
+
+
+def to_local(input: Any, *, copy: bool = False) -> Any:
+    return map_tensors(lambda x: x.to_local(copy=copy), input)
+
+
+class global_mode:
+    """Inside, tensors that are made without a placement get this one."""
+
+    def __init__(self, enabled: bool, placement: Any = None, sbp: Any = None) -> None:
+        if enabled and (placement is None or sbp is None):
+            raise DistributionError("global_mode needs both a placement and an sbp")
+        self._default = (placement, sbp) if enabled else None
+
+    def __enter__(self) -> None:
+        self._token = global_default.set(self._default)
+
+    def __exit__(self, *exception: object) -> None:
+        global_default.reset(self._token)
+
+
+class current_global_mode:
+    def __init__(self) -> None:
+        self._default = global_default.get()
+
+    @property
+    def is_enabled(self) -> bool:
+        return self._default is not None
+
+    @property
+    def placement(self) -> Any:
+        return self._enabled()[0]
+
+    @property
+    def sbp(self) -> tuple[Any, ...]:
+        sbp = self._enabled()[1]
+        return tuple(sbp) if isinstance(sbp, list | tuple) else (sbp,)
+
+    def _enabled(self) -> tuple[Any, Any]:
+        if self._default is None:
+            raise DistributionError("global mode is not enabled, so it has no placement or sbp")
+        return self._default
