@@ -10,7 +10,6 @@ from refflow.core import autodiff, dtypes
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
 from refflow.dist.world import world
-from refflow.eager import autograd
 from refflow.eager.amp.autocast_mode import casting_to
 from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
 from refflow.eager.nn.graph.graph_config import GraphConfig
@@ -153,11 +152,9 @@ class Graph:
 
     @contextmanager
     def _scaling_losses(self) -> Iterator[None]:
-        token = autograd.seed_hook.set(self._training.scaled_seed)
-        try:
-            yield
-        finally:
-            autograd.seed_hook.reset(token)
+        if self._training.scaler is not None:
+            raise NotImplementedError("loss scaling is not built")
+        yield
 
     def _check_parameters(self, names: Mapping[Tensor, str]) -> None:
         for parameter, count in Counter(x for _, x in self._training.parameters()).items():
