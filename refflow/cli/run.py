@@ -1,7 +1,9 @@
 """`refflow run`: Python, with `import oneflow` served by refflow."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,6 +51,34 @@ def program_command(function: Callable[..., None]) -> click.Command:
 
 
 @program_command
-def run(program: "Program") -> None:
+@click.option(
+    "--trace",
+    "trace_folder",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Record every op's inputs and results in this new folder, for `refflow diff`.",
+)
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Stop at the first sharded op that differs from one device, or whose copies disagree.",
+)
+def run(program: "Program", trace_folder: Path | None, verify: bool) -> None:
     """Run a OneFlow program."""
-    program.launch()
+    program.launch(_watched(trace_folder, verify) if trace_folder or verify else None)
+
+
+@contextmanager
+def _watched(trace_folder: Path | None, verify: bool) -> Iterator[None]:
+    from refflow.dist.world import world
+    from refflow.explain import VerificationError, tracing, verifying
+
+    try:
+        with (
+            tracing(trace_folder) if trace_folder else nullcontext(),
+            verifying() if verify else nullcontext() as verifier,
+        ):
+            yield
+    except VerificationError as error:
+        raise click.ClickException(f"the program caught this and went on:\n{error}") from error
+    if verifier and world().rank == 0:
+        click.echo(verifier, err=True)

@@ -14,6 +14,7 @@ from refflow.eager import (
     env,
     linalg,
     nn,
+    notebook,
     optim,
     sbp,
     utils,

@@ -61,6 +61,8 @@ class Golden:
     free: str = ""
     """The property that is checked in place of values that a backend may choose."""
     notes: Json = field(default_factory=dict)
+    pieces: dict[str, dict[int, Array]] = field(default_factory=dict)
+    """In a trace: each rank's piece, as stored, of a tensor that its whole does not determine."""
 
     @property
     def given(self) -> dict[str, Array]:
@@ -138,6 +140,10 @@ class _Encoder:
             free=golden.free,
             results={name: self.result(result) for name, result in golden.results.items()},
             notes=golden.notes,
+            pieces={
+                name: {rank: self.store(piece) for rank, piece in by_rank.items()}
+                for name, by_rank in golden.pieces.items()
+            },
         )
 
 
@@ -265,6 +271,10 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
         is_random=case.get("random", False),
         free=case.get("free", ""),
         notes=case.get("notes", {}),
+        pieces={
+            name: {int(rank): tensors[key] for rank, key in by_rank.items()}
+            for name, by_rank in case.get("pieces", {}).items()
+        },
     )
 
     def given(name: str, type: TensorType) -> Array:

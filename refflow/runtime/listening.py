@@ -1,8 +1,10 @@
 """Lets tools watch a run: every op call and every boxing, with the line that it serves."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from refflow.core import autodiff
@@ -32,6 +34,35 @@ class OpCall:
     boxings: list["Boxing"] = field(default_factory=list)
     results: tuple[Value, ...] = ()
 
+    @property
+    def outermost(self) -> "OpCall":
+        """The call that the program made."""
+        return self.parent.outermost if self.parent else self
+
+    @property
+    def boxings_by_input(self) -> dict[int, "Boxing"]:
+        if self.choice is None:
+            return dict(enumerate(self.boxings))
+        found, waiting = {}, self.boxings[::-1]
+        for position, sbp in enumerate(self.choice.winner.inputs):
+            is_next = waiting and waiting[-1].before is self.inputs[position]
+            if is_next and waiting[-1].after.layout.sbp == sbp:
+                found[position] = waiting.pop()
+        return found
+
+    @property
+    def boxed_inputs(self) -> tuple[Value, ...]:
+        """The inputs as the op's signature has them."""
+        boxings = self.boxings_by_input
+        return tuple(boxings[at].after if at in boxings else x for at, x in enumerate(self.inputs))
+
+    @property
+    def depends_on_ranks(self) -> bool:
+        """Whether the result differs, by design, from what one device would give."""
+        signatures = self.choice.winner.axes if self.choice else ()
+        is_split = any(sbp.axis is not None for s in signatures for sbp in s.inputs)
+        return is_split and self.op.is_rank_dependent
+
 
 @dataclass(eq=False)
 class Boxing:
@@ -40,6 +71,8 @@ class Boxing:
     site: str
     phase: Phase
     subject: str
+    caller: str
+    """The op, or else the runtime's function, that it serves: `to_numpy` or `all_reduce`, say."""
     is_for_signature: bool
     """Whether an op needed it. Otherwise it is a `relayout`, or data entering or leaving."""
     is_in_call: bool
@@ -97,12 +130,23 @@ def report_boxing(before: Value, after: Value) -> None:
     if context.engine is SHAPES:
         return
     call = context.call
-    site = call.site if call else current_site()
-    is_for_signature = bool(call and call.choice)
-    boxing = Boxing(before, after, site, origin.phase, origin.subject, is_for_signature, bool(call))
+    site, caller = (call.site, call.op.name) if call else (current_site(), _runtime_entry())
+    labels = site, origin.phase, origin.subject, caller
+    boxing = Boxing(before, after, *labels, bool(call and call.choice), bool(call))
     if call:
         call.boxings.append(boxing)
     _tell(lambda listener: listener.boxed(boxing))
+
+
+def _runtime_entry() -> str:
+    """The public function through which the calls on the stack last entered this package."""
+    frame: FrameType | None = sys._getframe(1)
+    name = ""
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        if not frame.f_code.co_name.startswith(("_", "<")):
+            name = frame.f_code.co_name
+        frame = frame.f_back
+    return name
 
 
 def _tell(tell: Callable[[Listener], None]) -> None:

@@ -8,14 +8,24 @@ import numpy as np
 from refflow.core.dtypes import DType
 from refflow.core.value import TensorType, Value
 from refflow.dist.boxing import Part, Piece, Step, plan
-from refflow.dist.layout import Layout, Region, index_within, region_shape
+from refflow.dist.layout import Layout, Region, index_within, region_shape, regions
 from refflow.dist.transport import Message
 from refflow.dist.world import world
 from refflow.engines.base import Patch
 from refflow.runtime.context import context
 from refflow.runtime.listening import report_boxing
 
-Shards = dict[int, Any]
+
+class Shards(dict[int, Any]):
+    """A global tensor's data, by rank. Unlike a plain dict, its lifetime can be watched."""
+
+
+def without_data(type: TensorType, layout: Layout) -> Shards:
+    """Under an engine that holds no data, one placeholder stands for all the shards."""
+    held = regions(type.shape, layout)
+    rank = world().rank if world().rank in held else layout.placement.ranks[0]
+    piece = TensorType(region_shape(held[rank]), type.dtype)
+    return Shards({rank: context.engine.assemble(piece, (), has_gaps=True)})
 
 
 def box(value: Value, target: Layout) -> Value:
@@ -32,12 +42,12 @@ def box(value: Value, target: Layout) -> Value:
 def _moved(value: Value, target: Layout) -> Shards:
     ranks = world().local_ranks(target.placement)
     if not context.engine.holds_data:
-        return {}
+        return without_data(value.type, target)
     shards: Shards = value.data
     source = value.layout
     if source is None:
         source = target.placement.broadcast()
-        shards = dict.fromkeys(ranks, stored(value))
+        shards = Shards(dict.fromkeys(ranks, stored(value)))
     route = plan(value.shape, source, target)
     purpose = f"{route.collective} of {value.type} from {source} to {target}"
     for step in route.steps:
@@ -57,13 +67,13 @@ def _perform(step: Step, shards: Shards, dtype: DType, purpose: str) -> Shards:
     if transport.size > 1:
         received = _exchange(step, shards, dtype, purpose)
         if transport.rank not in step.pieces:
-            return {}
+            return Shards()
         piece = step.pieces[transport.rank]
-        return {transport.rank: _build(piece, step.held, shards, received, dtype)}
+        return Shards({transport.rank: _build(piece, step.held, shards, received, dtype)})
 
     transport.bytes_sent.update({r: n * dtype.bytes for r, n in step.elements_sent.items()})
     built: dict[Any, Any] = {}
-    result = {}
+    result = Shards()
     for rank, piece in step.pieces.items():
         # Ranks that would build equal shards share one.
         if id(piece) not in built:

@@ -13,7 +13,7 @@ from refflow.dist.layout import Layout, Placement, Region, region_shape, regions
 from refflow.dist.world import world
 from refflow.runtime.context import context
 from refflow.runtime.inference import AttrItems, result_types
-from refflow.runtime.movement import box, stored
+from refflow.runtime.movement import Shards, box, stored, without_data
 
 
 def signatures(op: Op[Any], types: Sequence[TensorType], attrs: Attrs) -> list[Signature]:
@@ -60,13 +60,15 @@ def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: At
     inferred = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
     types = inferred if isinstance(inferred, list) else [inferred]
     results = [
-        Value({}, type, Layout(placement, sbp))
+        Value(Shards(), type, Layout(placement, sbp))
         for type, sbp in zip(types, signature.outputs, strict=True)
     ]
     if context.engine.holds_data:
         _fill(results, op, boxed, attrs, world().local_ranks(placement))
         if isinstance(op, Primitive) and op.is_dynamic:
             results = [_with_actual_shape(results[0], op.name)]
+    else:
+        results = [Value(without_data(y.type, y.layout), y.type, y.layout) for y in results]
     return tuple(results) if isinstance(inferred, list) else results[0]
 
 

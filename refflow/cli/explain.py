@@ -1,0 +1,130 @@
+"""`refflow explain`, `boxing` and `diff`: what moved and why, and where two runs part."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refflow.cli.run import program_command
+
+if TYPE_CHECKING:
+    from refflow.cli.program import Program
+    from refflow.explain import Explanation
+
+
+def _checked_output(
+    ctx: click.Context, parameter: click.Parameter, path: Path | None
+) -> Path | None:
+    """Found out now, and not after a long run."""
+    if path is not None and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}")
+    return path
+
+
+_OUTPUT: dict[str, Any] = {
+    "type": click.Path(dir_okay=False, writable=True, resolve_path=True, path_type=Path),
+    "callback": _checked_output,
+}
+
+
+@program_command
+@click.option("--shapes-only", is_flag=True, help="Compute nothing, so that any size fits.")
+@click.option("--brief", is_flag=True, help="List only the ops for which data is sent.")
+@click.option("--html", "html_file", **_OUTPUT, help="Write a page that steps through the run.")
+@click.option("--json", "json_file", **_OUTPUT, help="Write the same facts as JSON.")
+def explain(
+    program: "Program",
+    shapes_only: bool,
+    brief: bool,
+    html_file: Path | None,
+    json_file: Path | None,
+) -> None:
+    """Run a program, and show each op's SBPs and each transfer, with its line and its reason."""
+    if Path(program.name).resolve() in (html_file, json_file):
+        raise click.UsageError(f"the report would overwrite the program {program.name}")
+
+    def report(explanation: "Explanation") -> None:
+        from refflow.explain.lines import show
+        from refflow.explain.terminal import explanation_lines
+
+        if json_file:
+            json_file.write_text(json.dumps(explanation.to_json()) + "\n")
+        if html_file:
+            html_file.write_text(explanation.to_html(program.name), encoding="utf-8")
+        show(explanation_lines(explanation, is_brief=brief))
+
+    @contextmanager
+    def reporting() -> Iterator[None]:
+        from refflow.dist.world import world
+        from refflow.explain import explaining
+
+        try:
+            with explaining(shapes_only=shapes_only) as explanation:
+                yield
+        except SystemExit:  # what led up to a failure is worth seeing
+            if world().rank == 0 and explanation.entries:
+                report(explanation)
+            raise
+        if world().rank == 0:
+            report(explanation)
+
+    program.launch(reporting())
+
+
+@click.command()
+@click.argument("shape")
+@click.argument("source")
+@click.argument("target")
+@click.option("-n", "--mesh", metavar="SIZES", help="As 3 or 2x4.  [default: 4, or 2x2]")
+@click.option("--ranks", metavar="LIST", help="Which ranks hold the source, as 0-3 or 0,2.")
+@click.option("--to-mesh", metavar="SIZES", help="The target's mesh, if it is another.")
+@click.option("--to-ranks", metavar="LIST", help="The target's ranks, if they are others.")
+@click.option("--dtype", default="float32", show_default=True, metavar="NAME")
+@click.option("--svg", "svg_file", **_OUTPUT, help="Also write the drawing as SVG.")
+def boxing(
+    shape: str,
+    source: str,
+    target: str,
+    mesh: str | None,
+    ranks: str | None,
+    to_mesh: str | None,
+    to_ranks: str | None,
+    dtype: str,
+    svg_file: Path | None,
+) -> None:
+    """Draw the conversion of a tensor from one layout to another, with the bytes that it sends.
+
+    \b
+    refflow boxing 4x6 S0 S1
+    refflow boxing 8,8 "[P, S(1)]" "[B, S(1)]" --mesh 2x2
+    refflow boxing 6 "split(0)" broadcast --ranks 0-1 --to-ranks 2-4
+    """
+    from refflow.explain import conversions
+    from refflow.explain.lines import show
+    from refflow.io import svg
+
+    places = conversions.Place(mesh, ranks), conversions.Place(to_mesh, to_ranks)
+    transfer = conversions.parse_transfer(shape, dtype, source, target, *places)
+    if svg_file:
+        picture = svg.boxing_svg(transfer.operand.type, transfer.plan)
+        svg_file.write_text(svg.on_white(picture), encoding="utf-8")
+    show(conversions.boxing_lines(transfer))
+
+
+@click.command()
+@click.argument("first", type=click.Path(path_type=Path))
+@click.argument("second", type=click.Path(path_type=Path))
+def diff(first: Path, second: Path) -> None:
+    """Find the first op and rank at which two runs differ. `run --trace` records a run.
+
+    The exit status is 0 if they agree, 1 if they differ, and 2 if they could not be compared.
+    """
+    from refflow.explain import compare
+
+    comparison = compare(first, second)
+    click.echo(comparison)
+    if comparison.finding:
+        raise SystemExit(1)

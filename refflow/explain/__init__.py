@@ -1,0 +1,22 @@
+"""Shows what a distributed program does, and finds where it goes wrong. See docs/explain.md."""
+
+from refflow.explain.checking import Finding
+from refflow.explain.diff import Comparison, compare
+from refflow.explain.facts import Entry, Explanation, Transfer, Trap
+from refflow.explain.recorder import explaining
+from refflow.explain.traces import tracing
+from refflow.explain.verify import VerificationError, verifying
+
+__all__ = [
+    "Comparison",
+    "Entry",
+    "Explanation",
+    "Finding",
+    "Transfer",
+    "Trap",
+    "VerificationError",
+    "compare",
+    "explaining",
+    "tracing",
+    "verifying",
+]

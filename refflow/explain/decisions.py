@@ -1,0 +1,44 @@
+"""Says why a signature won, and what the others would have cost."""
+
+from collections.abc import Sequence
+
+from refflow.dist.choice import Candidate, Choice
+from refflow.dist.layout import Layout, Placement
+from refflow.explain.facts import Alternative, Decision, Operand, Transfer, sbp_text
+
+_MAX_ALTERNATIVES = 6
+_MAX_RANKS_TO_PLAN = 16
+
+
+def signature_text(candidate: Candidate) -> str:
+    sides = (", ".join(map(sbp_text, side)) for side in (candidate.inputs, candidate.outputs))
+    return " → ".join(sides)
+
+
+def decision(choice: Choice, inputs: Sequence[Operand], placement: Placement) -> Decision:
+    winner = choice.winner
+    others = [candidate for candidate in choice.candidates if candidate.axes != winner.axes]
+    others.sort(key=lambda candidate: (-candidate.unchanged, candidate.cost))
+    best = tuple(
+        Alternative(signature_text(c), c.unchanged, c.cost, _bytes_needed(c, inputs, placement))
+        for c in [winner, *others][:_MAX_ALTERNATIVES]
+    )
+    reason = choice.reason
+    pairs = zip(inputs, winner.inputs, strict=True)
+    if len(placement.ranks) > 1 and any(x.layout and x.layout.sbp != sbp for x, sbp in pairs):
+        given = ", ".join(x.sbp for x in inputs)
+        weighed = f"of {len(others) + 1}, {reason}" if others else "it is the only one"
+        reason = f"no signature on offer takes {given}; {weighed}"
+    return Decision(reason, best, len(others) + 1)
+
+
+def _bytes_needed(
+    candidate: Candidate, inputs: Sequence[Operand], placement: Placement
+) -> int | None:
+    if len(placement.ranks) > _MAX_RANKS_TO_PLAN:
+        return None
+    return sum(
+        Transfer.of(x, Layout(placement, sbp), "signature").bytes
+        for x, sbp in zip(inputs, candidate.inputs, strict=True)
+        if x.name != "like"
+    )

@@ -1,0 +1,167 @@
+"""The op reference, read from the registry: for the terminal, and as Markdown."""
+
+import ast
+import difflib
+import inspect
+import itertools
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.text import Text
+
+from refflow.core import dtypes
+from refflow.core.errors import RefflowError
+from refflow.core.op import Op, Primitive
+from refflow.core.registry import OPS
+from refflow.core.sharding import Signature
+from refflow.explain.api_names import api_names
+from refflow.explain.facts import result_names
+from refflow.explain.lines import counted, heading, line, table
+from refflow.explain.signature_tables import SignatureTable, signature_table
+from refflow.runtime.relayout import Relayout
+
+_DTYPE_SETS = {"all": dtypes.ALL, "numbers": dtypes.NUMBERS, "floats": dtypes.FLOATS}
+_PREFACE = """# The ops
+
+`refflow ops --markdown > docs/ops.md` writes this page from the registry, and `refflow ops NAME`
+also shows an op's formula and gradient as code. Parameters after `*` are attributes.
+
+Signatures hold along one mesh axis, for the example call. One in brackets is valid, but is never
+chosen automatically. A composite without signatures of its own is sharded op by op, and the list
+shows the ways in which it then sends no data. API names are found by reading what each function
+refers to, so a function that combines several ops is not listed.
+"""
+
+
+def _families() -> Iterator[tuple[str, list[Op[Any]]]]:
+    ops = [op for op in OPS.values() if not isinstance(op, Relayout)]
+    ops.sort(key=lambda op: (op.family, op.name))
+    for family, members in itertools.groupby(ops, lambda op: op.family):
+        yield family.replace("_", " "), list(members)
+
+
+def _call(op: Op[Any]) -> str:
+    signature = inspect.signature(op.formula)
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return f"{op.name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
+
+
+def _traits(op: Op[Any]) -> str:
+    tier = f"A primitive ({op.kind.name.lower()})" if isinstance(op, Primitive) else "A composite"
+    sets = (name for name, members in _DTYPE_SETS.items() if set(members) == set(op.dtypes))
+    taken = next(sets, ", ".join(dtype.name for dtype in op.dtypes))
+    warning = " By design, its result depends on the split." if op.is_rank_dependent else ""
+    return f"{tier}. Dtypes: {taken}. Gradient: {_gradient(op)}.{warning}"
+
+
+def _gradient(op: Op[Any]) -> str:
+    if op.vjps:
+        return f"declared for {', '.join(op.input_names[at] for at in sorted(op.vjps))}"
+    return "none" if isinstance(op, Primitive) else "that of its formula"
+
+
+def _body(function: Callable[..., Any]) -> list[str]:
+    """A function's statements as written, without its docstring."""
+    source = textwrap.dedent(inspect.getsource(function))
+    definition = ast.parse(source).body[0]
+    if not isinstance(definition, ast.FunctionDef):
+        return source.splitlines()
+    statements = definition.body[ast.get_docstring(definition) is not None :]
+    if not statements:
+        return []
+    return textwrap.dedent("\n".join(source.splitlines()[statements[0].lineno - 1 :])).splitlines()
+
+
+def _example(op: Op[Any], found: SignatureTable) -> str:
+    operands = [str(x.data if x.is_literal else x.type) for x in found.inputs]
+    attrs = [
+        f"{k}={v!r}" for k, v in found.attrs.items() if k not in op.defaults or op.defaults[k] != v
+    ]
+    return f"{op.name}({', '.join(operands + attrs)})"
+
+
+def _remark(signature: Signature) -> str:
+    remarks = [] if signature.automatic else ["never chosen automatically"]
+    remarks += [f"if the ranks divide {signature.divisible}"] if signature.divisible else []
+    return "; ".join(remarks)
+
+
+def index_lines() -> Iterator[Text]:
+    count = 0
+    for family, members in _families():
+        yield from heading(family)
+        for op in members:
+            summary = " ".join(op.definition.partition("\n\n")[0].split())
+            yield line(f"  {op.name:<30} ", (summary, "dim"))
+        count += len(members)
+    yield line()
+    yield line(f"{counted(count, 'op')}; `refflow ops NAME` shows one in full")
+
+
+def find_op(name: str) -> Op[Any]:
+    """By its own name, or by one that an API gives it."""
+    wanted = name.strip().lower().removeprefix("oneflow.").removeprefix("flow.")
+    if wanted in OPS:
+        return OPS[wanted]
+    aliases = [
+        (alias.lower().removeprefix("flow."), op)
+        for op, by_api in api_names().items()
+        for alias in itertools.chain(*by_api.values())
+    ]
+    for is_meant in (wanted.__eq__, lambda alias: alias.endswith(f".{wanted}")):
+        for alias, op in aliases:
+            if is_meant(alias):
+                return OPS[op]
+    close = difflib.get_close_matches(wanted.rpartition(".")[2], OPS)
+    hint = f"did you mean {' or '.join(close)}?" if close else "`refflow ops` lists them"
+    raise RefflowError(f"there is no op named {name!r}; {hint}")
+
+
+def op_lines(name: str) -> Iterator[Text]:
+    op = find_op(name)
+    yield line((_call(op), "bold"))
+    yield from (line("  ", text) for text in [*op.definition.splitlines(), "", _traits(op)])
+    yield from heading("formula")
+    yield from (line("  ", text) for text in _body(op.formula))
+    for rule in dict.fromkeys(op.vjps.values()):
+        inputs = [op.input_names[at] for at, own in op.vjps.items() if own is rule]
+        yield from heading(f"gradient of {', '.join(inputs)}, given that of the result as dy")
+        yield from (line("  ", text) for text in _body(rule.function))
+    yield from heading("names")
+    for api in ("eager", "lazy"):
+        yield line(f"  {api:<6} ", ", ".join(api_names()[op.name][api]) or "none of its own")
+    if found := signature_table(op):
+        yield from heading(f"signatures of {_example(op, found)}")
+        if not found.is_declared:
+            yield line(("  It is sharded op by op, and sends no data in these cases.", "dim"))
+        count = len(found.signatures[0].outputs) if found.signatures else 1
+        names = [*map(op.input_name, range(len(found.inputs))), "", *result_names(count), ""]
+        rows = [[*s.inputs, "→", *s.outputs, _remark(s)] for s in found.signatures]
+        yield from table([names, *rows], "<" * len(names))
+
+
+def markdown() -> str:
+    families = list(_families())
+    parts = [_PREFACE, "| family | ops |\n| --- | --- |"]
+    for family, members in families:
+        links = ", ".join(f"[{op.name}](#{op.name})" for op in members)
+        parts.append(f"| {family} | {links} |")
+    for family, members in families:
+        parts.append(f"\n## {family.capitalize()} ops")
+        parts += map(_section, members)
+    return "\n".join(parts) + "\n"
+
+
+def _section(op: Op[Any]) -> str:
+    facts = [_traits(op)]
+    for api, names in sorted(api_names()[op.name].items()):
+        facts += (
+            [f"{api.capitalize()}: {', '.join(f'`{name}`' for name in names)}"] if names else []
+        )
+    if (found := signature_table(op)) and found.signatures:
+        listed = "; ".join(f"`{s}`" if s.automatic else f"(`{s}`)" for s in found.signatures)
+        how = "" if found.is_declared else ", op by op"
+        facts.append(f"Signatures of `{_example(op, found)}`{how}: {listed}")
+    bullets = "\n".join(f"- {fact}" for fact in facts)
+    return f"\n### {op.name}\n\n```text\n{_call(op)}\n\n{op.definition}\n```\n\n{bullets}"
