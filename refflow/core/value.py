@@ -41,6 +41,8 @@ class TensorType(NamedTuple):
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
+        if isinstance(other, (int, float)) and self.type.dtype.is_floating_point:
+            other = literal(other, self.type.dtype)  # sooner than the dispatcher would
         result: Value = OPS[name](other, self) if reflected else OPS[name](self, other)
         return result
 

@@ -3,11 +3,15 @@
 import base64
 import importlib
 import sys
+from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 from tools.upstream import eager_suite
 from tools.upstream.runner import main
+
+_HELPERS = ("test_utils", "support")
 
 
 def _cpu_broadcast(data: bytes | None, source: int) -> bytes:
@@ -24,13 +28,23 @@ def _add_module(flow: ModuleType, name: str, **members: object) -> None:
     setattr(flow, name, module)
 
 
+class _HelperFinder:
+    """Looks for the helpers in the checkout, before refflow is asked for them."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> object:
+        is_helper = name.startswith(tuple(f"oneflow.{package}." for package in _HELPERS))
+        return PathFinder.find_spec(name, path) if is_helper else None
+
+
 def serve(checkout: Path) -> None:
     """The tests' helpers lie inside OneFlow's package, and use a few of its internals."""
     from refflow.cli.alias import serve_oneflow
 
     serve_oneflow("eager")
     flow = importlib.import_module("oneflow")
-    for name in ("test_utils", "support"):
+    sys.meta_path.insert(0, _HelperFinder())
+    for name in _HELPERS:
         _add_module(flow, name, __path__=[str(checkout / "python" / "oneflow" / name)])
     eager = SimpleNamespace(Sync=flow.cuda.synchronize)
     _add_module(

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from refflow.core import autodiff
@@ -15,6 +16,9 @@ from refflow.runtime.relayout import to_layout
 
 Tensors = Tensor | Sequence[Tensor]
 Cotangents = Tensor | Sequence[Tensor | None] | None
+
+seed_hook: ContextVar[Callable[[Value], Value] | None] = ContextVar("seed_hook", default=None)
+"""What `backward` does to each cotangent that it starts from, such as scaling a loss."""
 
 
 def _listed(tensors: Any) -> list[Any]:
@@ -53,6 +57,8 @@ def backward(
 ) -> None:
     keep = bool(retain_graph or create_graph)
     seeds = _seeds(tensors, grad_tensors)
+    if (scaled := seed_hook.get()) is not None:
+        seeds = [(y, scaled(dy)) for y, dy in seeds]
     found = autodiff.backpropagate(seeds, create_graph=create_graph, keep=keep)
     with autodiff.recording(create_graph):
         for node, total in found.items():
