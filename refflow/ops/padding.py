@@ -8,28 +8,25 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, linear, never_chosen, splits
 from refflow.core.value import TensorType, Value
-from refflow.ops._shapes import replaced
-from refflow.ops.shaping import broadcast_to
-from refflow.ops.slicing import Pads, concat, narrow, padded
+from refflow.ops.arithmetic import clip, maximum, minimum
+from refflow.ops.division import mod
+from refflow.ops.indexing import gather
+from refflow.ops.positions import iota
+from refflow.ops.slicing import Pads, narrow, padded
 
 
-def _reflected(x: Value, axis: int, before: int, after: int) -> tuple[Value, Value]:
-    size = x.shape[axis]
-    require(max(before, after) < size, "a reflection must be shorter than its axis")
-    return narrow(x, axis, before, before, -1), narrow(x, axis, size - 2, after, -1)
+def _reflected(place: Value, size: int, reach: int) -> Value:
+    require(reach < size, "a reflection must be shorter than its axis")
+    return minimum(maximum(place, -place), 2 * (size - 1) - place)
 
 
-def _replicated(x: Value, axis: int, before: int, after: int) -> tuple[Value, Value]:
-    def edge(place: int, count: int) -> Value:
-        return broadcast_to(narrow(x, axis, place, 1), shape=replaced(x.shape, axis, count))
-
-    return edge(0, before), edge(x.shape[axis] - 1, after)
+def _replicated(place: Value, size: int, reach: int) -> Value:
+    return clip(place, low=0, high=size - 1)
 
 
-def _wrapped(x: Value, axis: int, before: int, after: int) -> tuple[Value, Value]:
-    size = x.shape[axis]
-    require(max(before, after) <= size, "circular padding cannot wrap around more than once")
-    return narrow(x, axis, size - before, before), narrow(x, axis, 0, after)
+def _wrapped(place: Value, size: int, reach: int) -> Value:
+    require(reach <= size, "circular padding cannot wrap around more than once")
+    return mod(place, size)
 
 
 _BORDERS = {"reflect": _reflected, "replicate": _replicated, "circular": _wrapped}
@@ -49,10 +46,11 @@ def pad(x: Value, *, pads: Pads, mode: str = "constant", fill: Scalar = 0) -> Va
     if mode == "constant":
         x = padded(x, added, fill)
     else:
-        for axis, counts in enumerate(added):
-            if any(counts):
-                first, last = _BORDERS[mode](x, axis, *counts)
-                x = concat(first, x, last, axis=axis)
+        for axis, (size, (before, after)) in enumerate(zip(x.shape, added, strict=True)):
+            if before or after:
+                require(size, "an empty axis has no edge")
+                places = iota(size=before + size + after) - before
+                x = gather(x, _BORDERS[mode](places, size, max(before, after)), axis=axis)
     for axis, (before, after) in enumerate(pads):
         if min(before, after) < 0:
             x = narrow(x, axis, -min(before, 0), x.shape[axis] + min(before, 0) + min(after, 0))

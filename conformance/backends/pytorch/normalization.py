@@ -1,0 +1,89 @@
+"""Normalisations, the bias, the fused ops and classifiers."""
+
+from typing import Any
+
+from conformance.backends.pytorch._table import OPS, F, Tensor, moved, summing, torch, translates
+
+
+@translates
+@summing
+def bias_add(x: Tensor, bias: Tensor, axis: int) -> Tensor:
+    return moved(moved(x, axis, -1) + bias, -1, axis)
+
+
+@translates
+@summing
+def layer_norm(
+    x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, begin_axis: int, epsilon: float
+) -> Tensor:
+    shape = tuple(x.shape[begin_axis:])
+    if beta is not None and tuple(gamma.shape) == tuple(beta.shape) == shape:
+        return F.layer_norm(x, shape, gamma, beta, epsilon)
+    y = F.layer_norm(x, shape, eps=epsilon)
+    y = y if gamma is None else y * gamma
+    return y if beta is None else y + beta
+
+
+@translates
+@summing
+def rms_norm(x: Tensor, gamma: Tensor = None, *, begin_axis: int, epsilon: float) -> Tensor:
+    return F.rms_norm(x, tuple(x.shape[begin_axis:]), gamma, epsilon)
+
+
+@translates
+@summing
+def group_norm(
+    x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, groups: int, epsilon: float
+) -> Tensor:
+    return F.group_norm(x, groups, gamma, beta, epsilon)
+
+
+@translates
+@summing
+def instance_norm(
+    x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, epsilon: float
+) -> Tensor:
+    return F.instance_norm(x, weight=gamma, bias=beta, eps=epsilon)
+
+
+@translates
+@summing
+def batch_norm(
+    x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, axis: int, epsilon: float
+) -> Tensor:
+    if mean.requires_grad:
+        raise NotImplementedError("it does not differentiate the statistics")
+    return moved(F.batch_norm(moved(x, axis, 1), mean, variance, *affine, eps=epsilon), 1, axis)
+
+
+@translates
+@summing
+def batch_norm_training(x: Tensor, *affine: Tensor, axis: int, epsilon: float) -> Any:
+    """With a momentum of one, the moving statistics become those of this batch."""
+    moving = [torch.zeros(x.shape[axis], dtype=x.dtype) for _ in range(2)]
+    y = F.batch_norm(moved(x, axis, 1), *moving, *affine, training=True, momentum=1.0, eps=epsilon)
+    return moved(y, 1, axis), *moving
+
+
+@translates
+@summing
+def fused_self_attention_query_mul_key_and_value(x: Tensor, head_size: int, alpha: float) -> Any:
+    query, key, value = torch.unbind(x.reshape(*x.shape[:2], -1, 3, head_size), 3)
+    return alpha * torch.einsum("sbnh,tbnh->bnst", query, key), value.permute(1, 2, 0, 3)
+
+
+@translates
+@summing
+def combined_margin_loss(x: Tensor, labels: Tensor, m1: float, m2: float, m3: float) -> Tensor:
+    index = labels.long().unsqueeze(1)
+    angle = torch.acos(torch.gather(x, 1, index))
+    return torch.scatter(x, 1, index, torch.cos(m1 * angle + m2) - m3)
+
+
+OPS.update(
+    sync_batch_norm=batch_norm_training,
+    fused_bias_add_gelu=summing(lambda x, bias, axis: F.gelu(bias_add(x, bias, axis=axis))),
+    distributed_sparse_softmax_cross_entropy=lambda logits, labels: OPS[
+        "sparse_softmax_cross_entropy"
+    ](logits, labels),
+)
