@@ -125,3 +125,14 @@ def unique(x: Tensor, ascending: bool) -> tuple[Tensor, ...]:
         return values, places, counts
     order = torch.argsort(torch.argmax(F.one_hot(places.reshape(-1)), 0))
     return values[order], torch.argsort(order)[places], counts[order]
+
+
+@translates
+def categorical_ordinal_encode(keys: Tensor, table: Tensor, size: Tensor) -> tuple[Tensor, ...]:
+    pairs = table.reshape(-1, 2).clone()
+    seen = unique(keys, ascending=False)[0]
+    new = seen[~torch.isin(seen, pairs[:, 0]) & (seen != 0)]
+    numbers = torch.arange(len(new), dtype=keys.dtype) + size + 1
+    pairs[torch.nonzero(pairs[:, 0] == 0)[: len(new), 0]] = torch.stack([new, numbers], 1)
+    codes = ((keys.unsqueeze(-1) == pairs[:, 0]) * pairs[:, 1]).sum(-1).to(keys.dtype)
+    return codes, pairs.reshape(-1), size + len(new)

@@ -81,12 +81,12 @@ def scatter_sum_along(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
 
 
 def _window_places(extents: Ints, kernel: Ints, strides: Ints, dilations: Ints) -> Tensor:
-    """For each tap and window, the flat position that TensorFlow's patch extraction reads."""
-    unit = [1] * (2 - len(kernel))
-    image = tf.reshape(tf.range(math.prod(extents)), [1, *unit, *extents, 1])
-    sizes, strides, rates = ([1, *unit, *spans, 1] for spans in (kernel, strides, dilations))
-    patches = tf.image.extract_patches(image, sizes, strides, rates, "VALID")[0]
-    return tf.reshape(moved(patches, [-1], [0]), [*kernel, *patches.shape[len(unit) : 2]])
+    """For each tap and window, the flat position that TensorFlow's framing reads."""
+    places, rank = tf.reshape(tf.range(math.prod(extents)), extents), len(kernel)
+    for axis, (size, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
+        frames = tf.signal.frame(places, (size - 1) * dilation + 1, stride, axis=2 * axis)
+        places = tf.gather(frames, tf.range(size) * dilation, axis=2 * axis + 1)
+    return tf.transpose(places, [*range(1, 2 * rank, 2), *range(0, 2 * rank, 2)])
 
 
 @translates

@@ -24,13 +24,22 @@ def _padded(x: Tensor, pads: list[Ints], fill: float = 0.0) -> Tensor:
     return tf.pad(x, [[0, 0], *pads, [0, 0]], constant_values=fill)
 
 
+def _format(x: Tensor) -> str:
+    """The 3-D gradients fail unless it is spelt out."""
+    return f"N{'DHW'[5 - x.ndim :]}C"
+
+
 def _convolved(
     x: Tensor, weight: Tensor, strides: Ints, pads: list[Ints], dilations: Ints, groups: int
 ) -> Tensor:
+    if max(strides) > 1 and max(dilations) > 1:  # it takes one or the other
+        dense = _convolved(x, weight, [1] * len(strides), pads, dilations, groups)
+        return dense[(slice(None), *(slice(None, None, stride) for stride in strides))]
     filters = tf.split(moved(weight, [0], [-1]), groups, -1)
+    options = {"data_format": _format(x), "dilations": dilations}
     pairs = zip(tf.split(_padded(x, pads), groups, -1), filters, strict=True)
     # On a CPU, TensorFlow differentiates neither groups nor native dilation.
-    return tf.concat([tf.nn.convolution(*pair, strides, dilations=dilations) for pair in pairs], -1)
+    return tf.concat([tf.nn.convolution(*pair, strides, **options) for pair in pairs], -1)
 
 
 OPS.update(dict.fromkeys(("conv1d", "conv2d", "conv3d"), _with_channels_last(_convolved)))
@@ -79,7 +88,9 @@ def max_pool(
         raise NotImplementedError("it has no ceil_mode, and defines no maximum of NaN or -inf")
     if x.dtype == tf.float64 and len(kernel) == 3:
         raise NotImplementedError("its 3-D kernel takes no float64")
-    return tf.nn.pool(_padded(x, pads, x.dtype.min), kernel, "MAX", strides, dilations=dilations)
+    return tf.nn.pool(
+        _padded(x, pads, x.dtype.min), kernel, "MAX", strides, "VALID", _format(x), dilations
+    )
 
 
 @translates
@@ -95,7 +106,7 @@ def avg_pool(
 ) -> Tensor:
     if ceil_mode or divisor or not count_include_pad:
         raise NotImplementedError("it has no ceil_mode, divisor or explicit padding")
-    return tf.nn.avg_pool(_padded(x, pads), kernel, strides, "VALID")
+    return tf.nn.avg_pool(_padded(x, pads), kernel, strides, "VALID", _format(x))
 
 
 @translates
