@@ -63,7 +63,7 @@ def choose(
         only = Candidate((signatures[-1],) * len(mesh), len(offers))
         return Choice(only, "there is one device", (only,))
     offered = [signature for signature in signatures if signature.automatic]
-    candidates = [Candidate(axes[::-1]) for axes in itertools.product(offered, repeat=len(mesh))]
+    candidates = [Candidate(axes) for axes in itertools.product(offered, repeat=len(mesh))]
     candidates = _without_unfit(candidates, offers, mesh)
     if len(mesh) == 1 or policy == "lazy":
         scored = [_scored_by_axis(candidate, offers) for candidate in candidates]
