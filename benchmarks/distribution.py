@@ -41,7 +41,7 @@ def megatron_step(side=32, batch=1024, width=1024):
         start = time.perf_counter()
         step()
         print(
-            f"Megatron MLP on {side * side} ranks, {label} step: {time.perf_counter() - start:.1f} s"
+            f"Megatron MLP, {side * side} ranks, {label} step: {time.perf_counter() - start:.1f} s"
         )
     optimizer.zero_grad()
     tracemalloc.start()
