@@ -1,17 +1,10 @@
 import numpy as np
 import pytest
+from support.jobs import Placeholder, sgd
 
 import refflow.lazy as flow
 from refflow.core.errors import RefflowError
 from refflow.dist.world import world
-
-Placeholder = flow.typing.Numpy.Placeholder
-
-
-def sgd(rate, momentum=0):
-    return flow.optimizer.SGD(
-        flow.optimizer.PiecewiseConstantScheduler([], [rate]), momentum=momentum
-    )
 
 
 def test_a_job_is_traced_once_and_knows_its_splits():
