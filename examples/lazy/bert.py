@@ -1,4 +1,4 @@
-"""BERT's pre-training: masked words and the next sentence, data-parallel, with LAMB."""
+"""BERT's pre-training: masked words and the next sentence, data-parallel, with AdamW."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 import refflow.lazy as flow
 
-BATCH, LENGTH, MASKED, VOCABULARY, WIDTH, HEADS = 8, 8, 2, 8, 16, 2
+BATCH, LENGTH, MASKED, VOCABULARY, WIDTH, HEADS = 16, 8, 2, 5, 16, 2
 MASK = 0
 START = flow.truncated_normal(0.1)
 
@@ -84,8 +84,11 @@ def train(devices=2, steps=40, mixed_precision=False):
     ) -> flow.typing.Numpy:
         total = loss(tokens, segments, places, words, follows)
         warmup = flow.optimizer.warmup.linear(3, 0.1)
-        rate = flow.optimizer.PolynomialScheduler(0.08, 100, warmup=warmup)
-        flow.optimizer.LAMB(rate, loss_scale_policy=scaling).minimize(total)
+        rate = flow.optimizer.PolynomialScheduler(0.015, 100, warmup=warmup)
+        adam = flow.optimizer.AdamW(
+            rate, do_bias_correction=True, weight_decay=0.01, loss_scale_policy=scaling
+        )
+        adam.minimize(total)
         return total
 
     random = np.random.default_rng(0)

@@ -31,11 +31,11 @@ def discriminator(images, trainable):
 
 def minimize(logits, labels):
     loss = flow.nn.sigmoid_cross_entropy_with_logits(labels, logits)
-    rate = flow.optimizer.PiecewiseConstantScheduler([], [0.01])
+    rate = flow.optimizer.PiecewiseConstantScheduler([], [0.005])
     flow.optimizer.Adam(rate, beta1=0.5, do_bias_correction=True).minimize(loss)
 
 
-def train(steps=60):
+def train(steps=40):
     """How far the generated images are from the pattern of the real ones, at each step."""
     flow.clear_default_session()
     flow.manual_seed(0)

@@ -161,7 +161,8 @@ def slice(
             slices.append((start, None, 1))
         else:
             require(0 < count <= extent, f"slice: {count} is no size on an axis of {extent}")
-            slices.append((start, min((start or 0) % extent + count, extent), 1))
+            first = (start or 0) + (extent if (start or 0) < 0 else 0)
+            slices.append((start, min(first + count, extent), 1))
     return slice_v2(x, slices)
 
 

@@ -1,5 +1,6 @@
 """`flow.checkpoint`, and the variables as the program sees them from outside its jobs."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def load_variables(value_dict: Mapping[str, Any], ignore_mismatch: bool = True) 
     if not ignore_mismatch and (unknown := value_dict.keys() - variables.keys()):
         raise RefflowError(f"there is no variable named {min(unknown)}")
     known = sorted(value_dict.keys() & variables.keys())
+    if value_dict and not known:
+        warnings.warn("load_variables sets nothing: no name is that of a variable", stacklevel=2)
     values = {name: _loaded(variables[name], value_dict[name]) for name in known}
     for name, value in values.items():
         variables[name].write(value)
@@ -88,6 +91,8 @@ def get(path: PathLike) -> Any:
     if tensor_folders.holds_tensor(root):
         return StoredTensor(root)
     folders = sorted(filter(tensor_folders.holds_tensor, root.rglob("*")))
+    if not folders and not tensor_folders.is_checkpoint(root):
+        raise RefflowError(f"{root} holds no checkpoint")
     return {folder.relative_to(root).as_posix(): StoredTensor(folder) for folder in folders}
 
 

@@ -164,17 +164,19 @@ def test_processes_take_rank_zeros_arguments_and_hold_their_own_shards(tmp_path)
             return loss, y
 
         def step():
-            loss, y = job(np.float32([rank + 1]), [np.ones(1 + (rank + n) % 2) for n in range(4)]).get()
+            ragged = [np.ones(1 + (rank + n) % 2) for n in range(4)]
+            loss, y = job(np.float32([rank + 1]), ragged).get()
             return [loss.item(), [part.size for part in y.numpy_list()]]
 
         first = step()
         flow.checkpoint.save(folder + "/saved")
         second = step()
+        stored = flow.checkpoint.get(folder + "/saved")
         tracemalloc.start()
-        flow.load_variables(flow.checkpoint.get(folder + "/saved"))
+        flow.load_variables(stored)
         loading = tracemalloc.get_traced_memory()[1]
-        variables = flow.get_all_variables()
-        held = {n: [x.shape for x in variables[n].variable.read().data.values()] for n in ("w", "w-v")}
+        values = {n: flow.get_all_variables()[n].variable.read() for n in ("w", "w-v")}
+        held = {n: [shard.shape for shard in x.data.values()] for n, x in values.items()}
         with open(f"{folder}/{rank}.json", "w") as file:
             json.dump([first, second == step(), held, loading < 1024 * 256 * 4], file)
     """

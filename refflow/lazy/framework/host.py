@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.core.dtypes import DType
-from refflow.core.errors import OpError, user_site
+from refflow.core.errors import OpError
 from refflow.core.value import TensorType, Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import HostType, host_value, tensor_buffer
@@ -47,9 +47,7 @@ def each_item(name: str, function: Callable[..., Any], *blobs: Blob) -> Any:
 
 def of_dtype(blob: Blob, dtype: DType, user: str) -> Blob:
     if checked(blob).dtype is not dtype:
-        raise OpError(
-            f"{user} takes a blob of {dtype.name}, not {blob.sample.type} (at {user_site()})"
-        )
+        raise OpError(f"{user} takes a blob of {dtype.name}, not {blob.sample.type}")
     return blob
 
 

@@ -1,13 +1,15 @@
 """A job: its program, and what is done around each run of it."""
 
 import itertools
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import autodiff
-from refflow.core.errors import RefflowError
+from refflow.core.errors import OpError, RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.lazy.framework.program import Program, Slot, Values
@@ -59,6 +61,9 @@ class Job:
         try:
             with using(policy="lazy"), autodiff.recording(self.is_eager and self.desc.trains):
                 yield
+        except OpError as error:
+            error.site = error.site or _last_user_line(error)
+            raise
         finally:
             _being_traced.pop()
 
@@ -127,6 +132,16 @@ class Job:
         for slots, handler in watches:
             if all(slot in values for slot in slots):
                 handler([self.program.as_declared(s, values[s].with_node(None)) for s in slots])
+
+
+def _last_user_line(error: Exception) -> str:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames if _is_users(frame)]
+    return lines[-1] if lines else ""
+
+
+def _is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("refflow", "contextlib")
 
 
 _being_traced: list[Job] = []

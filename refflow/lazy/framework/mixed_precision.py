@@ -7,7 +7,7 @@ from refflow.core.value import Value
 from refflow.ops.shaping import as_dtype
 
 ALWAYS_HALF = frozenset(
-    """amp_white_identity compat_conv2d conv2d fused_self_attention_query_mul_key_and_value matmul
+    """amp_white_identity conv2d fused_self_attention_query_mul_key_and_value matmul
     prelu""".split()
 )
 HALF_IF_AN_INPUT_IS = frozenset(
@@ -15,7 +15,7 @@ HALF_IF_AN_INPUT_IS = frozenset(
     dropout expand_dims flatten fused_bias_add_dropout fused_bias_add_gelu fused_scale_tril
     fused_scale_tril_softmax_dropout gather gelu hierarchical_parallel_cast identity layer_norm
     max_pool1d max_pool2d max_pool3d multiply pack pad parallel_cast relu reshape same_padding
-    sigmoid slice slice_v2 softmax sparse_softmax_cross_entropy_with_logits sqrt squeeze subtract
+    sigmoid slice softmax sparse_softmax_cross_entropy_with_logits sqrt squeeze subtract
     tanh transpose tril unpack""".split()
 )
 HALF_WITH_FLOAT_PARAMETERS = frozenset(["batch_normalization"])

@@ -35,7 +35,9 @@ def unpack(input: Blob, unpack_num: int, name: str | None = None) -> Blob:
 
 def _merged(name: str, merge: Callable[..., Value], blob: Blob, count: int) -> Any:
     times = len(checked(blob).slots)
-    require(count >= 1 and times % count == 0, f"{name} of {count} values, but there are {times}")
+    require(
+        count >= 1 and times % count == 0, f"{name} takes {count} values, and the blob has {times}"
+    )
     return emit(name, merge, [blob.at_times(blob.slots[first::count]) for first in range(count)])
 
 

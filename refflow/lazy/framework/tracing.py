@@ -49,7 +49,7 @@ def add_step(
 
 def checked(blob: object) -> Blob:
     if not isinstance(blob, Blob):
-        raise OpError(f"a blob is needed here, not {type(blob).__name__} (at {user_site()})")
+        raise OpError(f"a blob is needed here, not {type(blob).__name__}")
     if blob.job is not current_job():
         raise RefflowError(f"a blob of the job {blob.job.name} is used in {current_job().name}")
     return blob
@@ -165,8 +165,16 @@ def _placed(result: Value, placement: Placement, is_batch: bool) -> Value:
 def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Makes an op, or a function of values, a function of blobs."""
     name = function.name if isinstance(function, Op) else function.__name__
+    code = None if isinstance(function, Op) else function.__code__
+    parameters = code.co_varnames[: code.co_argcount] if code else ()
+    tensors = [p for p in parameters if function.__annotations__.get(p) is Value]
 
     def on_blobs(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(parameters, args, strict=False)) | kwargs
+        for parameter in tensors:
+            if parameter in given and not isinstance(given[parameter], Blob):
+                found = type(given[parameter]).__name__
+                raise OpError(f"{name}: {parameter} must be a blob, not {found}")
         template = map_leaves(lambda leaf: leaf, (args, kwargs))
         blobs = [leaf for leaf in leaves(template) if isinstance(leaf, Blob)]
         for blob in blobs:

@@ -74,7 +74,7 @@ def get_variable(
 
 def variable_of(blob: Blob, user: str) -> Variable:
     if checked(blob).variable is None:
-        raise OpError(f"{user} needs a blob that get_variable gave (at {user_site()})")
+        raise OpError(f"{user} needs a blob that get_variable gave")
     assert blob.variable is not None
     return blob.variable
 

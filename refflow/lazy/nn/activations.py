@@ -76,7 +76,7 @@ def fused_bias_add_gelu(
 
 
 def _drops(rate: float) -> bool:
-    require(0 <= rate < 1, f"a dropout rate lies in [0, 1), and {rate} does not")
+    require(0 <= rate < 1, f"dropout: a rate lies in [0, 1), and {rate} does not")
     return rate > 0 and current_job().desc.trains
 
 

@@ -59,12 +59,15 @@ def conv2d(
     filters: Value,
     strides: Sizes,
     padding: Padding,
-    bias: Value | None = None,
-    data_format: str = "NCHW",
+    bias: Value | str | None = None,
+    data_format: Any = "NCHW",
     dilations: Sizes = None,
     groups: int = 1,
     name: Name = None,
 ) -> Value:
+    if isinstance(bias, str):  # before 0.4, the format and the dilations followed the padding
+        dilations = dilations if data_format == "NCHW" else data_format
+        bias, data_format = None, bias
     return _convolved(2, input, filters, bias, strides, padding, data_format, dilations, groups)
 
 
