@@ -40,6 +40,7 @@ from refflow.eager.nn.functional import (
     threshold,
 )
 from refflow.eager.optim.updates import stateful_op
+from refflow.eager.serialization import load, save
 
 globals().update(_typed_tensors("cpu"))
 

@@ -13,7 +13,7 @@ from refflow.eager.tensors import Tensor
 from refflow.runtime.graphs import current_trace
 
 _TABLES = ("_parameters", "_buffers", "_modules")
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks")
+HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks")
 _hook_ids = itertools.count()
 
 Hook = Callable[..., Any]
@@ -53,7 +53,7 @@ class Module:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """The tables exist before any `__init__`, so that a layer can be a dataclass."""
         self = super().__new__(cls)
-        vars(self).update({name: {} for name in _TABLES + _HOOKS})
+        vars(self).update({name: {} for name in _TABLES + HOOK_TABLES})
         vars(self).update(training=True, _non_persistent_buffers_set=set())
         return self
 

@@ -1,0 +1,208 @@
+"""`flow.save` and `flow.load`: a folder with a pickle, and one folder for each tensor in it."""
+
+import copyreg
+import io
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from refflow.core import sharding
+from refflow.core.dtypes import Array, DType
+from refflow.core.errors import DistributionError, FormatError, RefflowError
+from refflow.dist.world import world
+from refflow.eager import nn, sbp
+from refflow.eager.devices import device
+from refflow.eager.nn.modules.module import HOOK_TABLES
+from refflow.eager.placements import placement
+from refflow.eager.sizes import Size
+from refflow.eager.tensors import Tensor, wrap
+from refflow.io import pickles, tensor_folders
+from refflow.io.pickles import Builder, Name
+from refflow.io.tensor_folders import PathLike, StoredTensor
+from refflow.runtime.host import from_numpy, to_numpy
+
+_PICKLE_FILE = "pickled_data"
+_VERSION = 1
+_NAMES: dict[type, Name] = {
+    nn.Parameter: ("oneflow.nn", "Parameter"),
+    Tensor: ("oneflow", "Tensor"),
+    Size: ("oneflow", "Size"),
+    device: ("oneflow", "device"),
+    DType: ("oneflow._oneflow_internal", "dtype"),
+    placement: ("oneflow._oneflow_internal", "placement"),
+    sbp.sbp: ("oneflow._oneflow_internal.sbp", "sbp"),
+}
+
+
+class _Writer(pickle.Pickler):
+    """Gives OneFlow's objects the state that OneFlow gives them, and sets tensors' data aside."""
+
+    def __init__(self, file: io.BytesIO, takes_global: bool) -> None:
+        super().__init__(file, pickles.UNFRAMED_PROTOCOL)
+        self._takes_global = takes_global
+        self.arrays: dict[str, Array] = {}
+
+    def reducer_override(self, obj: Any) -> Any:
+        state: Any
+        if isinstance(obj, Tensor):
+            if obj.is_global and not self._takes_global:
+                raise DistributionError("to save global tensors, give global_dst_rank")
+            state = {"path": f"tensor_{len(self.arrays)}"}
+            self.arrays[state["path"]] = to_numpy(obj.value)
+        elif isinstance(obj, nn.Module):
+            if any(vars(obj)[table] for table in HOOK_TABLES):
+                warnings.warn(f"the hooks of {type(obj).__name__} are not saved", stacklevel=3)
+            left_out = *HOOK_TABLES, "_graph_block"
+            state = {name: x for name, x in vars(obj).items() if name not in left_out}
+        elif isinstance(obj, DType):
+            state = tensor_folders._CODES[obj]
+        elif isinstance(obj, placement):
+            state = {"type": obj.type, "ranks": obj.ranks}
+        elif isinstance(obj, sbp.sbp):
+            state = str(obj.value)[0], -1 if obj.value.axis is None else obj.value.axis
+        else:
+            return NotImplemented
+        return vars(copyreg)["__newobj__"], (type(obj),), state
+
+
+def _loaded_class(name: Name) -> Any:
+    """What the name means, if the program has already imported it. Nothing is imported here."""
+    return vars(sys.modules[name[0]]).get(name[1]) if name[0] in sys.modules else None
+
+
+def _is_a(kind: Any, base: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base)
+
+
+def _saved_name(name: Name) -> Name:
+    kind = _loaded_class(name)
+    if known := [saved for base, saved in _NAMES.items() if _is_a(kind, base)]:
+        return known[0]
+    if _is_a(kind, nn.Module):
+        return ("oneflow.nn", name[1]) if vars(nn).get(name[1]) is kind else name
+    if not pickles.is_plain_data(name):
+        raise RefflowError(
+            f"{'.'.join(name)} is not saved, since loading it could run code; "
+            "save its state_dict() or its attributes"
+        )
+    return name
+
+
+def _on_rank(rank: int | None, action: Callable[[], Any], shares: bool = False) -> Any:
+    """Acts on that rank, or on each. The others wait, and fail if it does, rather than hang."""
+    transport = world()
+    if rank is not None and rank not in range(transport.size):
+        raise DistributionError(f"rank {rank!r} is not one of the {transport.size} processes")
+    if rank is None or transport.size == 1:
+        return action()
+    result = failure = None
+    try:
+        result = action() if transport.rank == rank else None
+    except (RefflowError, OSError) as error:
+        failure = error
+    everyone = tuple(range(transport.size))
+    failure, shared = transport.share(everyone, "a checkpoint", (failure, shares and result))[rank]
+    if failure is not None:
+        raise failure
+    return shared if shares else result
+
+
+def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
+    """An earlier checkpoint at `path` stays whole until the new one is."""
+    if isinstance(obj, nn.Graph):
+        raise NotImplementedError("a graph itself is not saved; save its state_dict()")
+    buffer = io.BytesIO()
+    writer = _Writer(buffer, takes_global=global_dst_rank is not None or world().size == 1)
+    writer.dump({"protocol_version": _VERSION, "data": obj})
+    pickled = pickles.renamed(buffer.getvalue(), _saved_name)
+
+    def write() -> None:
+        with tensor_folders.new_checkpoint(path) as folder:
+            for name, array in writer.arrays.items():
+                tensor_folders.write_tensor(folder / name, array)
+            (folder / _PICKLE_FILE).write_bytes(pickled)
+
+    _on_rank(global_dst_rank, write)
+
+
+def load(
+    path: PathLike,
+    global_src_rank: int | None = None,
+    map_location: Any = None,
+    *,
+    support_pytorch_format: bool = True,
+) -> Any:
+    """With `global_src_rank`, that rank alone reads, and the tensors are global ones on it."""
+    folder = Path(path)
+    tensor_at = partial(_read_tensor, folder, global_src_rank, map_location)
+    contents = _on_rank(global_src_rank, partial(_contents, folder), shares=True)
+    if isinstance(contents, list):
+        return {name: tensor_at(name) for name in contents}
+    where = str(folder / _PICKLE_FILE)
+    found = pickles.read_pickle(contents, partial(_builder_for, tensor_at), where)
+    if not isinstance(found, dict) or found.get("protocol_version") != _VERSION:
+        raise FormatError(f"{where} is not of version {_VERSION} of OneFlow's format")
+    return found.get("data")
+
+
+def _contents(folder: Path) -> bytes | list[str]:
+    """The pickle, or the names of the tensors in a checkpoint of the lazy API."""
+    if folder.is_file():
+        raise FormatError(f"{folder} is a file, and a checkpoint is a folder; PyTorch's are not read")
+    if not folder.is_dir():
+        raise FileNotFoundError(f"there is no checkpoint at {folder}")
+    if not tensor_folders.is_checkpoint(folder):
+        raise FormatError(f"{folder} has no {_PICKLE_FILE}: it is unfinished, or no checkpoint")
+    if (folder / _PICKLE_FILE).is_file():
+        return (folder / _PICKLE_FILE).read_bytes()
+    return sorted(entry.name for entry in folder.iterdir() if tensor_folders.holds_tensor(entry))
+
+
+def _read_tensor(folder: Path, rank: int | None, location: Any, name: str) -> Tensor:
+    if name in ("", "..") or Path(name).name != name:
+        raise FormatError(f"the tensor {name!r} lies outside the checkpoint")
+    array = _on_rank(rank, lambda: StoredTensor(folder / name).mapped())
+    tensor: Tensor = wrap(from_numpy([] if array is None else array))
+    if rank is not None:
+        tensor = tensor.to_global(placement("cpu", [rank]), sbp.broadcast)
+    if isinstance(location, placement):
+        tensor = tensor.to_global(location, [sbp.broadcast] * location.ranks.ndim)
+    elif location is not None:
+        tensor = tensor.to(location)
+    return tensor
+
+
+def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | None:
+    def parameter(_: object, state: Any) -> Tensor:
+        data = tensor_at(state["path"])
+        return nn.Parameter(data, data.dtype.is_floating_point)
+
+    builders: dict[type, Builder] = {
+        nn.Parameter: parameter,
+        Tensor: lambda _, state: tensor_at(state["path"]),
+        Size: lambda args, _: Size(*args),
+        device: lambda args, _: device(*args),
+        DType: lambda _, code: tensor_folders._DTYPES[code],
+        placement: lambda _, state: placement(state["type"], state["ranks"].tolist()),
+        sbp.sbp: lambda _, state: sbp.sbp(sharding.parse_sbp(_sbp_text(*state))),
+    }
+    if known := [builders[kind] for kind, saved in _NAMES.items() if saved == name]:
+        return known[0]
+    is_oneflows = name[0].partition(".")[0] == "oneflow"
+    kind = vars(nn).get(name[1]) if is_oneflows else _loaded_class(name)
+    return partial(_module, kind) if _is_a(kind, nn.Module) else None
+
+
+def _sbp_text(kind: str, axis: int) -> str:
+    return f"S({axis})" if kind == "S" else kind
+
+
+def _module(kind: type[nn.Module], args: object, state: dict[str, Any]) -> nn.Module:
+    """Only its attributes are set. Neither its constructor nor its `__setstate__` runs."""
+    module = nn.Module.__new__(kind)
+    vars(module).update({name: x for name, x in state.items() if name not in HOOK_TABLES})
+    return module
