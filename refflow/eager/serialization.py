@@ -152,7 +152,9 @@ def load(
 def _contents(folder: Path) -> bytes | list[str]:
     """The pickle, or the names of the tensors in a checkpoint of the lazy API."""
     if folder.is_file():
-        raise FormatError(f"{folder} is a file, and a checkpoint is a folder; PyTorch's are not read")
+        raise FormatError(
+            f"{folder} is a file, and a checkpoint is a folder; PyTorch's are not read"
+        )
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no checkpoint at {folder}")
     if not tensor_folders.is_checkpoint(folder):

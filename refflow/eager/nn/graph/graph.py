@@ -12,6 +12,7 @@ from refflow.core.value import Value
 from refflow.dist.world import world
 from refflow.eager.amp.autocast_mode import casting_to
 from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
+from refflow.eager.autograd.gradients import seed_hook
 from refflow.eager.nn.graph.graph_config import GraphConfig
 from refflow.eager.nn.graph.micro_batches import joined, micro_batch
 from refflow.eager.nn.graph.program import Program, state_of
@@ -152,9 +153,11 @@ class Graph:
 
     @contextmanager
     def _scaling_losses(self) -> Iterator[None]:
-        if self._training.scaler is not None:
-            raise NotImplementedError("loss scaling is not built")
-        yield
+        token = seed_hook.set(self._training.scaled_seed)
+        try:
+            yield
+        finally:
+            seed_hook.reset(token)
 
     def _check_parameters(self, names: Mapping[Tensor, str]) -> None:
         for parameter, count in Counter(x for _, x in self._training.parameters()).items():

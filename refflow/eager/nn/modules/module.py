@@ -13,7 +13,12 @@ from refflow.eager.tensors import Tensor
 from refflow.runtime.graphs import current_trace
 
 _TABLES = ("_parameters", "_buffers", "_modules")
-HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks")
+HOOK_TABLES = (
+    "_forward_pre_hooks",
+    "_forward_hooks",
+    "_state_dict_hooks",
+    "_load_state_dict_pre_hooks",
+)
 _hook_ids = itertools.count()
 
 Hook = Callable[..., Any]
