@@ -41,6 +41,12 @@ from refflow.eager.nn.functional import (
 )
 from refflow.eager.optim.updates import stateful_op
 from refflow.eager.serialization import load, save
+from refflow.eager.tensor_buffers import (
+    record,
+    tensor_buffer,
+    tensor_buffer_to_tensor,
+    tensor_to_tensor_buffer,
+)
 
 globals().update(_typed_tensors("cpu"))
 

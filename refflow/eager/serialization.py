@@ -195,7 +195,7 @@ def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | No
     if known := [builders[kind] for kind, saved in _NAMES.items() if saved == name]:
         return known[0]
     is_oneflows = name[0].partition(".")[0] == "oneflow"
-    kind = vars(nn).get(name[1]) if is_oneflows else _loaded_class(name)
+    kind: Any = vars(nn).get(name[1]) if is_oneflows else _loaded_class(name)
     return partial(_module, kind) if _is_a(kind, nn.Module) else None
 
 

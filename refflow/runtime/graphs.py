@@ -52,6 +52,7 @@ class Trace:
         self._captured_names: dict[int, str] = {}
         self._sources: dict[Hashable, tuple[Value, Callable[[], Value]]] = {}
         self._count = 0
+        self.runs = 0
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -72,6 +73,7 @@ class Trace:
 
     def feeds(self) -> dict[str, Value]:
         """What one run needs besides the declared inputs: the constants, and each source's next."""
+        self.runs += 1
         drawn = {value.data.name: make() for value, make in self._sources.values()}
         return self.captured | drawn
 

@@ -1,7 +1,8 @@
 """`flow.nn`."""
 
-from refflow.eager.nn import common_types, functional, graph, init, modules, parallel, utils
+from refflow.eager.nn import common_types, functional, graph, image, init, modules, parallel, utils
 from refflow.eager.nn.graph import Graph
+from refflow.eager.nn.image import CropMirrorNormalize
 from refflow.eager.nn.modules.activation import (
     CELU,
     ELU,
@@ -57,6 +58,15 @@ from refflow.eager.nn.modules.conv import (
     ConvTranspose3d,
     Fold,
     Unfold,
+)
+from refflow.eager.nn.modules.dataset import (
+    COCOReader,
+    CoinFlip,
+    OFRecordBytesDecoder,
+    OFRecordImageDecoder,
+    OFRecordImageDecoderRandomCrop,
+    OFRecordRawDecoder,
+    OFRecordReader,
 )
 from refflow.eager.nn.modules.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
 from refflow.eager.nn.modules.linear import (
@@ -136,3 +146,5 @@ from refflow.eager.nn.modules.spatial import (
     ZeroPad2d,
 )
 from refflow.eager.nn.parameter import Parameter
+
+OfrecordReader, OfrecordRawDecoder = OFRecordReader, OFRecordRawDecoder
