@@ -41,15 +41,14 @@ def buffers(shape: Sequence[int], dtype: str = tensor_buffer) -> tuple[Shape, An
     return tuple(shape), dtype
 
 
-def _reader_of(source: Any) -> Callable[[], Any]:
+def _reader_of(source: Any) -> Any:
     if isinstance(source, HostBatch):
         return source.items
     if not is_traced(source.value):
         return source.numpy
     if "_on_host" not in vars(source):
         raise RefflowError("in a graph, a step on the host takes only what readers have made")
-    reader: Callable[[], Any] = source._on_host
-    return reader
+    return source._on_host
 
 
 def _once_per_run(compute: Callable[[], Sequence[Any]]) -> Callable[[], Sequence[Any]]:

@@ -61,7 +61,7 @@ class Annotations:
         corner, extent = np.hsplit(np.reshape([x["bbox"] for x in objects], (-1, 4)), 2)
         last = [image["width"] - 1, image["height"] - 1] * 2
         boxes = np.hstack([corner, corner + np.maximum(extent - 1, 0)]).clip(0, last)
-        is_kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        is_kept: Any = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         objects = [found for found, keeps in zip(objects, is_kept, strict=True) if keeps]
         polygons = [
             (np.reshape(polygon, (-1, 2)), number, owner)
