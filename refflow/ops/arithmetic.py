@@ -233,7 +233,7 @@ def _(n: Extent) -> Cases:
 
 
 def _limit(number: Scalar, dtype: DType) -> Scalar:
-    """A limit that an integer dtype cannot hold stands for the nearest one that it can."""
+    """For integers, a limit loses its fraction and is brought within the dtype's range."""
     if dtype.is_floating_point:
         return number
     return int(min(max(number, dtype.limits.min), dtype.limits.max))
@@ -242,6 +242,7 @@ def _limit(number: Scalar, dtype: DType) -> Scalar:
 @elementwise_composite(dtypes=NUMBERS, widens=False)
 def clip(x: Value, *, low: Scalar | None = None, high: Scalar | None = None) -> Value:
     """min(max(x, low), high), which keeps NaN. An element on a limit keeps its gradient."""
+    clip.check_dtype(x.dtype)
     require(low is not None or high is not None, "it needs at least one limit")
     x = x if low is None else maximum(x, _limit(low, x.dtype))
     return x if high is None else minimum(x, _limit(high, x.dtype))

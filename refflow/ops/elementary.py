@@ -155,8 +155,9 @@ def tan(x: Array) -> Any:
 
 
 @tan.vjp("x")
-def _(dy: Value, y: Value) -> Value:
-    return dy * (1 + y * y)
+def _(dy: Value, x: Value) -> Value:
+    cosine = cos(x)
+    return dy / (cosine * cosine)
 
 
 @elementwise(inside_unit, ulps=2)

@@ -6,16 +6,16 @@ from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, Signature, splits
+from refflow.core.sharding import WHOLE, Shard, Signature, splits
 from refflow.core.value import TensorType, Value
 from refflow.ops._elementwise import positive
 from refflow.ops._shapes import replaced
 from refflow.ops.arithmetic import clip
 from refflow.ops.elementary import log
-from refflow.ops.indexing import gather, gather_along
+from refflow.ops.indexing import gather, gather_along, localized
 from refflow.ops.logic import not_equal, where
 from refflow.ops.reductions import reduce_mean, reduce_sum
-from refflow.ops.shaping import as_dtype, reshape, with_unit_axes
+from refflow.ops.shaping import as_dtype, full, reshape, with_unit_axes
 from refflow.ops.softmax import log_softmax
 
 
@@ -55,9 +55,25 @@ def label_losses(
 
 @label_losses.sharding
 def _(log_probs: TensorType, labels: TensorType, *weight: TensorType, **_: Any) -> list[Signature]:
+    """With the classes split, each rank supplies the examples whose class it holds."""
     examples, axis = range(labels.ndim), _class_axis(log_probs)
-    inputs = [[*examples[:axis], WHOLE, *examples[axis:]], examples, *[WHOLE for _ in weight]]
+    inputs = [[*examples[:axis], "c", *examples[axis:]], examples, *["c" for _ in weight]]
     return splits(inputs, examples, examples)
+
+
+@label_losses.on_shard
+def _(
+    shard: Shard, log_probs: Value, labels: Value, *weight: Value, ignore_index: int
+) -> tuple[Value, Value]:
+    window, axis = shard.inputs[0], _class_axis(log_probs)
+    if not window.is_split(axis):
+        return label_losses(log_probs, labels, *weight, ignore_index=ignore_index)
+    counts = not_equal(labels, ignore_index)
+    labels, is_held = localized(where(counts, labels, 0), window, axis)
+    if not window.shape[axis]:
+        zeros = full(labels.shape, 0, log_probs.dtype)
+        return zeros, zeros
+    return label_losses(log_probs, where(counts & is_held, labels, -1), *weight, ignore_index=-1)
 
 
 @label_losses.cases

@@ -9,7 +9,7 @@ from refflow.core.op import composite
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
 from refflow.ops._elementwise import elementwise_composite, positive
-from refflow.ops.activations import softplus
+from refflow.ops.activations import sigmoid, softplus
 from refflow.ops.arithmetic import abs_, clip, minimum, square
 from refflow.ops.elementary import exp, log, log1p, xlogy
 from refflow.ops.logic import where
@@ -110,6 +110,39 @@ def _(n: Extent) -> Cases:
     yield Case("above-one", given([0.5, 1.5]), given([0, 1])).refused()
 
 
+@elementwise_composite(uniform, _probability, specials=())
+def sigmoid_cross_entropy(logits: Value, target: Value) -> Value:
+    """target * softplus(-logits) + (1 - target) * softplus(logits)."""
+    return target * softplus(-logits) + (1 - target) * softplus(logits)
+
+
+@sigmoid_cross_entropy.variant
+def _(logits: Value, target: Value) -> Value:
+    """The usual form, with one logarithm. It cancels where a logit is very negative."""
+    return (1 - target) * logits + softplus(-logits)
+
+
+@elementwise_composite(uniform, _probability, specials=())
+def sigmoid_residual(logits: Value, target: Value) -> Value:
+    """sigmoid(logits) - target, without its cancellation where both are near one."""
+    return (1 - target) * sigmoid(logits) - target * sigmoid(-logits)
+
+
+@sigmoid_residual.variant
+def _(logits: Value, target: Value) -> Value:
+    return sigmoid(logits) - target
+
+
+@sigmoid_cross_entropy.vjp("logits")
+def _(dy: Value, logits: Value, target: Value) -> Value:
+    return dy * sigmoid_residual(logits, target)
+
+
+@sigmoid_cross_entropy.vjp("target")
+def _(dy: Value, logits: Value) -> Value:
+    return -dy * logits
+
+
 @composite(widens=True)
 def binary_cross_entropy_with_logits(
     logits: Value,
@@ -124,17 +157,10 @@ def binary_cross_entropy_with_logits(
     For a positive weight alone, give a weight of 1.
     """
     require(logits.shape == target.shape, "the target must have the shape of the input")
-    yes = target if positive_weight is None else target * positive_weight
-    losses = yes * softplus(-logits) + (1 - target) * softplus(logits)
+    losses = sigmoid_cross_entropy(logits, target)
+    if positive_weight is not None:
+        losses = losses + (positive_weight - 1) * target * softplus(-logits)
     return reduced(losses if weight is None else losses * weight, reduction)
-
-
-@binary_cross_entropy_with_logits.variant
-def _(x: Value, target: Value, *weights: Value, reduction: str) -> Value:
-    """The usual form, with one logarithm. It cancels where x is very negative."""
-    factor = 1 + (weights[1] - 1) * target if len(weights) == 2 else 1
-    losses = (1 - target) * x + factor * softplus(-x)
-    return reduced(losses * weights[0] if weights else losses, reduction)
 
 
 @binary_cross_entropy_with_logits.cases
@@ -142,9 +168,9 @@ def _(n: Extent) -> Cases:
     x, target = uniform(n(5), n(3)), _probability(n(5), n(3))
     yield Case("mean", x, target)
     yield Case("none", x, target, reduction="none")
-    weights = positive(n(5), 1), positive(n(3))
+    weights = positive(n(5), n(3)), positive(n(3))
     yield Case("weighted", x, target, *weights, reduction="none").values_only()
-    large = given([-200, -200, 0, 200, 200]), given([0, 1, 1, 0, 1])
+    large = given([-200.3, -200.3, 0, 200.3, 200.3]), given([0, 1, 1, 0, 1])
     yield Case("large-logits", *large, reduction="none").only(float32, float64)
     yield Case("other-shape", uniform(2, 3), uniform(3)).refused()
 

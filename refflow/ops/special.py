@@ -71,12 +71,12 @@ def _(n: Extent) -> Cases:
     yield Case("near-zero", signed(n(9), low=1e-4, high=1e-3))
 
 
-@elementwise(_past_the_roots, ulps=6, specials=(0.0, 1.0, -1.0, math.inf, math.nan))
+@elementwise(_past_the_roots, ulps=6)
 def lgamma(x: Array) -> Any:
-    """log|gamma(x)|, which is infinite at zero and at the negative integers."""
+    """log|gamma(x)|, which is +inf at zero, at the negative integers and at both infinities."""
     from scipy import special
 
-    return special.gammaln(x)
+    return special.gammaln(np.where(x == -np.inf, np.inf, x))
 
 
 @lgamma.vjp("x")

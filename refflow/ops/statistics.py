@@ -3,12 +3,12 @@
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, distinct, given, uniform
-from refflow.core.dtypes import float32, float64, int64
+from refflow.core.dtypes import bool_, float32, float64, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.value import Value
 from refflow.ops.arithmetic import square
-from refflow.ops.logic import not_equal, where
+from refflow.ops.logic import where
 from refflow.ops.norms import flat_at_zero
 from refflow.ops.ordering import searchsorted, sort
 from refflow.ops.reductions import Axes, reduce_mean, reduce_sum, reduced_count
@@ -63,7 +63,7 @@ def roc_auc_score(labels: Value, scores: Value) -> Value:
     A tie counts as half. With one class only, it is NaN.
     """
     require(labels.size == scores.size, "it needs one score per label")
-    is_positive = not_equal(reshape(labels, shape=(-1,)), 0)
+    is_positive = as_dtype(reshape(labels, shape=(-1,)), bool_)
     scores = reshape(scores, shape=(-1,))
     ranked, _ = sort(scores)
     doubled_ranks = searchsorted(ranked, scores) + searchsorted(ranked, scores, right=True)

@@ -35,6 +35,7 @@ class Namespace:
 
 
 torch = Namespace()
+nn = Namespace("nn")
 F = Namespace("nn", "functional")
 special = Namespace("special")
 linalg = Namespace("linalg")

@@ -1,6 +1,15 @@
 """Elementary and special functions, rounding, whole division and activations."""
 
-from conformance.backends.pytorch._table import OPS, F, Tensor, special, summing, torch, translates
+from conformance.backends.pytorch._table import (
+    OPS,
+    F,
+    Tensor,
+    nn,
+    special,
+    summing,
+    torch,
+    translates,
+)
 
 for _name in """abs sign reciprocal expm1 log1p log2 log10 xlogy tan asin acos atan atan2 sinh cosh
     asinh acosh atanh erf erfc erfinv lgamma floor ceil round trunc fmod isnan
@@ -18,14 +27,14 @@ OPS.update(
     isclose=lambda a, b, **tolerances: torch.isclose(a, b, **tolerances),
     leaky_relu=lambda x, slope: F.leaky_relu(x, slope),
     elu=lambda x, alpha: F.elu(x, alpha),
-    celu=lambda x, alpha: F.celu(x, alpha),
+    celu=lambda x, alpha: nn.CELU(alpha)(x),
     log_sigmoid=F.logsigmoid,
     gelu_tanh=lambda x: F.gelu(x, approximate="tanh"),
     glu=lambda x, axis: F.glu(x, axis),
     hardtanh=lambda x, low, high: F.hardtanh(x, low, high),
-    hardshrink=lambda x, limit: F.hardshrink(x, limit),
-    softshrink=lambda x, limit: F.softshrink(x, limit),
-    threshold=lambda x, limit, fill: F.threshold(x, limit, fill),
+    hardshrink=lambda x, limit: nn.Hardshrink(limit)(x),
+    softshrink=lambda x, limit: nn.Softshrink(limit)(x),
+    threshold=lambda x, limit, fill: nn.Threshold(limit, fill)(x),
 )
 
 

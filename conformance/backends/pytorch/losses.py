@@ -8,12 +8,11 @@ from conformance.backends.pytorch._table import (
     F,
     Namespace,
     Tensor,
+    nn,
     summing,
     torch,
     translates,
 )
-
-nn = Namespace("nn")
 
 
 def _by_module(name: str, **renamed: str) -> Callable[..., Tensor]:
@@ -76,6 +75,12 @@ def binary_cross_entropy_with_logits(
 
 
 @translates
+@summing
+def sigmoid_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    return nn.BCEWithLogitsLoss(reduction="none")(*torch.broadcast_tensors(logits, target))
+
+
+@translates
 def ctc_loss(
     log_probs: Tensor,
     *integers: Tensor,
@@ -93,7 +98,7 @@ def fake_quantize(
     x: Tensor, scale: Tensor, zero_point: Tensor, bits: int, scheme: str, formula: str
 ) -> Tensor:
     if Namespace.framework != "torch":
-        return nn.FakeQuantization(formula, bits, scheme)(x, scale, zero_point)
+        return nn.FakeQuantization(formula, bits, scheme)(x, scale.detach(), zero_point.detach())
     rows = x.detach().reshape(scale.shape[0], -1).float()
     scale = (2**scale if formula == "cambricon" else scale).detach().float()
     low = 0 if scheme == "affine" else -(2 ** (bits - 1))

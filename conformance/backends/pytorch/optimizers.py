@@ -8,6 +8,7 @@ from conformance.backends.pytorch._table import (
     Namespace,
     Tensor,
     is_half,
+    nn,
     summing,
     torch,
     translates,
@@ -15,7 +16,7 @@ from conformance.backends.pytorch._table import (
 
 Tensors = tuple[Tensor, ...]
 
-nn, optim, utils = Namespace("nn"), Namespace("optim"), Namespace("nn", "utils")
+optim, utils = Namespace("optim"), Namespace("nn", "utils")
 
 _ONEFLOW_NAMES = {
     "momentum_buffer": "momentum_buf",

@@ -15,6 +15,13 @@ def softmax_cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
 
 @translates
 @summing
+def sigmoid_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    logits, target = tf.experimental.numpy.broadcast_arrays(logits, target)
+    return tf.nn.sigmoid_cross_entropy_with_logits(target, logits)
+
+
+@translates
+@summing
 def binary_cross_entropy_with_logits(
     logits: Tensor,
     target: Tensor,
