@@ -19,6 +19,11 @@ from refflow.ops.reductions import reduce_sum
 
 _probability = partial(uniform, low=0.0625, high=0.9375)
 
+# The sigmoids of these logits stay clear of these targets, so that no gradient is nearly zero.
+_of_logits = elementwise_composite(
+    partial(signed, low=1.25, high=4), partial(uniform, low=0.375, high=0.625), specials=()
+)
+
 
 @composite(widens=True)
 def l1_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
@@ -110,7 +115,7 @@ def _(n: Extent) -> Cases:
     yield Case("above-one", given([0.5, 1.5]), given([0, 1])).refused()
 
 
-@elementwise_composite(uniform, _probability, specials=())
+@_of_logits
 def sigmoid_cross_entropy(logits: Value, target: Value) -> Value:
     """target * softplus(-logits) + (1 - target) * softplus(logits)."""
     return target * softplus(-logits) + (1 - target) * softplus(logits)
@@ -122,7 +127,7 @@ def _(logits: Value, target: Value) -> Value:
     return (1 - target) * logits + softplus(-logits)
 
 
-@elementwise_composite(uniform, _probability, specials=())
+@_of_logits
 def sigmoid_residual(logits: Value, target: Value) -> Value:
     """sigmoid(logits) - target, without its cancellation where both are near one."""
     return (1 - target) * sigmoid(logits) - target * sigmoid(-logits)

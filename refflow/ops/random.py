@@ -12,6 +12,7 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
+from refflow.ops._drawing import drawn, share_rules
 from refflow.ops._elementwise import elementwise
 from refflow.ops._shapes import normal_axes, normal_axis
 from refflow.ops.arithmetic import clip
@@ -64,16 +65,24 @@ def _unit(position: Value, key: Value, dtype: DType) -> Value:
 def random_uniform(like: Value, key: Value) -> Value:
     """Uniform values in [0, 1), with the shape, dtype and split of `like`."""
     random_uniform.check_dtype(like.dtype)
-    return _unit(flat_positions(like), key, like.dtype)
+    return drawn(_unit, like, key)
+
+
+def _normal(position: Value, key: Value, dtype: DType) -> Value:
+    position = 2 * position
+    radius = sqrt(-2 * log(1 - _unit(position, key, float64)))
+    return as_dtype(radius * cos(2 * math.pi * _unit(position + 1, key, float64)), dtype)
 
 
 @composite()
 def random_normal(like: Value, key: Value) -> Value:
     """Standard normal values by the Box-Muller method, shaped, typed and split as `like`."""
     random_normal.check_dtype(like.dtype)
-    position = 2 * flat_positions(like)
-    radius = sqrt(-2 * log(1 - _unit(position, key, float64)))
-    return as_dtype(radius * cos(2 * math.pi * _unit(position + 1, key, float64)), like.dtype)
+    return drawn(_normal, like, key)
+
+
+share_rules(random_uniform, _unit)
+share_rules(random_normal, _normal)
 
 
 @random_uniform.cases
@@ -82,19 +91,30 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(6)), _KEY)
 
 
-def _open_unit(like: Value, key: Value) -> Value:
+def _open_unit_at(position: Value, key: Value) -> Value:
     """Uniform float64 values that are neither zero nor one."""
-    return (as_dtype(random_bits(flat_positions(like), key, count=52), float64) + 0.5) * 2.0**-52
+    return (as_dtype(random_bits(position, key, count=52), float64) + 0.5) * 2.0**-52
+
+
+def _open_unit(like: Value, key: Value) -> Value:
+    return _open_unit_at(flat_positions(like), key)
+
+
+def _truncated(position: Value, key: Value, dtype: DType, *, low: float, high: float) -> Value:
+    start, end = (math.erf(limit / math.sqrt(2)) for limit in (low, high))
+    require(start < end, "the limits must enclose some probability")
+    values = erfinv(start + (end - start) * _open_unit_at(position, key)) * math.sqrt(2)
+    return as_dtype(clip(values, low=low, high=high), dtype)
 
 
 @composite()
 def truncated_normal(like: Value, key: Value, *, low: float = -2.0, high: float = 2.0) -> Value:
     """Standard normal values, given that they lie in [low, high], by the inverse distribution."""
     truncated_normal.check_dtype(like.dtype)
-    start, end = (math.erf(limit / math.sqrt(2)) for limit in (low, high))
-    require(start < end, "the limits must enclose some probability")
-    values = erfinv(start + (end - start) * _open_unit(like, key)) * math.sqrt(2)
-    return as_dtype(clip(values, low=low, high=high), like.dtype)
+    return drawn(_truncated, like, key, low=low, high=high)
+
+
+share_rules(truncated_normal, _truncated)
 
 
 @truncated_normal.cases

@@ -5,10 +5,14 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
+from support.shards import as_global
 
+from refflow.core import autodiff
 from refflow.core.dtypes import int64
+from refflow.core.sharding import split
 from refflow.core.value import literal
-from refflow.ops import random
+from refflow.dist.layout import Layout, Placement
+from refflow.ops import _drawing, random
 from refflow.runtime.host import from_numpy, to_numpy
 
 COUNT, KEY, LEVEL = 20_000, literal(11, int64), 1e-3
@@ -67,3 +71,16 @@ def test_dropout_keeps_the_mean_and_can_share_its_choice():
     assert np.unique(y, axis=0).tolist() == [[0, 0, 0], [4, 4, 4]]
     assert_frequencies(y[:, 0] > 0, [0.75, 0.25])
     assert y.mean() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "op", [random.random_uniform, random.random_normal, random.truncated_normal]
+)
+def test_blocks_and_shards_change_no_value(op, monkeypatch):
+    like = np.zeros((7, 50))
+    whole = draw(op, like)
+    monkeypatch.setattr(_drawing, "_SMALLEST_BLOCK", 16)
+    layout = Layout(Placement.of("cpu", range(6), (2, 3)), (split(1), split(0)))
+    sharded = op(autodiff.track(as_global(like, layout, None)), KEY)
+    assert sharded.node is None
+    assert draw(op, like).tolist() == to_numpy(sharded).tolist() == whole.tolist()

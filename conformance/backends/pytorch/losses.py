@@ -107,3 +107,9 @@ def fake_quantize(
     )
     # PyTorch's own surrogate stops the gradient of what is clipped.
     return y.reshape(x.shape).to(x.dtype) + (x - x.detach())
+
+
+@translates
+def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    rows = logits.reshape(-1, logits.shape[-1])
+    return F.cross_entropy(rows, labels.reshape(-1).long(), reduction="none").reshape(labels.shape)

@@ -48,6 +48,9 @@ OPS.update(
     mod=summing(tf.math.floormod),
     erf=summing(lambda x: tf.math.erf(tf.clip_by_value(x, -30, 30))),  # it gives NaN at infinity
     leaky_relu=_below_float64(lambda x, slope: tf.nn.leaky_relu(x, slope)),
+    relu=tf.nn.relu,
+    softmax=tf.nn.softmax,
+    log_softmax=tf.nn.log_softmax,
     selu=tf.nn.selu,
     softsign=tf.nn.softsign,
     silu=lambda x, beta: tf.nn.silu(x, tf.constant(beta, x.dtype)),

@@ -64,3 +64,8 @@ def ctc_greedy_decoder(
     (labels,), cost = tf.nn.ctc_greedy_decoder(log_probs, input_lengths, merge_repeated)
     steps, batch, _ = log_probs.shape
     return tf.sparse.to_dense(tf.sparse.reset_shape(labels, [batch, steps])), cost
+
+
+@translates
+def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
