@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from conformance.laws import law_of
 from refflow.core import dtypes
 from refflow.core.cases import Case, Draw, Extent, Recipe
 from refflow.core.dtypes import Array, DType
@@ -27,6 +26,20 @@ TESTED_DTYPES = (
     dtypes.int64,
     *dtypes.FLOATS,
 )
+
+LAWS = {
+    **dict.fromkeys(
+        "random_uniform random_normal truncated_normal random_integers dropout_mask".split(),
+        "draws",
+    ),
+    **dict.fromkeys(
+        "dropout fused_bias_add_dropout fused_scale_tril_softmax_dropout".split(), "mask"
+    ),
+    "bernoulli": "coins",
+    "random_permutation": "permutation",
+    "multinomial": "picks",
+}
+"""The random ops that a backend may draw from its own generator, and what is checked of each."""
 
 
 @dataclass
@@ -64,7 +77,7 @@ class Trial:
             case.is_refused,
             recipes={f"input/{name}": recipe for name, recipe in self.recipes.items()},
             is_random=case.is_smooth and bool(floats) and set(floats) <= set(self.recipes),
-            free="ties" if case.has_free_ties else law_of(self.op),
+            free="ties" if case.has_free_ties else LAWS.get(self.op.name, ""),
         )
         wanted = [name for name in floats if name != "like"] if case.has_gradient else []
         return Question(golden, wanted, seed_of(self.seed, self.id), is_optional=bool(variant))

@@ -88,7 +88,7 @@ def _faults(golden: Golden, tensors: Mapping[str, Array]) -> Iterator[Fault]:
         try:
             results = laws.as_chosen(golden, {k: _joined(results[k], x) for k, x in found.items()})
         except laws.Broken as error:
-            yield Fault(str(error), "output/0")
+            yield Fault(f"the values are free, but {error}", f"output/{len(golden.outputs) - 1}")
             return
     for name, pieces in found.items():
         yield from _compared(name, results[name], pieces)

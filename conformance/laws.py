@@ -1,114 +1,166 @@
 """What is checked where a backend may choose the values: the order of ties, and random streams."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from conformance.cases import Question
+from conformance.reference import TieWatcher, solve
 from refflow.core.dtypes import Array
-from refflow.core.op import Op
-from refflow.io.expected import SAFETY, Expected
+from refflow.core.errors import FormatError
+from refflow.core.op import Attrs, Composite
+from refflow.core.value import Value
+from refflow.io.expected import Expected
 from refflow.io.golden import Golden
+from refflow.runtime.host import from_numpy
 
-# A right generator exceeds either limit less than once in 10**9 samples.
-_KOLMOGOROV_LIMIT = 3.3
+# A right generator exceeds each limit about once in 10**9 samples.
+_DISTANCE_LIMIT = 3.3
 _CORRELATION_LIMIT = 8.0
-
-_LAWS = {"dropout": "mask"}
 
 
 class Broken(Exception):
     """The results lack the property that stands in for their values."""
 
 
-def law_of(op: Op[Any]) -> str:
-    is_drawn = op.input_names[:1] == ("like",) and "key" in op.input_names
-    return _LAWS.get(op.name, "draws" if is_drawn else "")
-
-
 def as_chosen(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
     """What the results must be, given the choices that they show."""
-    checks = {"ties": _ties, "draws": _draws, "mask": _mask}
-    return golden.results | checks[golden.free](golden, got)
-
-
-def _accepted(expected: Expected, got: Array) -> Expected:
-    return replace(expected, value=got.astype(expected.value.dtype))
-
-
-def _ties(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
-    name, expected = list(golden.results.items())[-1]
-    call = golden.graph.calls[-1]
-    x, axis = golden.inputs[str(call.inputs[0])].astype(np.float64), call.attrs["axis"]
-    theirs, ours = (
-        index if index.ndim == x.ndim else np.expand_dims(index, axis)
-        for index in (got[name], expected.value)
-    )
-    if ((theirs < 0) | (theirs >= x.shape[axis])).any():
-        raise Broken(f"{name} holds a position outside the axis")
-    if (np.diff(np.sort(theirs, axis), axis=axis) == 0).any():
-        raise Broken(f"{name} holds a position twice")
-    picked, wanted = (np.take_along_axis(x, index, axis) for index in (theirs, ours))
-    if not np.array_equal(picked, wanted, equal_nan=True):
-        raise Broken(f"{name} points at other values than the right positions do")
-    return {name: _accepted(expected, got[name])}
-
-
-def _draws(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
-    sample = got["output/0"].astype(np.float64)
-    if not np.isfinite(sample).all():
-        raise Broken("output/0 is not finite")
-    _check_sample(sample, golden.outputs[0].value.astype(np.float64))
-    return {"output/0": _accepted(golden.outputs[0], got["output/0"])}
-
-
-def _mask(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
-    """Any mask of the right density, as long as the values and the gradient both follow it."""
-    call, y = golden.graph.calls[-1], golden.outputs[0]
-    rate = call.attrs["rate"]
-    if not 0 < rate < 1:
-        return {}
-    is_kept = got["output/0"] != 0
-    _check_sample(is_kept.astype(np.float64), (y.value != 0).astype(np.float64))
-
-    def scaled(expected: Expected, source: Array) -> Expected:
-        value = np.where(is_kept, source.astype(np.float64) / (1 - rate), 0)
-        dtype = expected.type.dtype
-        # The rounded rate, one less it, the reciprocal and the product.
-        error = (3 + rate / (1 - rate)) * dtype.roundoff * np.abs(value)
-        floor = float(dtype.limits.smallest_normal) * is_kept
-        return replace(
-            expected,
-            value=value,
-            bound=np.maximum(SAFETY * (error + floor), expected.bound * is_kept),
+    if golden.free == "mask":
+        return _under_mask(golden, got["output/0"] != 0)
+    if golden.free not in _CHECKS:
+        raise FormatError(
+            f"{golden.id} leaves {golden.free!r} free, which this release cannot judge"
         )
+    name, expected = f"output/{len(golden.outputs) - 1}", golden.outputs[-1]
+    _CHECKS[golden.free](golden, got[name], expected.value)
+    return golden.results | {name: replace(expected, value=got[name].astype(expected.value.dtype))}
 
-    results = {"output/0": scaled(y, golden.inputs[str(call.inputs[0])])}
-    return results | {
-        f"gradient/{k}": scaled(dx, golden.cotangents[0]) for k, dx in golden.gradients.items()
-    }
+
+def _require(condition: Any, cause: str) -> None:
+    if not np.all(condition):
+        raise Broken(cause)
+
+
+def _first_operand(golden: Golden) -> Array:
+    """The op under test is the last call. Its operand may be a view of an input."""
+    *views, call = golden.graph.calls
+    if not views:
+        return golden.inputs[str(call.inputs[0])].astype(np.float64)
+    graph = replace(golden.graph, calls=views, outputs=[call.inputs[0]])
+    return solve(Question(Golden(golden.id, graph, golden.inputs), [])).outputs[0].value
+
+
+def _at_positions(x: Array, positions: Array, axis: int, are_distinct: bool = True) -> Array:
+    positions = positions if positions.ndim == x.ndim else np.expand_dims(positions, axis)
+    _require((positions >= 0) & (positions < x.shape[axis]), "a position lies outside the axis")
+    if are_distinct:
+        _require(np.diff(np.sort(positions, axis), axis=axis), "a position is given twice")
+    return np.take_along_axis(x, positions, axis)
+
+
+def _ties(golden: Golden, theirs: Array, ours: Array) -> None:
+    x, axis = _first_operand(golden), golden.graph.calls[-1].attrs["axis"]
+    picked, wanted = _at_positions(x, theirs, axis), _at_positions(x, ours, axis)
+    _require(np.array_equal(picked, wanted, equal_nan=True), "a position points at the wrong value")
+
+
+def _draws(golden: Golden, theirs: Array, ours: Array) -> None:
+    call = golden.graph.calls[-1]
+    _require(np.isfinite(theirs), "a draw is not finite")
+    if call.op == "truncated_normal":
+        low, high = np.array([call.attrs["low"], call.attrs["high"]]).astype(
+            golden.outputs[0].type.dtype.numpy
+        )
+        _require((theirs >= float(low)) & (theirs <= float(high)), "a draw lies outside its range")
+    if call.op in ("random_uniform", "random_integers"):
+        low, high = call.attrs.get("low", 0), call.attrs.get("high", 1)
+        _require((theirs >= low) & (theirs < high), "a draw lies outside its range")
+    if call.op == "random_integers":
+        _require(theirs % 1 == 0, "a draw is not a whole number")
+    if call.attrs.get("rate") in (0, 1):
+        _require(theirs == ours, "a draw is impossible at this rate")
+    _check_sample(theirs, ours)
+
+
+def _coins(golden: Golden, theirs: Array, ours: Array) -> None:
+    """Hoeffding's inequality, on all the coins and on how they follow their probabilities."""
+    chance = _first_operand(golden)
+    is_possible = ((theirs == 0) & (chance < 1)) | ((theirs == 1) & (chance > 0))
+    _require(is_possible, "a draw is impossible at its probability")
+    for weights in (np.ones(chance.shape), chance - 0.5):
+        surplus = abs(np.sum(weights * (theirs - chance)))
+        limit = _DISTANCE_LIMIT * np.sqrt(np.sum(weights**2))
+        _require(surplus <= limit, "the draws do not follow their probabilities")
+    _check_sample(theirs - chance, ours - chance)
+
+
+def _permutation(golden: Golden, theirs: Array, ours: Array) -> None:
+    _require(np.sort(theirs) == np.arange(ours.size), "it is not a permutation")
+    _check_sample(theirs, ours)
+
+
+def _picks(golden: Golden, theirs: Array, ours: Array) -> None:
+    is_replaced = golden.graph.calls[-1].attrs["replacement"]
+    weights = _at_positions(_first_operand(golden), theirs, -1, are_distinct=not is_replaced)
+    _require(weights > 0, "a position without weight is drawn")
+    _check_sample(theirs, ours)
+
+
+_CHECKS = {
+    "ties": _ties,
+    "draws": _draws,
+    "coins": _coins,
+    "permutation": _permutation,
+    "picks": _picks,
+}
+
+
+class _GivenMask(TieWatcher):
+    def __init__(self, mask: Array) -> None:
+        super().__init__()
+        self._mask = mask
+
+    def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+        is_mask = op.name == "dropout_mask"
+        return from_numpy(self._mask) if is_mask else super().decompose(op, inputs, attrs)
+
+
+def _under_mask(golden: Golden, is_kept: Array) -> dict[str, Expected]:
+    """Any mask of the right density will do, if the values and the gradients all follow it."""
+    attrs = golden.graph.calls[-1].attrs
+    if attrs["rate"] in (0, 1):
+        return golden.results
+    shared = attrs.get("shared_axes", ())
+    mask, ours = (
+        np.asarray(x.any(shared, keepdims=True)) for x in (is_kept, golden.outputs[0].value != 0)
+    )
+    _check_sample(mask, ours)
+    asked = Question(replace(golden, layouts={}), list(golden.gradients))
+    results = solve(asked, _GivenMask(mask)).results
+    return {name: replace(results[name], parts=old.parts) for name, old in golden.results.items()}
 
 
 def _check_sample(sample: Array, reference: Array) -> None:
     """Two samples of one law: the same distribution, and no stretch that repeats another."""
-    count = sample.size
-    if not count:
+    if not (count := sample.size):
         return
-    ordered = [np.sort(x, axis=None) for x in (sample, reference)]
+    sample, reference = (x.astype(np.float64).reshape(-1) for x in (sample, reference))
+    ordered = np.sort(sample), np.sort(reference)
     below = [np.searchsorted(x, np.concatenate(ordered), "right") for x in ordered]
-    if (gap := np.abs(below[0] - below[1]).max() / count) > _KOLMOGOROV_LIMIT * np.sqrt(2 / count):
-        raise Broken(f"output/0 has another distribution: the two differ by {gap:.0%} of all draws")
+    gap = np.abs(below[0] - below[1]).max() / count
+    cause = f"the draws have another distribution, which differs by {gap:.0%} of them"
+    _require(gap <= _DISTANCE_LIMIT * np.sqrt(2 / count), cause)
     (theirs, lag), (ours, _) = _correlation(sample), _correlation(reference)
-    if theirs > max(_CORRELATION_LIMIT / np.sqrt(count), 3 * ours):
-        raise Broken(f"output/0 repeats itself: draws {lag} apart have correlation {theirs:.2f}")
+    cause = f"the draws repeat: those {lag} apart have correlation {theirs:.2f}"
+    _require(theirs <= max(_CORRELATION_LIMIT / np.sqrt(count), 2 * ours), cause)
 
 
 def _correlation(sample: Array) -> tuple[float, int]:
     """The largest autocorrelation, and its lag."""
-    centred = sample.reshape(-1) - sample.mean()
-    power = np.abs(np.fft.rfft(centred, 2 * centred.size)) ** 2
-    by_lag = np.abs(np.fft.irfft(power)[: centred.size])
+    power = np.abs(np.fft.rfft(sample - sample.mean(), 2 * sample.size)) ** 2
+    by_lag = np.abs(np.fft.irfft(power)[: sample.size])
     if by_lag.size < 2 or not by_lag[0]:
         return 0.0, 0
     lag = int(by_lag[1:].argmax()) + 1

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases import Question, seed_of
-from conformance.laws import law_of
+from conformance.cases import LAWS, Question, seed_of
 from conformance.pieces import gradient_layout
 from conformance.reference import solve_or_drop
 from conformance.variants import valid_cases
@@ -64,7 +63,7 @@ class Recorder(Listener):
             graph,
             {name: self.snapshot(x) for name, x in tensors.items()},
             is_random=True,
-            free="ties" if _has_free_ties(call) else law_of(op),
+            free="ties" if _has_free_ties(call) else LAWS.get(op.name, ""),
         )
         if layouts := [x.layout for x in tensors.values() if x.layout]:
             # Real values leave no room for exact summands, so a partial input is given whole.

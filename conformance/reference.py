@@ -8,7 +8,7 @@ import numpy as np
 from conformance.cases import Question, seed_of
 from conformance.evaluate import Interpreter, global_value
 from conformance.pieces import cut, gradient_layout
-from refflow.core import dtypes
+from refflow.core import dtypes, registry
 from refflow.core.cases import signed, unit_stream
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, OpError, RefflowError
@@ -33,7 +33,7 @@ class UselessCase(RefflowError):
     """A case that would check nothing, or that could accuse a right backend."""
 
 
-class _TieWatcher(BoundsEngine):
+class TieWatcher(BoundsEngine):
     has_met_a_tie = False
 
     def run(
@@ -48,11 +48,11 @@ class _TieWatcher(BoundsEngine):
         return super().run(op, inputs, attrs, result)
 
 
-def solve(question: Question) -> Golden:
+def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
     """Draws a cotangent for each output that has a gradient, unless the question holds them."""
     golden = question.golden
     golden = replace(golden, recipes=dict(golden.recipes), layouts=dict(golden.layouts))
-    engine = _TieWatcher()
+    engine = engine or TieWatcher()
     with using(engine=engine):
         interpreter = Interpreter({})
         try:
@@ -164,7 +164,10 @@ def _admit_sharding(golden: Golden) -> None:
     for (name, expected), y in zip(golden.results.items(), found, strict=True):
         gathered = box(y, layouts[name].placement.broadcast())
         sharded = Expected.of(Value(next(iter(gathered.data.values())), y.type))
-        _widen(golden.id, expected, sharded, summands if golden.graph.calls else 1)
+        if any(registry.find(call.op).is_rank_dependent for call in golden.graph.calls):
+            expected.type, expected.value, expected.bound = y.type, sharded.value, sharded.bound
+        else:
+            _widen(golden.id, expected, sharded, summands if golden.graph.calls else 1)
         expected.parts = parts_of(y.shape, layouts[name])
 
 

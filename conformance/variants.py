@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases import Question, Trial, seed_of, trial_of, usual_dtype
-from conformance.laws import law_of
+from conformance.cases import LAWS, Question, Trial, seed_of, trial_of, usual_dtype
 from conformance.pieces import SPARE_BITS
 from refflow.core import dtypes
 from refflow.core.cases import Case, Draw, Extent
@@ -24,7 +23,13 @@ from refflow.runtime.inference import result_types
 from refflow.runtime.sharded import signatures
 
 # Just past a warp, a block and a tile, where a kernel's last iteration is partial.
-LONG_SIZES = ((1025, dtypes.float32), (257, dtypes.float16), (33, dtypes.bfloat16))
+LONG_SIZES = (
+    (1025, dtypes.float32),
+    (257, dtypes.float16),
+    (257, dtypes.bfloat16),
+    (33, dtypes.float64),
+    (33, dtypes.int32),
+)
 MAX_ELEMENTS = 20_000
 TRAJECTORY_STEPS = 10
 # Few declared sizes are multiples of 3 and many are below 4, so shards are uneven or empty.
@@ -89,19 +94,18 @@ def _stretchings(op: Op[Any], size: int, extent: Extent) -> Iterator[tuple[int, 
 
 
 def stretched(op: Op[Any], seed: int, extent: Extent) -> Iterator[Question]:
-    """An op that treats its axes alike has two free sizes, and one that does not has more."""
-    count = min(max(len(nominal_sizes(op)) - 3, 1), 3)
+    """The first few ways to stretch a case. An op with more free sizes gets more of them."""
+    count = min(max(len(nominal_sizes(op)) - 2, 2), 4)
+    stretchings = {size: list(_stretchings(op, size, extent)) for size in dict(LONG_SIZES)}
     for turn, (size, wanted) in enumerate(LONG_SIZES):
-        found = []
-        for nominal, case in _stretchings(op, size, extent):
-            dtype = (
-                wanted if wanted in op.dtypes and wanted in case.dtypes else usual_dtype(op, case)
-            )
-            if dtype and (trial := fitting_trial(op, case, dtype, seed)):
+        found: list[Question] = []
+        for nominal, case in stretchings[size]:
+            # The longest size is tried in any case, and the others only in their own dtypes.
+            dtype = wanted if turn else usual_dtype(op, case)
+            is_wanted = dtype in op.dtypes and dtype in case.dtypes and len(found) < count
+            if dtype and is_wanted and (trial := fitting_trial(op, case, dtype, seed)):
                 found.append(trial.question(f"{nominal}to{size}"))
-                if len(found) > count:
-                    break
-        yield from found if turn == 0 else found[::-1][:count]
+        yield from found[turn % 2 :: 2] if turn and len(found) > 1 else found
 
 
 def _through_view(trial: Trial, kind: str) -> Question | None:
@@ -128,7 +132,7 @@ def _through_view(trial: Trial, kind: str) -> Question | None:
     views: dict[Reference, str] = {call.inputs[0]: call.outputs[0] for call in graph.calls}
     (call,) = trial.graph.calls
     graph.calls.append(replace(call, inputs=tuple(views.get(x, x) for x in call.inputs)))
-    if not views or law_of(trial.op) == "mask":
+    if not views:
         return None
     return replace(trial, graph=graph, inputs=inputs).question(kind)
 
@@ -189,12 +193,14 @@ def offers(trial: Trial) -> tuple[list[Sbps], list[Sbps]]:
 
     def can_be_given(sbps: Sbps) -> bool:
         pairs = zip(trial.graph.inputs.items(), sbps, strict=True)
-        return all(
-            sbp is not P or (name in trial.recipes and type.dtype is not dtypes.bool_)
-            for (name, type), sbp in pairs
-        )
+        partial = [(name, type) for (name, type), sbp in pairs if sbp is P]
+        if partial and trial.op.name in LAWS:  # the law is checked on the whole inputs
+            return False
+        return all(k in trial.recipes and type.dtype is not dtypes.bool_ for k, type in partial)
 
     listed = list(filter(can_be_given, dict.fromkeys(listed)))
+    if trial.op.is_rank_dependent:  # its values would depend on which boxing a backend chooses
+        return listed, []
     return listed, [sbps for sbps in unlisted if sbps not in listed and can_be_given(sbps)]
 
 
@@ -207,7 +213,7 @@ def sharded(trials: Sequence[Trial]) -> Iterator[Question]:
         settings = (repr(trial.graph.calls[0].attrs), len(trial.inputs))
         if not seen:
             chosen = listed + unlisted
-            if chosen:
+            if chosen and not trial.op.is_rank_dependent:
                 yield on_mesh(trial, GRID, (chosen[0], (listed[1:] or chosen)[-1]))
         elif not trial.op.sharding_rule and settings not in seen:
             chosen = unlisted[:1]
@@ -255,10 +261,9 @@ def trajectory(trial: Trial) -> Question:
 
 
 def can_be_rearranged(trial: Trial) -> bool:
-    """Summands cannot hold an infinity, and free ties are judged from the inputs as they are."""
+    """An empty tensor has nothing to arrange, and summands cannot hold an infinity."""
     arrays = trial.inputs.values()
-    is_ordinary = all(x.size and np.isfinite(x).all() for x in arrays)
-    return bool(arrays) and is_ordinary and not trial.case.has_free_ties
+    return bool(arrays) and all(x.size and np.isfinite(x).all() for x in arrays)
 
 
 def variants(op: Op[Any], trials: Sequence[Trial], seed: int, extent: Extent) -> Iterator[Question]:
@@ -267,7 +272,7 @@ def variants(op: Op[Any], trials: Sequence[Trial], seed: int, extent: Extent) ->
     yield from stretched(op, seed, extent)
     yield from strided(usual)
     yield from sharded(usual)
-    if law_of(op):
+    if op.name in LAWS:
         yield from sharded_draws(op, seed, extent)
     if op.input_names[:2] == ("weight", "gradient") and op.name.endswith("_update"):
         for trial in valid:

@@ -32,15 +32,31 @@ class PyTorchBackend:
             return tensor.detach().numpy()
         return (self.array(tensor.float()).view(np.uint32) >> np.uint32(16)).astype(np.uint16)
 
+    def given(self, case: Case, name: str, array: Any, dtype: str) -> Tensor:
+        return self.tensor(array, dtype)
+
+    def arranged(self, case: Case, name: str, tensor: Tensor) -> Tensor:
+        """A result in the layout that the case names for it."""
+        return tensor
+
+    def returned(self, case: Case, name: str, tensor: Tensor) -> Any:
+        return self.array(tensor)
+
     def run(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
-        tensors = {name: self.tensor(x, case.dtype(name)) for name, x in case.inputs.items()}
-        leaves = [tensors[name].requires_grad_() for name in case.differentiate]
-        outputs = case.evaluate(
-            OPS, tensors, lambda x, dtype: torch.tensor(x, dtype=as_dtype(dtype))
-        )
+        tensors = {
+            k: self.given(case, f"input/{k}", x, case.dtype(k)) for k, x in case.inputs.items()
+        }
+        leaves = {name: tensors[name].requires_grad_() for name in case.differentiate}
+        found = case.evaluate(OPS, tensors, lambda x, dtype: torch.tensor(x, dtype=as_dtype(dtype)))
+        outputs = [self.arranged(case, f"output/{at}", y) for at, y in enumerate(found)]
         for at, dy in case.cotangents.items():
             if (y := outputs[at]).requires_grad:
-                y.backward(self.tensor(dy, str(y.dtype).split(".")[1]), retain_graph=True)
-        found = [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
-        gradients = dict(zip(case.differentiate, map(self.array, found), strict=True))
-        return list(map(self.array, outputs)), gradients
+                dtype = str(y.dtype).split(".")[1]
+                y.backward(self.given(case, f"cotangent/{at}", dy, dtype), retain_graph=True)
+        gradients = {}
+        for name, x in leaves.items():
+            dx = self.arranged(
+                case, f"gradient/{name}", torch.zeros_like(x) if x.grad is None else x.grad
+            )
+            gradients[name] = self.returned(case, f"gradient/{name}", dx)
+        return [self.returned(case, f"output/{at}", y) for at, y in enumerate(outputs)], gradients

@@ -14,12 +14,15 @@ Ints = list[int]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPS: dict[str, Callable[..., Any]] = {}
+_CREATORS = ("tensor", "zeros", "ones", "full", "arange", "eye", "linspace", "randperm")
 
 
 class Namespace:
     """A module of the framework under test. A function that it lacks is unsupported."""
 
     framework = "torch"
+    adopt: Callable[[Tensor], Tensor] | None = None
+    """Is applied to each new tensor, where plain tensors cannot meet global ones."""
 
     def __init__(self, *path: str) -> None:
         self._path = path
@@ -31,7 +34,10 @@ class Namespace:
         module = importlib.import_module(self.framework)
         for part in self._path:
             module = getattr(module, part, None)  # type: ignore[assignment]
-        return getattr(module, name, missing)
+        found = getattr(module, name, missing)
+        if name in _CREATORS and (adopt := Namespace.adopt):
+            return lambda *arguments, **options: adopt(found(*arguments, **options))
+        return found
 
 
 torch = Namespace()

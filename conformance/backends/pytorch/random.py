@@ -1,4 +1,4 @@
-"""refflow's random bits in PyTorch's integer ops. The other random ops decompose into these."""
+"""refflow's random bits in PyTorch's integer ops. Ops without a law decompose into these."""
 
 from conformance.backends.pytorch._table import Tensor, torch, translates
 

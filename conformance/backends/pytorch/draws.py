@@ -1,0 +1,55 @@
+"""Random ops from the framework's own generator. The judge checks their laws, not their bits."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from conformance.backends.pytorch._table import OPS, F, Ints, Tensor, torch
+
+
+def seeded(function: Callable[..., Tensor]) -> None:
+    """Enters an op whose last operand is the key. Every rank gets the same seed, as is usual."""
+
+    @functools.wraps(function)
+    def call(*operands: Tensor, **attrs: Any) -> Tensor:
+        torch.manual_seed(operands[-1].item())
+        return function(*operands[:-1], **attrs)
+
+    OPS[function.__name__] = call
+
+
+@seeded
+def random_uniform(like: Tensor) -> Tensor:
+    return torch.zeros_like(like).uniform_()
+
+
+@seeded
+def random_normal(like: Tensor) -> Tensor:
+    return torch.zeros_like(like).normal_()
+
+
+@seeded
+def random_integers(like: Tensor, low: int, high: int) -> Tensor:
+    return torch.randint_like(like, low, high)
+
+
+@seeded
+def random_permutation(size: int) -> Tensor:
+    return torch.randperm(size, dtype=torch.int64)
+
+
+@seeded
+def bernoulli(probability: Tensor) -> Tensor:
+    return torch.bernoulli(probability)
+
+
+@seeded
+def multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
+    return torch.multinomial(weights, count, replacement)
+
+
+@seeded
+def dropout(x: Tensor, rate: float, shared_axes: Ints) -> Tensor:
+    if shared_axes and (x.ndim, shared_axes) != (3, [2]):
+        raise NotImplementedError("it shares a mask only within a channel")
+    return F.dropout1d(x, rate) if shared_axes else F.dropout(x, rate)
