@@ -45,6 +45,12 @@ _goldens_option = click.option(
 _op_option = click.option(
     "--op", "ops", metavar="NAME", multiple=True, help="Only this op. May be repeated."
 )
+_whole_option = click.option(
+    "--whole",
+    "is_whole",
+    is_flag=True,
+    help="Store every tensor in full, with no recipe or digest.",
+)
 _set_options = _options(
     click.option(
         "--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the inputs."
@@ -194,12 +200,7 @@ def golden() -> None:
 @click.argument("folder", type=_FOLDER, default="golden")
 @_selecting
 @_set_options
-@click.option(
-    "--whole",
-    "is_whole",
-    is_flag=True,
-    help="Store every tensor in full, with no recipe or digest.",
-)
+@_whole_option
 def generate(folder: Path, **plan: Any) -> None:
     """Write goldens to FOLDER (./golden), leaving those whose meaning has not changed."""
     from conformance import generate
@@ -244,11 +245,12 @@ def export(folder: Path, goldens: Path | None, selection: "Selection") -> None:
     show_default=True,
     help="Leave out calls with a larger tensor.",
 )
-def record(program: "Program", output: Path, max_elements: int) -> None:
+@_whole_option
+def record(program: "Program", output: Path, max_elements: int, is_whole: bool) -> None:
     """Run a program, and cut a case from each distinct op call, with its real inputs."""
     from conformance.recording import recording_to
 
-    program.launch(recording_to(output, program.name, max_elements, click.echo))
+    program.launch(recording_to(output, program.name, max_elements, is_whole, click.echo))
 
 
 golden.add_command(program_command(record))

@@ -54,7 +54,7 @@ class Interpreter:
         return [self._laid(self._read(y), f"output/{at}") for at, y in enumerate(graph.outputs)]
 
     def gradients(self, seeds: list[tuple[Value, Value]]) -> dict[str, Value]:
-        found = autodiff.gradients(seeds, list(self.leaves.values()))
+        found = autodiff.gradients(seeds, list(self.leaves.values()), keep=True)
         return {
             name: self._laid(full(x.shape, 0, x.dtype) if dx is None else dx, f"gradient/{name}")
             for (name, x), dx in zip(self.leaves.items(), found, strict=True)

@@ -1,7 +1,9 @@
-"""Cases that no op declares: boxing, writes through views, and repeated backward calls."""
+"""Cases that no op declares: boxing, writes through views, backward calls and models."""
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from conformance.cases import Question, seed_of
@@ -13,7 +15,7 @@ from refflow.core.graph import Call, Graph, Reference
 from refflow.core.sharding import B, P, split
 from refflow.core.value import Shape, TensorType, literal
 from refflow.dist.layout import Layout, Placement
-from refflow.io.golden import Golden
+from refflow.io.golden import Golden, manifests, read_group
 
 
 class Script:
@@ -170,6 +172,15 @@ def repeated_calls(seed: int) -> Iterator[Question]:
         x = script.draw("x", 5, 3)
         question = script.asking(script.call(op, x, 3), script.call(op, x, 5), differentiate=True)
         yield laid_out(question, {"input/x": Layout(three, (sbp,))}) if sbp else question
+
+
+def models(seed: int) -> Iterator[Question]:
+    """The op calls of the example models' training steps, as `refflow golden record` cut them."""
+    for path in manifests(Path(__file__).with_name("recorded")):
+        for golden in read_group(path):
+            inputs = {k: x for k, x in golden.layouts.items() if k.startswith("input/")}
+            asked = replace(golden, cotangents={}, layouts=inputs, notes={})
+            yield Question(asked, list(golden.gradients), seed_of(seed, golden.id))
 
 
 def eager_steps(seed: int) -> Iterator[Question]:

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from conformance.cases import LAWS, Question, seed_of
+from conformance.generate import compact
 from conformance.pieces import gradient_layout
 from conformance.reference import solve_or_drop
 from conformance.variants import valid_cases
-from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
 from refflow.core.graph import Call, Graph, Reference
-from refflow.core.value import Value
 from refflow.dist.layout import Layout
 from refflow.dist.world import world
 from refflow.io.golden import Golden, write_group
@@ -32,9 +31,6 @@ class Recorder(Listener):
         self.questions: list[Question] = []
         self.too_large = 0
         self._seen: set[Any] = set()
-
-    def snapshot(self, x: Value) -> Array:
-        return np.array(to_numpy(x), x.dtype.numpy, order="C")
 
     def called(self, call: OpCall) -> None:
         if call.parent or not call.op.case_generators or all(x.is_literal for x in call.inputs):
@@ -61,7 +57,7 @@ class Recorder(Listener):
         golden = Golden(
             f"{op.name}/{dtype.name}/{self.name}-{call.phase}{len(self.questions)}",
             graph,
-            {name: self.snapshot(x) for name, x in tensors.items()},
+            {name: np.array(to_numpy(x), order="C") for name, x in tensors.items()},
             is_random=True,
             free="ties" if _has_free_ties(call) else LAWS.get(op.name, ""),
         )
@@ -69,7 +65,7 @@ class Recorder(Listener):
             # Real values leave no room for exact summands, so a partial input is given whole.
             whole = layouts[0].placement.broadcast()
             golden.layouts = {
-                f"input/{name}": on_cpu(gradient_layout(x.layout or whole))
+                f"input/{name}": _on_cpu(gradient_layout(x.layout or whole))
                 for name, x in tensors.items()
             }
         tracked = [name for name, x in tensors.items() if x.node is not None and name != "like"]
@@ -81,27 +77,24 @@ def _has_free_ties(call: OpCall) -> bool:
     return any(case.has_free_ties for case in valid_cases(call.op, int))
 
 
-def on_cpu(layout: Layout) -> Layout:
+def _on_cpu(layout: Layout) -> Layout:
     """A case names ranks, and leaves the kind of device to the backend."""
     return layout._replace(placement=layout.placement._replace(device="cpu"))
 
 
 @contextmanager
 def recording_to(
-    folder: Path, program: str, max_elements: int, say: Callable[[str], None]
+    folder: Path, program: str, max_elements: int, is_whole: bool, say: Callable[[str], None]
 ) -> Iterator[None]:
     """The cases are written when the program has succeeded, as a group that has its name."""
     folder = folder.resolve()  # the program may change its directory
     name = re.sub(r"\W", "_", Path(program).name.removesuffix(".py"), flags=re.ASCII)
     recorder = Recorder(name, max_elements)
-    try:
-        with listening(recorder):
-            yield
-    except SystemExit as exit:
-        if exit.code:
-            raise
+    with listening(recorder):
+        yield
     notes = {"program": Path(program).name}
     goldens = [replace(g, notes=notes) for g in map(solve_or_drop, recorder.questions) if g]
+    goldens = goldens if is_whole else list(map(compact, goldens))
     if world().rank:
         return
     if not goldens:

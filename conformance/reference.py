@@ -1,5 +1,7 @@
 """Answers a question with the bounds engine, and expands a golden that is stored abridged."""
 
+import functools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -66,9 +68,7 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
         if question.differentiate and not golden.cotangents:
             _draw_cotangents(golden, outputs, question.seed)
         golden.outputs = [Expected.of(y) for y in outputs]
-        seeds = [(outputs[at], from_numpy(dy)) for at, dy in golden.cotangents.items()]
-        found = interpreter.gradients(seeds) if seeds else {}
-        golden.gradients = {name: Expected.of(dx) for name, dx in found.items()}
+        golden.gradients = _gradients(golden, interpreter, outputs)
         if golden.is_random and golden.gradients and engine.has_met_a_tie:
             _admit_either_side_of_kinks(golden)
         if golden.layouts:
@@ -105,18 +105,26 @@ def _draw_cotangents(golden: Golden, outputs: list[Value], seed: int) -> None:
             golden.cotangents[at] = recipe.sample(y.type)
 
 
+def _gradients(
+    golden: Golden, interpreter: Interpreter, outputs: list[Value]
+) -> dict[str, Expected]:
+    """A backend may go back from all the outputs at once, or from each in turn."""
+    seeds = [(outputs[at], from_numpy(dy)) for at, dy in golden.cotangents.items()]
+    found = {k: Expected.of(dx) for k, dx in interpreter.gradients(seeds).items()} if seeds else {}
+    if len(seeds) > 1:
+        passes = [interpreter.gradients([seed]) for seed in seeds]
+        for name, dx in found.items():
+            total = functools.reduce(operator.add, (each[name] for each in passes))
+            dx.bound = np.maximum(dx.bound, Expected.of(total).bound)
+    return found
+
+
 def _again(golden: Golden, feeds: Mapping[str, Value]) -> dict[str, Expected]:
     """All the results once more, from other inputs or under another engine."""
     interpreter = Interpreter({})
     outputs = interpreter.forward(golden.graph, feeds, golden.gradients)
-    seeds = [(outputs[at], from_numpy(dy)) for at, dy in golden.cotangents.items()]
-    return dict(
-        zip(
-            golden.results,
-            map(Expected.of, [*outputs, *interpreter.gradients(seeds).values()]),
-            strict=True,
-        )
-    )
+    gradients = _gradients(golden, interpreter, outputs)
+    return replace(golden, outputs=list(map(Expected.of, outputs)), gradients=gradients).results
 
 
 def _admit_either_side_of_kinks(golden: Golden) -> None:

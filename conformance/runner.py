@@ -12,7 +12,10 @@ from conformance.judge import Verdict, judge
 from conformance.protocol import Answer, Backend
 from conformance.reference import UselessCase, solve
 from conformance.suite import Stored
+from refflow.core import registry
 from refflow.core.errors import OpError
+from refflow.core.graph import Graph
+from refflow.core.op import Primitive
 from refflow.io.golden import Golden
 from refflow.runtime.graphs import decomposed
 
@@ -29,11 +32,7 @@ def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) ->
     graph, answer = golden.graph, backend.ask(golden)
     may_decompose = abilities.decompose and not (golden.is_refused or has_steps(graph))
     while answer.status == "unsupported" and may_decompose:
-        try:
-            simpler = decomposed(graph)
-        except OpError:
-            break
-        if simpler is None:
+        if (simpler := _simpler(graph)) is None:
             break
         graph, answer = simpler, backend.ask(replace(golden, graph=simpler))
     verdict = judge(golden, answer)
@@ -43,6 +42,16 @@ def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) ->
             asked = Question(replace(golden, graph=graph), list(golden.gradients))
             verdict = judge(solve(asked), answer)
     return replace(verdict, is_decomposed=graph is not golden.graph)
+
+
+def _simpler(graph: Graph) -> Graph | None:
+    """A size that depends on data cannot be written into a graph, which is traced without any."""
+    try:
+        simpler = decomposed(graph)
+    except OpError:
+        return None
+    ops = [registry.find(call.op) for call in simpler.calls] if simpler else []
+    return None if any(isinstance(op, Primitive) and op.is_dynamic for op in ops) else simpler
 
 
 def run(

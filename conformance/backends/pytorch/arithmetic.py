@@ -20,6 +20,7 @@ OPS.update(
     subtract=torch.sub,
     multiply=torch.mul,
     divide=torch.div,
+    true_divide=torch.div,
     equal=torch.eq,
     not_equal=torch.ne,
     greater=torch.gt,
