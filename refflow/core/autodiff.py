@@ -78,10 +78,21 @@ class Node:
         """What this node adds to the gradient of each wanted parent."""
         return ()
 
+    def release(self) -> None:
+        """Lets go of the tensors that were saved. A node that had none can be passed again."""
+
 
 class _OpNode(Node):
     __slots__ = ()
-    saved: list[tuple[Vjp, list[Any]]]
+    saved: Any
+    """For each parent, the rule and its arguments."""
+
+    def release(self) -> None:
+        for _, arguments in self.saved:
+            for saved in arguments:
+                if saved.__class__ is Value and saved.data.__class__ is not float:
+                    self.saved = None
+                    return
 
     def pull(self, dy: Value, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
         for parent, (rule, arguments) in zip(self.parents, self.saved, strict=True):
@@ -126,6 +137,9 @@ class _ResultNode(Node):
 
 class _FunctionNode(Node):
     __slots__ = ()
+
+    def release(self) -> None:
+        self.saved = None
 
     def pull(self, dy: _Cotangents, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
         pullback, sources, count = self.saved
@@ -232,7 +246,7 @@ def backpropagate(
             for parent, part in node.pull(dy, wanted):
                 pending[parent] = pending[parent] + part if parent in pending else part
             if not keep:
-                node.saved = None
+                node.release()
     return found
 
 

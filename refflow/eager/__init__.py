@@ -8,6 +8,7 @@ from refflow.eager import (
     amp,
     autograd,
     backends,
+    boxing,
     comm,
     cuda,
     distributions,

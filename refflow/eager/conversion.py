@@ -15,7 +15,7 @@ from refflow.eager.creation import tensor
 from refflow.eager.devices import CPU, Device, DeviceLike
 from refflow.eager.promotion import as_operand
 from refflow.eager.sizes import as_axis
-from refflow.eager.tensors import Leaf, Tensor, attribute, leader, method, wrap
+from refflow.eager.tensors import Leaf, Tensor, attribute, check_alike, method, wrap
 from refflow.ops import shaping
 from refflow.runtime import host
 from refflow.runtime.graphs import is_traced
@@ -38,7 +38,7 @@ def to(
         elif isinstance(target, bool):
             copy = target
         elif isinstance(target, Tensor):
-            leader(input.wrap(target._held), input)
+            check_alike(input, target)
             dtype, device = target.dtype, target._device if target.is_local else None
         elif target is not None:
             device = target
@@ -121,7 +121,7 @@ def overwrite(target: Tensor, value: Value) -> Tensor:
 def copy_(self: Tensor, other: Tensor | Array, non_blocking: bool = False) -> Tensor:
     if not isinstance(other, Tensor):
         return overwrite(self, tensor(other, self.dtype, "cpu").value)
-    leader(self, self.wrap(other._held))
+    check_alike(self, other)
     return overwrite(self, other.value)
 
 

@@ -72,7 +72,7 @@ def from_numpy(ndarray: Array) -> Tensor:
         raise TypeError(f"expected np.ndarray, but got {type(ndarray).__name__}")
     array = _numeric(ndarray)
     result = wrap(Value(array, TensorType(array.shape, dtypes.of_array(array))))
-    return result._alias(result._held, Storage(result._held, array), Path(None, None, array.shape))
+    return result._alias(result._held, Storage(result._held, array), Path.of_array(array))
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -91,6 +91,8 @@ def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any)
         source = data[0]
         if where.get("placement") is not None:
             source = source.to_global(where["placement"], where["sbp"])
+        elif where.get("device") is not None:
+            source = source.to_local()
         copy: Tensor = source.to(device=where.get("device"), dtype=dtype, copy=True)
         return copy
     if len(data) == 1 and not isinstance(data[0], int | np.integer | Size):
@@ -143,8 +145,12 @@ def _constants(fill: int, name: str) -> tuple[Callable[..., Tensor], ...]:
 
     @method(f"new_{name}")
     def beside(input: Tensor, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
-        return new_full(input, as_shape(sizes) if size is None else size, fill, **options)
+        if size is None:
+            size = as_shape(sizes) if sizes else input.shape
+        return new_full(input, size, fill, **options)
 
+    sized.__name__, alike.__name__ = f"{name}_op", f"{name}_like_op"
+    beside.__name__ = f"new_{name}_op"
     return sized, alike, beside
 
 

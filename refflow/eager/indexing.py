@@ -12,7 +12,7 @@ from refflow.core.errors import DistributionError, OpError, RangeError
 from refflow.core.value import Shape, Value
 from refflow.eager.creation import tensor
 from refflow.eager.promotion import as_operand
-from refflow.eager.tensors import Tensor, in_place, leader, method
+from refflow.eager.tensors import Tensor, check_alike, in_place, method
 from refflow.ops import logic, selection, shaping
 from refflow.ops._shapes import broadcast_shapes
 from refflow.ops.indexing import checked_index
@@ -83,6 +83,15 @@ def _axes_taken(item: Any) -> int:
     return item is not None and item is not ...
 
 
+def _span(item: slice, size: int) -> range:
+    try:
+        if item.step is not None and operator.index(item.step) <= 0:
+            raise OpError("Step must be greater than zero; see flow.flip")
+        return range(*item.indices(size))
+    except TypeError:
+        raise OpError(f"the bounds of a slice must be integers, not {item}") from None
+
+
 def _picker(item: Value, sizes: Shape, axis: int) -> _Picker:
     if item.dtype is not dtypes.bool_:
         counted = logic.where(item < 0, item + sizes[0], item)
@@ -114,9 +123,7 @@ def _steps(input: Tensor, index: Any) -> tuple[list[Step], Shape]:
                 )
             spans.append(range(item % shape[axis], item % shape[axis] + 1))
         elif item.__class__ is slice:
-            if item.step is not None and operator.index(item.step) <= 0:
-                raise OpError("Step must be greater than zero; see flow.flip")
-            spans.append(range(*item.indices(shape[axis])))
+            spans.append(_span(item, shape[axis]))
             kept.append(len(spans[-1]))
         elif item is None:
             kept.append(1)
@@ -172,7 +179,7 @@ def _(self: Tensor, index: Any, source: Any) -> None:
         value = tensor(source, self.dtype, "cpu").value
     else:
         if isinstance(source, Tensor):
-            leader(self, self.wrap(source._held))
+            check_alike(self, source)
         value = as_operand(source, self.dtype)
     is_mask = isinstance(index, Tensor) and index.dtype is dtypes.bool_
     if is_mask and not value.ndim and index.shape == self.shape[: index.ndim]:

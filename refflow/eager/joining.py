@@ -75,7 +75,10 @@ def repeat_interleave(
     if not isinstance(repeats, Tensor) or repeats.numel() == 1:
         value = arranging.repeat_interleave(value, repeats=operator.index(repeats), axis=axis)
     else:
-        size = int(repeats.sum()) if output_size is None or repeats.is_eager else output_size
+        # A graph knows the values of its constants, but of nothing that is computed from them.
+        size = (
+            int(repeats.numpy().sum()) if output_size is None or repeats.is_eager else output_size
+        )
         require(repeats.shape == (value.shape[axis],), "repeats needs a count for each slice")
         refuse_where(repeats.value < 0, "repeats can not be negative")
         ends = scans.cumsum(shaping.as_dtype(repeats.value, dtypes.int64), axis=0)

@@ -148,7 +148,7 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int | None = None) -> Any:
     require(input.ndim == 1, "bincount only supports 1-d non-negative integral inputs")
     require(not minlength or minlength > 0, "bincount: minlength should be >= 0")
-    size = max(int(input.max()) + 1 if input.numel() else 0, minlength or 0)
+    size = max(int(input.numpy().max(initial=-1)) + 1, minlength or 0)
     return call(selection.bincount, input, weights, size=size)
 
 

@@ -27,7 +27,7 @@ from refflow.runtime.context import context
 from refflow.runtime.host import to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.storage import Storage
-from refflow.runtime.views import Path, Step
+from refflow.runtime.views import Path, Slice, Step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -196,7 +196,7 @@ class Tensor:
                 f"{'a' if base is self else 'a view of a'} leaf Tensor that requires grad "
                 "is being used in an in-place operation."
             )
-        since = autodiff.now() if since is None else since
+        is_replaced, since = since is None, autodiff.now() if since is None else since
         value = as_dtype(value, self.dtype)
         writes = self._writes()
         if not (is_tracked and self.dtype.is_floating_point):
@@ -206,6 +206,9 @@ class Tensor:
                 self.rebind(self._laid_out(value))
         else:
             route = [*(() if base is self else self._path.steps(base._path)), *steps]
+            if is_replaced and not route and base._held.node is not None:
+                # What is overwritten gets a gradient of zero, as under any smaller write.
+                route = [Slice((0,) * self.ndim, self._held.shape, (1,) * self.ndim)]
             value = base._laid_out(views.written(base.value, route, value))
             if value.node is not None and value.node.order < since:
                 value = identity(value)
@@ -320,6 +323,13 @@ def wrap(value: Value, device: Device = CPU) -> Tensor:
     return result
 
 
+def check_alike(a: Tensor, b: Tensor) -> None:
+    if (a._held.layout is None) != (b._held.layout is None):
+        raise DistributionError(
+            "Expected all tensors to be global or all to be local; use to_global or to_local"
+        )
+
+
 def leader(*operands: Any) -> Tensor:
     """The operand whose device a result takes, once all tensors are known to lie together."""
     first = None
@@ -328,11 +338,9 @@ def leader(*operands: Any) -> Tensor:
             continue
         if first is None:
             first = x
-        elif (x._held.layout is None) != (first._held.layout is None):
-            raise DistributionError(
-                "Expected all tensors to be global or all to be local; use to_global or to_local"
-            )
-        elif x._device is not first._device and x._held.layout is None:
+            continue
+        check_alike(first, x)
+        if x._device is not first._device and x._held.layout is None:
             if first._device is CPU and not first.ndim:
                 first = x
             elif x._device is not CPU or x.ndim:

@@ -23,7 +23,7 @@ def _is_view(input: Tensor) -> bool:
 
 @method()
 def is_contiguous(input: Tensor) -> bool:
-    return not _is_view(input) or input._path.model.flags.c_contiguous
+    return input._storage is None or input._path.model.flags.c_contiguous
 
 
 @method()
@@ -40,7 +40,7 @@ def contiguous_(input: Tensor) -> Tensor:
 
 @method()
 def stride(self: Tensor, dim: int | None = None) -> Any:
-    strides = (self._path.model if _is_view(self) else views.row_major_model(self.shape)).strides
+    strides = (self._path.model if self._storage else views.row_major_model(self.shape)).strides
     return strides if dim is None else strides[as_axis(dim, self.ndim)]
 
 
@@ -88,6 +88,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     shape = input._held.shape
     start, end = as_axis(start_dim, len(shape)), as_axis(end_dim, len(shape)) + 1
     require(start < end, "flatten() has invalid args: start_dim cannot come after end_dim")
+    if shape and start + 1 == end:
+        return input
     return reshape(input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
@@ -324,4 +326,5 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None
             "as_strided cannot pass a gradient to elements outside a view that is itself a leaf",
         )
         input = input._base if input._base is not None and is_owned else input._whole_storage()
+    require(is_contiguous(input), "as_strided needs a storage in row-major order")
     return input.view_by(Strided(as_ints(size), as_ints(stride), offset))

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from functools import partial
 
 from refflow.core import dtypes
 from refflow.core.value import TensorType, Value, literal
@@ -32,12 +31,23 @@ class Generator:
     def next_key(self, *, is_global: bool = False) -> Value:
         """The key of one random op. A global tensor takes rank 0's, so that its copies agree."""
         self.calls += 1
-        if current_trace() is not None:
-            # A replay with the same count, as for a checkpointed activation, gets the same key.
-            draw = partial(self.next_key, is_global=is_global)
-            return per_run(draw, TensorType((), dtypes.int64), key=(self, self.calls))
         key = derive_key(self.seed, self.calls)
-        return literal(agreed(key) if is_global else key, dtypes.int64)
+        if current_trace() is None:
+            return _as_value(key, is_global)
+        unused = [key]
+
+        def draw() -> Value:
+            """A graph's first run gets the key that the same call would get outside it."""
+            return (
+                _as_value(unused.pop(), is_global) if unused else self.next_key(is_global=is_global)
+            )
+
+        # A replay from the same state, as for a checkpointed activation, shares the input.
+        return per_run(draw, TensorType((), dtypes.int64), key=(self, key))
+
+
+def _as_value(key: int, is_global: bool) -> Value:
+    return literal(agreed(key) if is_global else key, dtypes.int64)
 
 
 default_generator = Generator()

@@ -46,8 +46,6 @@ class Storage:
         if self.foreign is None or self.value.data is not self.foreign:
             return views.read(self.value.with_node(None), steps)
         array = self.foreign
-        if not array.flags.c_contiguous:
-            array = np.ascontiguousarray(array)
         for step in steps:
             array = step.on_array(array)
         return Value(context.engine.put(array.copy()), self.value.type._replace(shape=array.shape))
@@ -77,10 +75,8 @@ class Storage:
 
     def _is_plain(self) -> bool:
         """Whether the data is a local array that numpy can write, now."""
-        buffer = self.value.data
-        if buffer.__class__ is not np.ndarray or context.engine.__class__ is not NumpyEngine:
-            return False
-        return context.tracer is None and (self.foreign is None or buffer.flags.c_contiguous)
+        is_array = self.value.data.__class__ is np.ndarray
+        return is_array and context.engine.__class__ is NumpyEngine and context.tracer is None
 
     def _own_buffer(self, new: Value) -> Array:
         """The data in row-major order, copied first if any other value can see it."""

@@ -96,7 +96,14 @@ class Broadcast(Step):
         return shaping.broadcast_to(x, shape=self.shape)
 
     def on_array(self, array: Array) -> Array:
-        return as_strided(array, self.shape, np.broadcast_to(array, self.shape).strides)
+        # An axis of size one may have any stride. These are the ones that OneFlow reports.
+        lead = len(self.shape) - array.ndim
+        spans = zip(array.strides, array.shape, self.shape[lead:], strict=True)
+        strides = [stride if old == new else 0 for stride, old, new in spans]
+        for axis in reversed(range(lead)):
+            is_unit = strides and self.shape[axis] == 1
+            strides.insert(0, strides[0] * self.shape[axis + 1] if is_unit else 0)
+        return as_strided(array, self.shape, strides)
 
 
 @dataclass(slots=True)
@@ -213,6 +220,13 @@ class Path:
         self.step = step
         self.shape = shape
         self._model: Array | None = None
+
+    @classmethod
+    def of_array(cls, array: Array) -> "Path":
+        """The start of a storage that lies in an array with any strides."""
+        path = cls(None, None, array.shape)
+        path._model = as_strided(_ORIGIN, array.shape, [s // array.itemsize for s in array.strides])
+        return path
 
     def steps(self, since: "Path | None" = None) -> list[Step]:
         steps = []

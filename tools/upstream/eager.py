@@ -22,10 +22,18 @@ def _cpu_broadcast(data: bytes | None, source: int) -> bytes:
     return base64.b64decode(notes[source])
 
 
-def _add_module(flow: ModuleType, name: str, **members: object) -> None:
-    module = sys.modules[f"oneflow.{name}"] = ModuleType(f"oneflow.{name}")
+class _ArgsTree:
+    def __init__(self, tree: object) -> None:
+        from refflow.eager.trees import tensors_in
+
+        self.iter_nodes = lambda: tensors_in(tree)
+
+
+def _add_module(parent: ModuleType, name: str, **members: object) -> None:
+    full_name = f"{parent.__name__.replace('refflow.eager', 'oneflow')}.{name}"
+    module = sys.modules[full_name] = ModuleType(full_name)
     vars(module).update(members)
-    setattr(flow, name, module)
+    setattr(parent, name, module)
 
 
 class _HelperFinder:
@@ -50,8 +58,11 @@ def serve(checkout: Path) -> None:
     _add_module(
         flow, "_oneflow_internal", Tensor=flow.Tensor, cpu_broadcast=_cpu_broadcast, eager=eager
     )
-    _add_module(flow, "sysconfig", with_cuda=lambda: False, has_rpc_backend_grpc=lambda: True)
-    importlib.import_module("oneflow.test_utils.automated_test_util")
+    _add_module(flow, "sysconfig", with_cuda=lambda: False, get_cuda_version=lambda: 0)
+    _add_module(flow.nn.graph, "util", ArgsTree=_ArgsTree)
+    # The harness looks for a placement among the arguments of each method that is written in
+    # Python, and fails on those that OneFlow writes in C. Here every placement is on the CPU.
+    importlib.import_module(eager_suite.HARNESS).get_global_test_device = lambda arguments: "cpu"
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import numpy as np
 from tools.upstream.runner import Environment, Outcome, Suite
 
 FOLDERS = ("python/oneflow/test/tensor", "python/oneflow/test/modules")
+HARNESS = "oneflow.test_utils.automated_test_util.torch_flow_dual_object"
 SETTINGS = {"ONEFLOW_TEST_CPU_ONLY": "1"}
 
 _DOWNLOAD = re.compile(r"test_(hub|one_rec_ops|sync_batchnorm|resnet_load_torch_weight\w+)$")
@@ -26,11 +27,12 @@ def _run_gpu_tests_too() -> None:
 
 
 def reseed() -> None:
-    """The tests leave their inputs unseeded."""
+    """The tests leave their inputs unseeded, and one that fails leaves its graph check on."""
     sys.modules["torch"].manual_seed(0)
     sys.modules["oneflow"].manual_seed(0)
-    if generators := sys.modules.get("oneflow.test_utils.automated_test_util.generators"):
-        generators.rng.bit_generator.state = np.random.PCG64(0).state
+    if harness := sys.modules.get(HARNESS):
+        harness.rng.bit_generator.state = np.random.PCG64(0).state
+        harness.testing = harness.testing_graph = False
 
 
 def _environments(file: Path) -> dict[str, Environment]:

@@ -52,13 +52,15 @@ def restore_numpy_names() -> None:
 
 def declared_methods(file: Path) -> list[str]:
     """Read from the source, so that a file that fails to import still counts."""
-    return [
+    statements = ast.parse(file.read_text(encoding="utf-8")).body
+    classes = {node.name: node for node in statements if isinstance(node, ast.ClassDef)}
+    names = [
         f"{node.name}.{member.name}"
-        for node in ast.parse(file.read_text(encoding="utf-8")).body
-        if isinstance(node, ast.ClassDef)
+        for node in classes.values()
         for member in node.body
         if isinstance(member, ast.FunctionDef) and member.name.startswith("test")
     ]
+    return list(dict.fromkeys(names))
 
 
 def load(file: Path) -> dict[str, Any]:

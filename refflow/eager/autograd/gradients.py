@@ -10,7 +10,7 @@ from refflow.core.autodiff import Node
 from refflow.core.errors import RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
-from refflow.eager.tensors import Leaf, Tensor, attribute, leader, method, wrap
+from refflow.eager.tensors import Leaf, Tensor, attribute, check_alike, leader, method, wrap
 from refflow.ops.shaping import as_dtype, full_like
 from refflow.runtime.relayout import to_layout
 
@@ -41,7 +41,8 @@ def _seeds(outputs: Tensors, cotangents: Cotangents) -> list[tuple[Value, Value]
             raise RefflowError("Grad can be implicitly created only for scalar outputs")
         if gradient is not None and gradient.shape != y.shape:
             raise RefflowError(f"the gradient has shape {gradient.shape}, not {output.shape}")
-        leader(output, gradient)
+        if gradient is not None:
+            check_alike(output, gradient)
         seeds.append(
             (y, full_like(y, 1) if gradient is None else as_dtype(gradient.value, y.dtype))
         )
