@@ -1,10 +1,9 @@
 """The exceptions that refflow raises, and where in the user's program they arose."""
 
-import os
 import sys
 from types import FrameType
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = frozenset({"refflow", "contextlib", "functools", "importlib", "runpy"})
 
 
 class RefflowError(RuntimeError):
@@ -48,8 +47,7 @@ def user_site() -> str:
     """`file:line` of the innermost caller outside refflow."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith((_PACKAGE, "<frozen")) and not file.endswith("contextlib.py"):
-            return f"{file}:{frame.f_lineno}"
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS:
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

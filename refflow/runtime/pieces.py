@@ -11,14 +11,14 @@ from refflow.dist.transport import needs_processes
 from refflow.dist.world import world
 from refflow.ops.shaping import full
 from refflow.runtime.context import context
-from refflow.runtime.movement import box, stored
+from refflow.runtime.movement import Shards, box, stored
 from refflow.runtime.relayout import to_layout
 
 
 def as_piece(local: Value, layout: Layout, shape: Shape) -> Value:
     """The global tensor of which `local` is this rank's piece. Nothing is checked or moved."""
     rank = world().rank
-    shards = {rank: stored(local)} if rank in layout.placement.ranks else {}
+    shards = Shards({rank: stored(local)} if rank in layout.placement.ranks else {})
     return Value(shards, TensorType(shape, local.dtype), layout)
 
 
