@@ -24,7 +24,7 @@ MAX_STORED_ELEMENTS = 96
 
 _PROGRAMS: dict[str, Callable[[int], Iterator[Question]]] = {
     "boxing": programs.boxing,
-    "eager_steps": programs.eager_steps,
+    "scripts": programs.scripts,
     "models": programs.models,
 }
 

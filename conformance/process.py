@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -23,6 +24,8 @@ from refflow.io.golden import Golden
 
 _START_SECONDS = 300
 _MAX_LINE_BYTES = 2**20
+_LOG_BYTES = 2**14
+_CAUSE = re.compile(r"check failed|fatal|error:|assertion", re.IGNORECASE)
 
 
 def adapter_command(name: str, python: str | None = None) -> list[str]:
@@ -148,6 +151,9 @@ class BackendProcess(Backend):
             return "it closed its standard output"
         cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
         with (self._scratch / "log").open("rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - 1500, 0))
-            last_words = log.read().decode(errors="replace").strip().splitlines()[-4:]
+            log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+        # A native stack trace may follow the line that gives the cause.
+        causes = [line for line in lines[:-2] if _CAUSE.search(line)]
+        last_words = [line[:400] for line in causes[-1:] + lines[-2:]]
         return "\n".join([f"it ended with status {status}{cause}", *last_words])

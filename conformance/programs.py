@@ -9,13 +9,15 @@ from typing import Any
 from conformance.cases import Question, seed_of
 from conformance.variants import laid_out, layout_name, mesh_name
 from refflow.core import dtypes
-from refflow.core.cases import signed
+from refflow.core.cases import Draw, distinct, signed
 from refflow.core.dtypes import DType
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.sharding import B, P, split
 from refflow.core.value import Shape, TensorType, literal
 from refflow.dist.layout import Layout, Placement
 from refflow.io.golden import Golden, manifests, read_group
+
+_SIGNED = signed()
 
 
 class Script:
@@ -25,9 +27,9 @@ class Script:
         self.golden = Golden(f"{subject}/{dtype.name}/{name}", Graph(), {})
         self.dtype, self.seed = dtype, seed
 
-    def draw(self, name: str, *shape: int) -> str:
+    def draw(self, name: str, *shape: int, law: Draw = _SIGNED) -> str:
         type = self.golden.graph.inputs[name] = TensorType(shape, self.dtype)
-        recipe = self.golden.recipes[f"input/{name}"] = signed().recipe(seed_of(self.seed, name))
+        recipe = self.golden.recipes[f"input/{name}"] = law.recipe(seed_of(self.seed, name))
         self.golden.inputs[name] = recipe.sample(type)
         return name
 
@@ -174,6 +176,24 @@ def repeated_calls(seed: int) -> Iterator[Question]:
         yield laid_out(question, {"input/x": Layout(three, (sbp,))}) if sbp else question
 
 
+def stopped_gradient(seed: int) -> Iterator[Question]:
+    """On its own, the op has no gradient to compare."""
+    script = Script("stop_gradient", dtypes.float32, "as-a-factor", seed)
+    x = script.draw("x", 5, 3)
+    product = script.call("multiply", x, script.call("stop_gradient", x))
+    yield script.asking(product, differentiate=True)
+
+
+def empty_shards(seed: int) -> Iterator[Question]:
+    """Data for which zero is the wrong thing for a rank without rows to contribute."""
+    rows = Layout(Placement.of("cpu", range(4)), (split(0),))
+    for op, low in (("reduce_max", -2), ("reduce_min", 1), ("reduce_prod", 1), ("logsumexp", -2)):
+        script = Script(op, dtypes.float32, "one-sign+on4-S0", seed)
+        x = script.draw("x", 3, 5, law=distinct(low=low, high=low + 1))
+        y = script.call(op, x, axes=(0,), keepdims=False)
+        yield laid_out(script.asking(y, differentiate=True), {"input/x": rows})
+
+
 def models(seed: int) -> Iterator[Question]:
     """The op calls of the example models' training steps, as `refflow golden record` cut them."""
     for path in manifests(Path(__file__).with_name("recorded")):
@@ -183,5 +203,6 @@ def models(seed: int) -> Iterator[Question]:
             yield Question(asked, list(golden.gradients), seed_of(seed, golden.id))
 
 
-def eager_steps(seed: int) -> Iterator[Question]:
-    return itertools.chain(in_place(seed), backward_calls(seed), repeated_calls(seed))
+def scripts(seed: int) -> Iterator[Question]:
+    for write in (in_place, backward_calls, repeated_calls, stopped_gradient, empty_shards):
+        yield from write(seed)

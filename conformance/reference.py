@@ -69,6 +69,9 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
             _draw_cotangents(golden, outputs, question.seed)
         golden.outputs = [Expected.of(y) for y in outputs]
         golden.gradients = _gradients(golden, interpreter, outputs)
+        plain = {name: result.bound for name, result in golden.results.items()}
+        if engine.has_met_a_tie and question.is_optional and _has_lost_distinctness(golden):
+            raise UselessCase(f"{golden.id}: its dtype cannot tell its elements apart")
         if golden.is_random and golden.gradients and engine.has_met_a_tie:
             _admit_either_side_of_kinks(golden)
         if golden.layouts:
@@ -76,8 +79,8 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
     for name, expected in golden.results.items():
         if _checks_nothing(expected):
             raise UselessCase(f"{golden.id}: the bound on {name} is so wide that it checks nothing")
-    if golden.is_random and not golden.layouts and not golden.free:
-        _add_statistics(golden)
+    if golden.graph.calls and not golden.layouts and not golden.free:
+        _add_statistics(golden, plain)
     golden.outputs = [y.shortened() for y in golden.outputs]
     golden.gradients = {name: dx.shortened() for name, dx in golden.gradients.items()}
     return golden
@@ -91,6 +94,14 @@ def solve_or_drop(question: Question) -> Golden | None:
         if not question.is_optional:
             raise
     return solve_or_drop(replace(question, differentiate=[])) if question.differentiate else None
+
+
+def _has_lost_distinctness(golden: Golden) -> bool:
+    return any(
+        np.unique(x.astype(np.float64)).size < x.size
+        for name, x in golden.given.items()
+        if name in golden.recipes and golden.recipes[name].law == "distinct"
+    )
 
 
 def _fed(golden: Golden) -> dict[str, Value]:
@@ -190,17 +201,21 @@ def _widen(case_id: str, expected: Expected, sharded: Expected, summands: int) -
         expected.bound = expected.bound + SAFETY * summands * expected.type.dtype.roundoff * size
 
 
-def _add_statistics(golden: Golden) -> None:
+def _add_statistics(golden: Golden, plain: Mapping[str, Array]) -> None:
+    """Where a kink has made a bound wider than the `plain` one, that width stands."""
     floats = [name for name, x in golden.graph.inputs.items() if x.dtype.is_floating_point]
     is_drawn = all(f"input/{name}" in golden.recipes for name in floats)
-    if not is_drawn or max(x.size for x in golden.inputs.values()) < LONG:
+    if (
+        not floats
+        or not is_drawn
+        or max((x.size for x in golden.inputs.values()), default=0) < LONG
+    ):
         return
     with using(engine=BoundsEngine(is_typical=True)):
         typical = _again(golden, _fed(golden))
     for name, expected in golden.results.items():
         if expected.type.dtype.is_floating_point and expected.bound.any():
-            # Where a kink has widened the bound, that width stands.
-            at_kink = np.abs(expected.value) < expected.bound
+            at_kink = expected.bound > plain[name]
             expected.typical = np.where(at_kink, expected.bound, typical[name].bound)
     first, *others = golden.graph.calls
     if first.op in _ROUND_INDEPENDENTLY and not others and set(first.inputs) <= set(golden.inputs):

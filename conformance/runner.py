@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from conformance.cases import Question
 from conformance.evaluate import has_steps
-from conformance.judge import Verdict, judge
+from conformance.judge import Fault, Verdict, judge
 from conformance.protocol import Answer, Backend
 from conformance.reference import UselessCase, solve
 from conformance.suite import Stored
@@ -27,21 +27,37 @@ def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) ->
     if ranks > abilities.ranks:
         return judge(golden, Answer("unsupported", f"it does not have {ranks} ranks"))
     if not (abilities.gradients and with_gradients):
-        layouts = {k: x for k, x in golden.layouts.items() if k.startswith(("input/", "output/"))}
-        golden = replace(golden, cotangents={}, gradients={}, layouts=layouts)
-    graph, answer = golden.graph, backend.ask(golden)
-    may_decompose = abilities.decompose and not (golden.is_refused or has_steps(graph))
-    while answer.status == "unsupported" and may_decompose:
-        if (simpler := _simpler(graph)) is None:
-            break
-        graph, answer = simpler, backend.ask(replace(golden, graph=simpler))
+        golden = values_only(golden)
+    asked, answer = golden, backend.ask(golden)
+    may_decompose = abilities.decompose and not (golden.is_refused or has_steps(golden.graph))
+    while answer.status == "unsupported" and may_decompose and (simpler := _simpler(asked.graph)):
+        asked = replace(golden, graph=simpler)
+        answer = backend.ask(asked)
     verdict = judge(golden, answer)
-    if graph is not golden.graph and verdict.status == "failed":
+    if answer.status in ("refused", "unsupported") and golden.gradients:
+        verdict = _blamed(verdict, backend, values_only(asked))
+    elif asked is not golden and verdict.status == "failed":
         # The ops of a formula do not know the composite's own gradient at kinks, nor its bound.
         with contextlib.suppress(UselessCase):
-            asked = Question(replace(golden, graph=graph), list(golden.gradients))
-            verdict = judge(solve(asked), answer)
-    return replace(verdict, is_decomposed=graph is not golden.graph)
+            question = Question(asked, list(golden.gradients), is_optional=False)
+            verdict = judge(solve(question), answer)
+    return replace(verdict, is_decomposed=asked is not golden)
+
+
+def values_only(golden: Golden) -> Golden:
+    layouts = {k: x for k, x in golden.layouts.items() if k.startswith(("input/", "output/"))}
+    return replace(golden, cotangents={}, gradients={}, layouts=layouts)
+
+
+def _blamed(verdict: Verdict, backend: Backend, forward: Golden) -> Verdict:
+    """Asks for the values alone: one of the wrong shape makes the backward pass raise, too."""
+    answer = backend.ask(forward)
+    if answer.status != "ok":
+        return verdict
+    if (values := judge(forward, answer)).is_failure:
+        return values
+    cause = f"the values are right, but going backward: {verdict.faults[0].message}"
+    return replace(verdict, faults=[Fault(cause, "gradient/")])
 
 
 def _simpler(graph: Graph) -> Graph | None:

@@ -32,6 +32,7 @@ LONG_SIZES = (
 )
 MAX_ELEMENTS = 20_000
 TRAJECTORY_STEPS = 10
+_MOST_OFFERS = 14
 # Few declared sizes are multiples of 3 and many are below 4, so shards are uneven or empty.
 LINES, GRID = ((3,), (4,)), (2, 2)
 
@@ -60,7 +61,7 @@ def _types(trial: Trial) -> list[TensorType]:
 
 
 def fitting_trial(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial | None:
-    """A case at sizes that nobody declared, unless it is too large, invalid or gains ties."""
+    """A case at sizes that nobody declared, unless it is too large or invalid."""
     if any(math.prod(shape) > MAX_ELEMENTS for shape in _shapes(case)):
         return None
     try:
@@ -70,10 +71,6 @@ def fitting_trial(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial | N
     results = result_types(op, tuple(_types(trial)), tuple(trial.graph.calls[0].attrs.items()))
     if any(y.size > MAX_ELEMENTS for y in (results if isinstance(results, list) else [results])):
         return None
-    for name, recipe in trial.recipes.items():
-        x = trial.inputs[name]
-        if recipe.law == "distinct" and np.unique(x.astype(np.float64)).size < x.size:
-            return None
     return trial
 
 
@@ -94,9 +91,9 @@ def _stretchings(op: Op[Any], size: int, extent: Extent) -> Iterator[tuple[int, 
 
 
 def stretched(op: Op[Any], seed: int, extent: Extent) -> Iterator[Question]:
-    """The first few ways to stretch a case. An op with more free sizes gets more of them."""
-    count = min(max(len(nominal_sizes(op)) - 2, 2), 4)
-    stretchings = {size: list(_stretchings(op, size, extent)) for size in dict(LONG_SIZES)}
+    """The first case along each free size, then each later case along one, as far as allowed."""
+    count = min(max(len(nominal_sizes(op)) - 1, 2), 5)
+    stretchings = {size: _diverse(_stretchings(op, size, extent)) for size in dict(LONG_SIZES)}
     for turn, (size, wanted) in enumerate(LONG_SIZES):
         found: list[Question] = []
         for nominal, case in stretchings[size]:
@@ -106,6 +103,12 @@ def stretched(op: Op[Any], seed: int, extent: Extent) -> Iterator[Question]:
             if dtype and is_wanted and (trial := fitting_trial(op, case, dtype, seed)):
                 found.append(trial.question(f"{nominal}to{size}"))
         yield from found[turn % 2 :: 2] if turn and len(found) > 1 else found
+
+
+def _diverse(stretchings: Iterable[tuple[int, Case]]) -> list[tuple[int, Case]]:
+    by_case = [list(own) for _, own in itertools.groupby(stretchings, lambda pair: pair[1].name)]
+    later = [own[turn % len(own)] for turn, own in enumerate(by_case[1:])]
+    return by_case[0][:3] + later if by_case else []
 
 
 def _through_view(trial: Trial, kind: str) -> Question | None:
@@ -138,8 +141,9 @@ def _through_view(trial: Trial, kind: str) -> Question | None:
 
 
 def strided(trials: Sequence[Trial]) -> Iterator[Question]:
-    for kind in ("transposed", "stepped"):
-        yield from itertools.islice(filter(None, (_through_view(t, kind) for t in trials)), 1)
+    """A full reduction cannot tell one order from another, so more than one case is transposed."""
+    for kind, count in (("transposed", 3), ("stepped", 1)):
+        yield from itertools.islice(filter(None, (_through_view(t, kind) for t in trials)), count)
 
 
 def layout_name(sbps: Iterable[Sbp]) -> str:
@@ -205,23 +209,22 @@ def offers(trial: Trial) -> tuple[list[Sbps], list[Sbps]]:
 
 
 def sharded(trials: Sequence[Trial]) -> Iterator[Question]:
-    """The first case under every offer, and later ones where their offers or attributes are new."""
-    seen: set[Any] = set()
+    """The first case under every offer, and a later one under two if its attributes are new."""
+    tried: list[Sbps] = []
+    seen = set()
     meshes = itertools.cycle(LINES)
     for trial in trials:
         listed, unlisted = offers(trial)
-        settings = (repr(trial.graph.calls[0].attrs), len(trial.inputs))
-        if not seen:
-            chosen = listed + unlisted
-            if chosen and not trial.op.is_rank_dependent:
-                yield on_mesh(trial, GRID, (chosen[0], (listed[1:] or chosen)[-1]))
-        elif not trial.op.sharding_rule and settings not in seen:
-            chosen = unlisted[:1]
-        elif trial.op.sharding_rule:
-            chosen = [sbps for sbps in listed if sbps not in seen and len(seen) < 12][:2]
-        else:
-            chosen = []
-        seen |= {*chosen, settings}
+        chosen = listed + unlisted
+        settings = repr(trial.graph.calls[0].attrs), len(trial.inputs)
+        if not tried and chosen and not trial.op.is_rank_dependent:
+            yield on_mesh(trial, GRID, (chosen[0], (listed[1:] or chosen)[-1]))
+        elif tried:
+            fresh = [sbps for sbps in listed if sbps not in tried]
+            splits = [sbps for sbps in unlisted + listed if P not in sbps] * (settings not in seen)
+            chosen = list(dict.fromkeys(fresh + splits))[: 2 if len(tried) < _MOST_OFFERS else 0]
+        tried += chosen
+        seen.add(settings)
         yield from (on_mesh(trial, next(meshes), [sbps]) for sbps in chosen)
 
 
@@ -269,6 +272,7 @@ def can_be_rearranged(trial: Trial) -> bool:
 def variants(op: Op[Any], trials: Sequence[Trial], seed: int, extent: Extent) -> Iterator[Question]:
     valid = [trial for trial in trials if not trial.case.is_refused]
     usual = [t for t in valid if t.dtype is usual_dtype(op, t.case) and can_be_rearranged(t)]
+    usual.sort(key=lambda trial: not trial.recipes)  # drawn data is the more general
     yield from stretched(op, seed, extent)
     yield from strided(usual)
     yield from sharded(usual)

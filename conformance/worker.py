@@ -27,7 +27,7 @@ Tensors = dict[str, Any]
 Responder = Callable[[Json, Tensors], tuple[Json, Tensors]]
 
 # These show a fault in the adapter, so they never count as refusing a call.
-_MISTAKES = (AssertionError, AttributeError, ImportError, KeyError, NameError, TypeError)
+_MISTAKES = (AttributeError, ImportError, KeyError, NameError, TypeError)
 
 
 @dataclass

@@ -12,7 +12,7 @@ from conformance.worker import Case, Json
 # What it raises for a dtype without a kernel, an op without a gradient, or a PyTorch argument.
 _LACKS = re.compile(
     r"Cannot find the kernel|OpKernelNotFoundError|Unimplemented|not implemented|"
-    r"not support|only support|GradFunction|Could not find gradient",
+    r"not support|only support|The gradient function for op",
     re.IGNORECASE,
 )
 

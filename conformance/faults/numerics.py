@@ -102,11 +102,6 @@ def matmul_accumulator_truncates(a: Array, b: Array) -> Any:
     return total
 
 
-@in_numpy("reduce_sum", "int32 int64")
-def integer_sum_accumulates_in_half(x: Array, axes: Any, keepdims: bool) -> Any:
-    return x.astype(np.float16).sum(axes, np.float16).astype(dtypes.bfloat16.numpy).astype(float)
-
-
 @in_numpy("add", "int32 int64")
 def integers_added_as_float32(a: Array, b: Array) -> Any:
     return a.astype(np.float32) + b.astype(np.float32)

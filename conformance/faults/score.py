@@ -14,6 +14,7 @@ from conformance.faults._mutant import Mutant
 from conformance.judge import judge
 from conformance.process import BackendProcess, adapter_command
 from conformance.protocol import Abilities, Answer, Backend, request_for
+from conformance.runner import values_only
 from conformance.suite import Stored
 from refflow.core.errors import RefflowError
 from refflow.io.expected import Expected
@@ -83,6 +84,9 @@ class Scorer:
             for case in (c for c in self._cases if c.id.partition("/")[0] in mutant.ops):
                 golden = self._load(case)
                 answer = backend.ask(golden)
+                if answer.status == "refused":  # as the runner does
+                    golden = values_only(golden)
+                    answer = backend.ask(golden)
                 if answer.status == "crashed" != symptom:
                     raise RefflowError(f"{mutant.name} is broken on {case.id}: {answer.message}")
                 waiting = self._rules - caught.keys() if answer.status == symptom else ()

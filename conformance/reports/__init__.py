@@ -1,6 +1,7 @@
 """The outcome of a run, and the forms in which it is written."""
 
 import json
+import re
 import shlex
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -70,4 +71,5 @@ def outcome(verdict: Verdict) -> str:
 
 def printable(text: str) -> str:
     """A backend's text, without what would steer a terminal or break XML."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)  # colours
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
