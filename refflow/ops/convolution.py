@@ -87,8 +87,8 @@ def _declare(rank: int) -> Composite[Value]:
     ) -> Value:
         """Cross-correlates x[N, C, *space], padded with zeros, with weight[O, C / groups, *kernel].
 
-        Each group of output channels sees its own group of input channels. With `channels_last`,
-        the channel axis comes last in x, in the weight and in the result.
+        A negative pad crops. Each group of output channels sees its own group of input channels.
+        With `channels_last`, the channel axis comes last in x, in the weight and in the result.
         """
         _check(x, weight, groups, ones, strides, pads, dilations)
         x, weight = channels_first(x, channels_last), channels_first(weight, channels_last)
@@ -152,6 +152,7 @@ conv1d, conv2d, conv3d = _CONVOLUTIONS = _declare(1), _declare(2), _declare(3)
 def convolve(x: Value, weight: Value, bias: Value | None = None, **attrs: Any) -> Value:
     """The convolution that has as many dimensions as x, plus a bias for each output channel."""
     require(3 <= x.ndim <= 5, f"a convolution takes three to five dimensions, and x is {x!r}")
+    require(min(map(min, attrs.get("pads", [(0,)]))) >= 0, "the padding cannot be negative")
     y = _CONVOLUTIONS[x.ndim - 3](x, weight, **attrs)
     return y if bias is None else bias_add(y, bias, axis=-1 if attrs.get("channels_last") else 1)
 
@@ -226,7 +227,7 @@ def _as_convolution(output_padding: Sizes, pads: Pads, **attrs: Any) -> dict[str
 
 @conv_transpose.vjp("x")
 def _(dy: Value, weight: Value, attrs: dict[str, Any]) -> Value:
-    return convolve(dy, weight, **_as_convolution(**attrs))
+    return _CONVOLUTIONS[dy.ndim - 3](dy, weight, **_as_convolution(**attrs))
 
 
 @conv_transpose.vjp("weight")
@@ -292,7 +293,7 @@ def _(filters: Value, dy: Value, x_shape: Shape, attrs: dict[str, Any]) -> Value
 
 @conv_filter_gradient.vjp("dy")
 def _(filters: Value, x: Value, attrs: dict[str, Any]) -> Value:
-    return convolve(x, filters, **_without_kernel(**attrs))
+    return _CONVOLUTIONS[x.ndim - 3](x, filters, **_without_kernel(**attrs))
 
 
 @conv_filter_gradient.sharding

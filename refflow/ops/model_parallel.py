@@ -4,12 +4,13 @@ from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import bool_, int32, int64
-from refflow.core.errors import OpError, RangeError, require
+from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import B, P, Shard, Signature, Window, split, splits
 from refflow.core.value import TensorType, Value
+from refflow.ops._checks import refuse_where
 from refflow.ops.elementary import acos, cos, exp, log
-from refflow.ops.indexing import checked_index, gather, localized, segment_sum
+from refflow.ops.indexing import gather, localized, segment_sum
 from refflow.ops.logic import equal, where
 from refflow.ops.ordering import argsort
 from refflow.ops.per_rank import laid_out_as, own_gather, own_max
@@ -112,10 +113,7 @@ def _chosen(classes: Window, kept: Window, labels: Value, key: Value) -> tuple[V
     index = where(is_held, index, held)
     is_named = as_dtype(segment_sum(full_like(index, 1), index, size=held + 1), bool_)
     places = where(is_held, gather(cumsum(as_dtype(is_named, int64), axis=0) - 1, index), -1)
-    try:
-        places = checked_index(places + 1, size=count + 1) - 1
-    except RangeError:
-        raise OpError(f"the labels name more classes than the {count} that a rank keeps") from None
+    refuse_where(places >= count, f"the labels name more classes than the {count} a rank keeps")
     own = iota(size=held) + classes.start[0]
     turns = where(narrow(is_named, 0, 0, held), own - 2**62, random_bits(own, key, count=53))
     chosen = gather(own, narrow(argsort(turns), 0, 0, count))

@@ -51,6 +51,10 @@ def _taps(
     return reshape(patches, shape=(math.prod(kernel), *patches.shape[len(kernel) :]))
 
 
+def _lowest(x: Value) -> float:
+    return -math.inf if x.dtype.is_floating_point else x.dtype.limits.min
+
+
 @composite()
 def max_pool(
     x: Value,
@@ -69,8 +73,7 @@ def max_pool(
     """
     x = channels_first(x, channels_last)
     overhang = _overhang(x, kernel, strides, pads, dilations, ceil_mode)
-    lowest = -math.inf if x.dtype.is_floating_point else x.dtype.limits.min
-    taps = _taps(x, lowest, kernel, strides, dilations, pads, overhang)
+    taps = _taps(x, _lowest(x), kernel, strides, dilations, pads, overhang)
     return in_layout(reduce_max(taps, axes=(0,)), channels_last)
 
 
@@ -103,13 +106,15 @@ def max_pool_indices(
     ceil_mode: bool = False,
     channels_last: bool = False,
 ) -> Value:
-    """Where `max_pool` finds each result, as a place in the row-major order of the spatial axes."""
+    """Where `max_pool` finds each result, as a place in the row-major order of the spatial axes.
+
+    A window that holds nothing but padding gives the place just past the last.
+    """
     x = channels_first(x, channels_last)
     overhang = _overhang(x, kernel, strides, pads, dilations, ceil_mode)
     geometry = kernel, strides, dilations, pads, overhang
-    lowest = -math.inf if x.dtype.is_floating_point else x.dtype.limits.min
     countdowns = _taps(_countdown(x.shape[2:]), 0, *geometry)
-    index = first_largest(_taps(x, lowest, *geometry), countdowns, math.prod(x.shape[2:]))
+    index = first_largest(_taps(x, _lowest(x), *geometry), countdowns, math.prod(x.shape[2:]))
     return in_layout(index, channels_last)
 
 
@@ -203,9 +208,9 @@ def _geometry(kernel: Sizes, strides: Sizes, *pads: int) -> dict[str, Any]:
     return {"kernel": kernel, "strides": strides, "pads": both}
 
 
-def _pooling_cases(n: Extent, **attrs: Any) -> Cases:
+def _pooling_cases(n: Extent, takes_dilations: bool) -> Cases:
     def case(name: str, shape: Shape, geometry: dict[str, Any], **own: Any) -> Case:
-        dilations = {"dilations": (1,) * (len(shape) - 2)} if attrs else {}
+        dilations = {"dilations": (1,) * (len(shape) - 2)} if takes_dilations else {}
         return Case(name, distinct(*shape, low=-3, high=1), **geometry, **dilations, **own)
 
     yield case("2d", (n(2), n(3), 4, 5), _geometry((2, 2), (2, 2)))
@@ -221,7 +226,7 @@ def _pooling_cases(n: Extent, **attrs: Any) -> Cases:
 @max_pool.cases
 @max_pool_indices.cases
 def _(n: Extent) -> Cases:
-    yield from _pooling_cases(n, dilated=True)
+    yield from _pooling_cases(n, takes_dilations=True)
     yield Case("dilated", distinct(1, 2, 5, 5), dilations=(2, 3), **_geometry((2, 2), (1, 1)))
     pairs = _geometry((2,), (2,)) | {"dilations": (1,)}
     yield Case("ties", given([[[1, 1, 0, 2, 3, 3]]]), **pairs).at_kink()
@@ -231,7 +236,7 @@ def _(n: Extent) -> Cases:
 
 @avg_pool.cases
 def _(n: Extent) -> Cases:
-    yield from _pooling_cases(n)
+    yield from _pooling_cases(n, takes_dilations=False)
     x, geometry = uniform(n(2), 1, 4, 4), _geometry((3, 3), (2, 2), 1, 1)
     yield Case("padding-not-counted", x, count_include_pad=False, ceil_mode=True, **geometry)
     yield Case("divisor", x, divisor=5, **geometry)

@@ -5,13 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core.cases import Case, Cases, Extent, uniform
+from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import DType, bool_, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, B, Signature, split, splits
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import common_dtype
+from refflow.ops.activations import relu
 from refflow.ops.arithmetic import clip, minimum
 from refflow.ops.arranging import stack
 from refflow.ops.convolution import filter_rows
@@ -103,7 +104,7 @@ def grid_sample(
     """x[N, C, *space] read at the points grid[N, *extents, k], which are as `affine_grid`'s.
 
     The modes are those of `resize`, but nearest rounds half to even. Beyond its edges x is zeros,
-    repeats its border, or is its own reflection.
+    repeats its border, or is its own reflection. On a repeated border the slope is zero.
     """
     require(mode in MODES, f"the mode must be one of {', '.join(MODES)}")
     require(padding in _PADDINGS, f"the padding must be one of {', '.join(_PADDINGS)}")
@@ -115,7 +116,8 @@ def grid_sample(
     for axis, size in enumerate(x.shape[2:]):
         unit = reshape(narrow(grid, -1, rank - 1 - axis, 1), shape=(x.shape[0], math.prod(extents)))
         stretched = (as_dtype(unit, wide) + 1) * ((size - align_corners) / 2)
-        points.append(stretched if align_corners else stretched - 0.5)
+        point = stretched if align_corners else stretched - 0.5
+        points.append(relu(point) if (mode, padding) == ("linear", "border") else point)
     return reshape(_sampled(x, points, mode, padding, align_corners), shape=x.shape[:2] + extents)
 
 
@@ -130,6 +132,8 @@ def _(n: Extent) -> Cases:
     x, grid = uniform(n(2), 2, 3, 4), uniform(n(2), 2, 3, 2, low=-1.5, high=1.5)
     for padding in _PADDINGS:
         yield Case(f"bilinear-{padding}", x, grid, padding=padding)
+    on_border = given([[[[-0.75, 0.1], [0.75, -0.2]]]])
+    yield Case("on-the-border", uniform(1, 1, 3, 4), on_border, padding="border").at_kink()
     yield Case("nearest", x, grid, mode="nearest").values_only()
     yield Case("bicubic-aligned", x, grid, mode="cubic", padding="reflection", align_corners=True)
     yield Case("trilinear", uniform(1, 1, 2, 3, 2), uniform(1, 1, 2, 2, 3, low=-1, high=1))

@@ -7,9 +7,10 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, indices, mask, uniform
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, Scalar, bool_, float32, int32, int64
-from refflow.core.errors import OpError, RangeError, require
+from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.value import TensorType, Value, literal
+from refflow.ops._checks import refuse_where
 from refflow.ops._shapes import broadcast_shapes, common_dtype
 from refflow.ops.arithmetic import maximum, minimum
 from refflow.ops.arranging import roll, stack
@@ -155,11 +156,10 @@ def categorical_ordinal_encode(
     codes = segment_sum(numbers, narrow(places, 0, 0, room), size=values.size)
     is_new = equal(codes, 0) & not_equal(values, 0)
     codes = where(is_new, cumsum(as_dtype(is_new, dtype), axis=0) + reshape(size, shape=()), codes)
-    new = flat_nonzero(is_new)
-    try:
-        slots = gather(flat_nonzero(equal(known, 0)), iota(size=new.size))
-    except RangeError:
-        raise OpError(f"the table is full: it has room for {room} keys") from None
+    new, free = flat_nonzero(is_new), flat_nonzero(equal(known, 0))
+    turns = iota(size=new.size)
+    refuse_where(turns >= free.size, f"the table is full: it has room for {room} keys")
+    slots = gather(free, turns)
     pairs = gather(stack(values, codes, axis=1), new)
     table = flattened(index_update(reshape(table, shape=(room, 2)), slots, pairs))
     encoded = reshape(gather(codes, narrow(places, 0, room, keys.size)), shape=keys.shape)
