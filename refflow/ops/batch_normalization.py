@@ -13,7 +13,7 @@ from refflow.ops.activations import relu
 from refflow.ops.arithmetic import maximum
 from refflow.ops.elementary import rsqrt
 from refflow.ops.normalization import along, mean_square, scaled_and_shifted
-from refflow.ops.per_rank import own_rows_sum
+from refflow.ops.per_rank import laid_out_as, own_rows_sum
 from refflow.ops.reductions import reduce_mean, reduced_count
 from refflow.ops.shaping import as_dtype, full, full_like, reshape, stop_gradient
 from refflow.ops.slicing import narrow
@@ -119,6 +119,9 @@ def batch_norm_training(
 
     The statistics that it gives are those of the first rank, which are the ones OneFlow saves.
     """
+    spread = [p.with_node(None) for p in (gamma, beta) if p is not None and p.layout is not None]
+    if spread and x.layout is None:  # the backward pass must cut it as the signature did
+        x = laid_out_as(x, batch_norm_training(x.with_node(None), *spread, axis=axis)[0])
     # On one device the two are the same, and this one is quicker.
     return _trained(x, gamma, beta, axis, epsilon, per_rank=x.layout is not None)
 
