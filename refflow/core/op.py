@@ -31,6 +31,7 @@ class Op(Generic[Result]):
     """A pure function of tensors (positional parameters) and attributes (keyword-only ones).
 
     An input named `index` holds positions, and one named `like` lends only its type and split.
+    One named `base` keeps its split, as the target of an in-place op does in OneFlow.
     """
 
     dispatch: Callable[..., Any]
@@ -180,11 +181,21 @@ class Composite(Op[Result]):
     """An op whose formula calls other ops. It inherits whatever it does not declare."""
 
     def __init__(
-        self, formula: Callable[..., Result], *, widens: bool = False, **options: Any
+        self,
+        formula: Callable[..., Result],
+        *,
+        widens: bool = False,
+        is_pointwise: bool = False,
+        **options: Any,
     ) -> None:
-        """One that `widens` computes half precision in float32, and rounds once."""
+        """One that `widens` computes half precision in float32, and rounds once.
+
+        In one that `is_pointwise`, each element depends only on its position and on the inputs
+        there, so it may be computed in blocks.
+        """
         super().__init__(formula, **options)
         self.widens = widens
+        self.is_pointwise = is_pointwise
         self.variants: list[Callable[..., Result]] = []
 
     def variant(self, formula: Function) -> Function:

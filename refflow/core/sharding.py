@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from refflow.core.errors import DistributionError
-from refflow.core.value import Shape
+from refflow.core.value import Shape, Value
 
 
 class Sbp(str):
@@ -94,6 +94,15 @@ class Window(NamedTuple):
     start: Shape
     shape: Shape
     whole: Shape
+
+    @classmethod
+    def of(cls, like: Value) -> "Window":
+        """An operand named `like` has no data. In its place, a part of a tensor has its window."""
+        return (
+            like.data
+            if isinstance(like.data, cls)
+            else cls((0,) * like.ndim, like.shape, like.shape)
+        )
 
     def is_split(self, axis: int) -> bool:
         return self.shape[axis] != self.whole[axis]

@@ -56,7 +56,11 @@ def holds_on(axes: Sequence[Signature], mesh: Mesh) -> bool:
 
 
 def choose(
-    signatures: Sequence[Signature], offers: Sequence[Offer], mesh: Mesh, policy: Policy
+    signatures: Sequence[Signature],
+    offers: Sequence[Offer],
+    mesh: Mesh,
+    policy: Policy,
+    keeps_first: bool = False,
 ) -> Choice:
     """The last of `signatures` is the one with everything broadcast."""
     if math.prod(mesh) == 1:
@@ -65,6 +69,8 @@ def choose(
     offered = [signature for signature in signatures if signature.automatic]
     candidates = [Candidate(axes) for axes in itertools.product(offered, repeat=len(mesh))]
     candidates = _without_unfit(candidates, offers, mesh)
+    if keeps_first:
+        candidates = [c for c in candidates if offers[0].suits(c.inputs[0])] or candidates
     if len(mesh) == 1 or policy == "lazy":
         scored = [_scored_by_axis(candidate, offers) for candidate in candidates]
         winner = min(scored, key=lambda candidate: (-candidate.unchanged, candidate.cost))

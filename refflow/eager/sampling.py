@@ -98,7 +98,7 @@ def randperm(
 def _normal(mean: Any, std: Any) -> Law:
     mean, std = as_number(mean), as_number(std)
     require(std >= 0, f"normal expects std >= 0.0, but found std {std}")
-    return lambda like, key: random.random_normal(like, key) * std + mean
+    return lambda like, key: random.random_normal(like, key, mean=mean, std=std)
 
 
 def normal(
@@ -132,7 +132,7 @@ def uniform_(
     low, high = as_number(a), as_number(b)
     require(low <= high, f"uniform_ expects a range whose start {low} is not above its end {high}")
     return redraw(
-        input, lambda like, key: random.random_uniform(like, key) * (high - low) + low, generator
+        input, lambda like, key: random.random_uniform(like, key, low=low, high=high), generator
     )
 
 

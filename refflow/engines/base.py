@@ -39,6 +39,10 @@ class Engine(ABC):
     def assemble(self, type: TensorType, patches: Sequence[Patch], has_gaps: bool) -> Any:
         """A C-contiguous array from patches applied in order, with zeros in any gaps."""
 
+    def is_uniform(self, data: Any) -> bool:
+        """Whether it is one element, broadcast. Its slices then take no memory."""
+        return False
+
     def contiguous(self, data: Any, type: TensorType) -> Any:
         """The data in row-major order, since strides can change the order of a sum."""
         return data

@@ -47,6 +47,9 @@ class NumpyEngine(Engine):
     def get(self, data: Array) -> Array:
         return data
 
+    def is_uniform(self, data: Any) -> bool:
+        return isinstance(data, np.ndarray) and not any(data.strides)
+
     def contiguous(self, data: Array, type: TensorType) -> Array:
         return np.asarray(data, order="C")
 

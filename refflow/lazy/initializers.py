@@ -43,7 +43,7 @@ def random_uniform_initializer(
 
     def initialize(like: Value, key: Value) -> Value:
         if dtype.is_floating_point:
-            return random.random_uniform(_floating(like), key) * (maxval - minval) + minval
+            return random.random_uniform(_floating(like), key, low=minval, high=maxval)
         return random.random_integers(like, key, low=int(minval), high=int(maxval))
 
     return initialize
@@ -54,14 +54,15 @@ def random_normal_initializer(
 ) -> Initializer:
     def initialize(like: Value, key: Value) -> Value:
         key = key if seed is None else literal(derive_key(seed), int64)
-        return random.random_normal(_floating(like), key) * stddev + mean
+        return random.random_normal(_floating(like), key, mean=mean, std=stddev)
 
     return initialize
 
 
 def truncated_normal_initializer(mean: float = 0.0, stddev: float = 1.0) -> Initializer:
     """Within two standard deviations of the mean."""
-    return lambda like, key: random.truncated_normal(_floating(like), key) * stddev + mean
+    law = {"low": mean - 2 * stddev, "high": mean + 2 * stddev, "mean": mean, "std": stddev}
+    return lambda like, key: random.truncated_normal(_floating(like), key, **law)
 
 
 def truncated_normal(stddev: float = 1.0) -> Initializer:

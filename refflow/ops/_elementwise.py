@@ -55,7 +55,7 @@ def elementwise_composite(
     """The same for a formula written in other ops."""
 
     def declare(formula: Callable[..., Value]) -> Composite[Value]:
-        op = Composite(formula, **{"widens": True, **options})
+        op = Composite(formula, **{"widens": True, "is_pointwise": True, **options})
         _share_rules(op, domains, linear_in, specials)
         return op
 

@@ -5,13 +5,15 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from refflow.core import sharding
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import bool_, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, Signature, splits
+from refflow.core.sharding import WHOLE, P, Signature, splits
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._checks import refuse_where
+from refflow.ops._elementwise import broadcast_splits
 from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
 from refflow.ops.arithmetic import abs_
 from refflow.ops.arranging import roll
@@ -24,6 +26,25 @@ from refflow.ops.positions import positions_along
 from refflow.ops.reductions import reduce_sum
 from refflow.ops.shaping import broadcast_to, full, reshape, swap_axes, transpose, with_unit_axes
 from refflow.ops.slicing import concat, narrow
+
+
+@composite(dtypes=matmul.dtypes)
+def add_to(base: Value, term: Value) -> Value:
+    """base + term, split as `base` is: a partial base stays partial, and gets the term once."""
+    return base + term
+
+
+add_to.sharding(lambda base, term: broadcast_splits(base, term) + sharding.linear(P, P))
+
+
+@add_to.vjp("base", "term")
+def _(dy: Value) -> Value:
+    return dy
+
+
+@add_to.cases
+def _(n: Extent) -> Cases:
+    yield Case("row", uniform(n(5), n(3)), uniform(n(3)))
 
 
 def _rows_times(x: Value, matrix: Value) -> Value:
@@ -40,7 +61,7 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     if bias is None:
         return y
     require(broadcast_shapes(bias.shape, y.shape) == y.shape, "the bias does not fit the result")
-    return y + bias
+    return add_to(y, bias)
 
 
 @linear.vjp("x")

@@ -55,7 +55,7 @@ def _case(name: str, n: Extent, states: str, *numbers: float, **attrs: Any) -> C
     return Case(name, *draws, *numbers, **attrs).values_only()
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def sgd_update(weight: Value, gradient: Value, rate: Value, *, weight_decay: float = 0.0) -> Value:
     """weight - rate * gradient."""
     _check_shapes(weight, gradient)
@@ -72,7 +72,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-shape", uniform(2, 3), uniform(3, 2), 0.1).refused()
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def momentum_update(
     weight: Value,
     gradient: Value,
@@ -104,7 +104,7 @@ def _(n: Extent) -> Cases:
     yield _case("maximize", n, "±", 0.25, beta=0.9, maximize=True)
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def heavy_ball_update(
     weight: Value,
     gradient: Value,
@@ -133,7 +133,7 @@ def _adam_step(mean: Value, mean_square: Value, correction2: Value, epsilon: flo
     return mean / (sqrt(mean_square) / sqrt(correction2) + epsilon)
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def adam_update(
     weight: Value,
     gradient: Value,
@@ -160,7 +160,7 @@ def adam_update(
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def amsgrad_update(
     weight: Value,
     gradient: Value,
@@ -185,7 +185,7 @@ def amsgrad_update(
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square, largest_square
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def lazy_adam_update(
     weight: Value,
     gradient: Value,
@@ -297,7 +297,7 @@ def _(n: Extent) -> Cases:
     yield Case("zero-weight", given([0] * 4), signed(4), uniform(4), 0.5).values_only()
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def rmsprop_update(
     weight: Value,
     gradient: Value,
@@ -316,7 +316,7 @@ def rmsprop_update(
     return weight - rate * gradient / sqrt(mean_square + epsilon), mean_square
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def centered_rmsprop_update(
     weight: Value,
     gradient: Value,
@@ -347,7 +347,7 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", x, x, mean_square, x, 0.25, decay=0.75, epsilon=0.5).values_only()
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def adagrad_update(
     weight: Value,
     gradient: Value,
@@ -373,7 +373,7 @@ def _(n: Extent) -> Cases:
     yield _case("large-epsilon-decay", n, "+", 0.25, epsilon=0.5, weight_decay=0.5)
 
 
-@composite(widens=True)
+@composite(widens=True, is_pointwise=True)
 def adadelta_update(
     weight: Value,
     gradient: Value,

@@ -8,7 +8,7 @@ import numpy as np
 from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, DType, Scalar, float32, float64, int32, int64
 from refflow.core.op import Kind, composite, primitive
-from refflow.core.sharding import B, P, Shard, Signature, Window
+from refflow.core.sharding import B, P, Signature, Window
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._elementwise import broadcast_splits
 from refflow.ops._shapes import replaced, valid_shape
@@ -42,25 +42,20 @@ def positions_along(axis: int, size: int, ndim: int) -> Value:
 @composite(dtypes=[float32])
 def flat_positions(like: Value) -> Value:
     """Each element's place in row-major order. The values of `like` are unused."""
-    return reshape(iota(size=like.size), shape=like.shape)
-
-
-@flat_positions.sharding
-def _(like: TensorType) -> list[Signature]:
-    return [*broadcast_splits(like), Signature((P,), (B,))]
-
-
-@flat_positions.on_shard
-def _(shard: Shard, like: Value) -> Value:
-    return _flat_positions_in(shard.inputs[0])
-
-
-def _flat_positions_in(window: Window) -> Value:
+    window = Window.of(like)
+    if window.shape == window.whole:
+        return reshape(iota(size=like.size), shape=like.shape)
     result = literal(0, int64)
     for axis, (start, size) in enumerate(zip(window.start, window.shape, strict=True)):
         stride = math.prod(window.whole[axis + 1 :])
-        result = result + (positions_along(axis, size, len(window.shape)) + start) * stride
+        result = result + (positions_along(axis, size, like.ndim) + start) * stride
     return result
+
+
+@flat_positions.sharding
+def by_position(like: TensorType, *scalars: TensorType, **_: Any) -> list[Signature]:
+    """For an op that depends on where an element lies, and on no tensor's values."""
+    return [*broadcast_splits(like, *scalars), Signature((P, *[B] * len(scalars)), (B,))]
 
 
 @flat_positions.cases

@@ -4,23 +4,23 @@ No state is kept, so the values are the same however the tensor is split, and on
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, given, indices, signed, uniform
 from refflow.core.dtypes import NUMBERS, Array, DType, float32, float64, int64
 from refflow.core.errors import require
-from refflow.core.op import composite
+from refflow.core.op import Composite, composite
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
-from refflow.ops._drawing import drawn, share_rules
 from refflow.ops._elementwise import elementwise
 from refflow.ops._shapes import normal_axes, normal_axis
-from refflow.ops.arithmetic import clip
+from refflow.ops.arithmetic import clip, zero_gradient
 from refflow.ops.division import unchecked_fmod
 from refflow.ops.elementary import cos, log, sqrt
 from refflow.ops.logic import equal, isfinite
 from refflow.ops.ordering import argmax, argsort, searchsorted, top_k
-from refflow.ops.positions import flat_positions, iota, positions_along
+from refflow.ops.positions import by_position, flat_positions, iota, positions_along
 from refflow.ops.reductions import reduce_sum
 from refflow.ops.scans import cumsum
 from refflow.ops.shaping import as_dtype, full, stop_gradient, with_unit_axes
@@ -61,28 +61,37 @@ def _unit(position: Value, key: Value, dtype: DType) -> Value:
     return as_dtype(random_bits(position, key, count=count), dtype) * 2.0**-count
 
 
-@composite()
-def random_uniform(like: Value, key: Value) -> Value:
-    """Uniform values in [0, 1), with the shape, dtype and split of `like`."""
+def _draws(**options: Any) -> Callable[[Callable[..., Value]], Composite[Value]]:
+    """Declares a tensor of random values. Each rank draws its own shard of it."""
+
+    def declare(formula: Callable[..., Value]) -> Composite[Value]:
+        op = Composite(formula, is_pointwise=True, **options)
+        op.sharding(by_position)
+        op.vjp("key")(zero_gradient)
+        return op
+
+    return declare
+
+
+def _scaled(x: Value, scale: float, shift: float) -> Value:
+    return x if (scale, shift) == (1, 0) else x * scale + shift
+
+
+@_draws()
+def random_uniform(like: Value, key: Value, *, low: float = 0.0, high: float = 1.0) -> Value:
+    """Uniform values from `low` up to `high`, with the shape, dtype and split of `like`."""
     random_uniform.check_dtype(like.dtype)
-    return drawn(_unit, like, key)
+    return _scaled(_unit(flat_positions(like), key, like.dtype), high - low, low)
 
 
-def _normal(position: Value, key: Value, dtype: DType) -> Value:
-    position = 2 * position
-    radius = sqrt(-2 * log(1 - _unit(position, key, float64)))
-    return as_dtype(radius * cos(2 * math.pi * _unit(position + 1, key, float64)), dtype)
-
-
-@composite()
-def random_normal(like: Value, key: Value) -> Value:
-    """Standard normal values by the Box-Muller method, shaped, typed and split as `like`."""
+@_draws()
+def random_normal(like: Value, key: Value, *, mean: float = 0.0, std: float = 1.0) -> Value:
+    """Normal values by the Box-Muller method, shaped, typed and split as `like`."""
     random_normal.check_dtype(like.dtype)
-    return drawn(_normal, like, key)
-
-
-share_rules(random_uniform, _unit)
-share_rules(random_normal, _normal)
+    position = 2 * flat_positions(like)
+    radius = sqrt(-2 * log(1 - _unit(position, key, float64)))
+    values = radius * cos(2 * math.pi * _unit(position + 1, key, float64))
+    return _scaled(as_dtype(values, like.dtype), std, mean)
 
 
 @random_uniform.cases
@@ -91,30 +100,34 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(6)), _KEY)
 
 
-def _open_unit_at(position: Value, key: Value) -> Value:
-    """Uniform float64 values that are neither zero nor one."""
-    return (as_dtype(random_bits(position, key, count=52), float64) + 0.5) * 2.0**-52
+@random_normal.cases
+def _(n: Extent) -> Cases:
+    yield Case("shifted", uniform(n(5), n(6)), _KEY, mean=3.0, std=0.5)
 
 
 def _open_unit(like: Value, key: Value) -> Value:
-    return _open_unit_at(flat_positions(like), key)
+    """Uniform float64 values that are neither zero nor one."""
+    return (as_dtype(random_bits(flat_positions(like), key, count=52), float64) + 0.5) * 2.0**-52
 
 
-def _truncated(position: Value, key: Value, dtype: DType, *, low: float, high: float) -> Value:
-    start, end = (math.erf(limit / math.sqrt(2)) for limit in (low, high))
-    require(start < end, "the limits must enclose some probability")
-    values = erfinv(start + (end - start) * _open_unit_at(position, key)) * math.sqrt(2)
-    return as_dtype(clip(values, low=low, high=high), dtype)
-
-
-@composite()
-def truncated_normal(like: Value, key: Value, *, low: float = -2.0, high: float = 2.0) -> Value:
-    """Standard normal values, given that they lie in [low, high], by the inverse distribution."""
+@_draws()
+def truncated_normal(
+    like: Value,
+    key: Value,
+    *,
+    low: float = -2.0,
+    high: float = 2.0,
+    mean: float = 0.0,
+    std: float = 1.0,
+) -> Value:
+    """Normal values, given that they lie in [low, high], by the inverse distribution."""
     truncated_normal.check_dtype(like.dtype)
-    return drawn(_truncated, like, key, low=low, high=high)
-
-
-share_rules(truncated_normal, _truncated)
+    start, end = (
+        math.erf((limit - mean) / std / math.sqrt(2)) if std else 0.0 for limit in (low, high)
+    )
+    require(start < end or not std, "the limits must enclose some probability")
+    values = erfinv(start + (end - start) * _open_unit(like, key)) * math.sqrt(2)
+    return as_dtype(clip(_scaled(values, std, mean), low=low, high=high), like.dtype)
 
 
 @truncated_normal.cases
@@ -122,7 +135,7 @@ def _(n: Extent) -> Cases:
     yield Case("lopsided", uniform(n(5), n(6)), _KEY, low=-0.5, high=2.0)
 
 
-@composite(dtypes=NUMBERS)
+@_draws(dtypes=NUMBERS)
 def random_integers(like: Value, key: Value, *, low: int = 0, high: int) -> Value:
     """Whole numbers in [low, high), shaped, typed and split as `like`.
 
@@ -218,7 +231,7 @@ def _(n: Extent) -> Cases:
     )
 
 
-@composite()
+@_draws()
 def dropout_mask(like: Value, key: Value, *, rate: float) -> Value:
     """Booleans that are false with probability `rate`, shaped and split as `like`."""
     require(0 <= rate <= 1, "the rate must lie between 0 and 1")

@@ -8,7 +8,7 @@ from refflow.core import autodiff
 from refflow.core.errors import OpError
 from refflow.core.op import Attrs, Composite, Op, Primitive, as_tuple
 from refflow.core.value import TensorType, Value, as_values
-from refflow.runtime import sharded
+from refflow.runtime import blocks, sharded
 from refflow.runtime.context import context, using
 from refflow.runtime.inference import describe_call, primitive_type
 from refflow.runtime.listening import report_call
@@ -42,6 +42,8 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
             and not (is_tracked and op.vjps)
             and not (is_sharded and op.sharding_rule)
         ):
+            if op.is_pointwise and not (is_tracked or is_sharded):
+                return blocks.decompose(op, inputs, attrs)
             return context.engine.decompose(op, inputs, attrs)
         else:
             result = _whole(op, inputs, attrs, is_sharded)
@@ -75,7 +77,8 @@ def _whole(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, is_sharded: bool)
     if isinstance(op, Primitive):
         return _primitive(op, inputs, attrs)
     assert isinstance(op, Composite)
-    return context.engine.decompose(op, [x.with_node(None) for x in inputs], attrs)
+    decompose = blocks.decompose if op.is_pointwise and not is_sharded else context.engine.decompose
+    return decompose(op, [x.with_node(None) for x in inputs], attrs)
 
 
 def _op_by_op(op: Composite[Any], attrs: Attrs, *inputs: Value) -> tuple[Value, ...]:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dtypes import DType
+from refflow.core.sharding import P
 from refflow.core.value import TensorType, Value
 from refflow.dist.boxing import Part, Piece, Step, plan
-from refflow.dist.layout import Layout, Region, index_within, region_shape, regions
+from refflow.dist.layout import Layout, Region, index_within, region_shape, regions, whole
 from refflow.dist.transport import Message
 from refflow.dist.world import world
 from refflow.engines.base import Patch
@@ -45,6 +46,13 @@ def _moved(value: Value, target: Layout) -> Shards:
         return without_data(value.type, target)
     shards: Shards = value.data
     source = value.layout
+    if source is None and P not in target.sbp and context.engine.is_uniform(value.data):
+        places = regions(value.shape, target)
+        views = {
+            place: value.data[*index_within(place, whole(value.shape)), ...]
+            for place in {places[rank] for rank in ranks}
+        }
+        return Shards({rank: views[places[rank]] for rank in ranks})
     if source is None:
         source = target.placement.broadcast()
         shards = Shards(dict.fromkeys(ranks, stored(value)))

@@ -41,7 +41,7 @@ def _choice(
     op: Op[Any], offers: tuple[Offer, ...], attrs: AttrItems, mesh: Shape, policy: Policy
 ) -> Choice:
     listed = signatures(op, [offer.type for offer in offers], dict(attrs))
-    return choose(listed, offers, mesh, policy)
+    return choose(listed, offers, mesh, policy, keeps_first=op.input_names[0] == "base")
 
 
 def run(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
@@ -74,8 +74,20 @@ def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: At
 
 def _brought(x: Value, layout: Layout, name: str) -> Value:
     if name == "like":  # it lends only its shape, so no data need move
-        return Value(dict.fromkeys(layout.placement.ranks), x.type, layout)
+        return Value(_windows(x.shape, layout), x.type, layout)
     return x if x.layout is None and set(layout.sbp) == {B} else box(x, layout)
+
+
+@lru_cache(maxsize=256)
+def _windows(shape: Shape, layout: Layout) -> Mapping[int, Window]:
+    """Ranks with the same region get the same object, and so share their result."""
+    places = regions(shape, layout)
+    windows = {place: _window(place, shape) for place in set(places.values())}
+    return {rank: windows[place] for rank, place in places.items()}
+
+
+def _window(region: Region, shape: Shape) -> Window:
+    return Window(tuple(start for start, _ in region), region_shape(region), shape)
 
 
 def _fill(
@@ -96,10 +108,7 @@ def _fill(
                 for own, shape, x in zip(data, shapes, inputs, strict=False)
             ]
             if op.shard_formula and shapes != [x.shape for x in values]:
-                windows = [
-                    Window(tuple(start for start, _ in place), shape, x.shape)
-                    for place, shape, x in zip(places, shapes, values, strict=True)
-                ]
+                windows = [_window(place, x.shape) for place, x in zip(places, values, strict=True)]
                 shard = Shard(tuple(windows[: len(inputs)]), tuple(windows[len(inputs) :]))
                 found = op.shard_formula(shard, *local, **attrs)
             else:

@@ -115,6 +115,26 @@ def test_a_clusters_own_launcher(tmp_path):
     assert subprocess.run(command, timeout=300).returncode == 0
 
 
+def test_a_rank_holds_a_quarter_of_a_split_variable(tmp_path):
+    text = """
+    import tracemalloc
+    import oneflow as flow
+    flow.config.gpu_device_num(4)
+
+    @flow.global_function()
+    def job():
+        initializer, rows = flow.random_normal_initializer(), flow.distribute.split(0)
+        table = flow.get_variable("table", (8192, 2048), initializer=initializer, distribute=rows)
+        return flow.math.reduce_sum(table)
+
+    tracemalloc.start()
+    job()
+    held, peak = (size / (8192 * 2048 * 4) for size in tracemalloc.get_traced_memory())
+    assert 0.25 <= held < 0.27 and peak < 0.35, (held, peak)
+    """
+    succeeds("run", "--api", "lazy", "-n", 4, script(tmp_path, text))
+
+
 @pytest.mark.parametrize(
     ("fault", "report"),
     [

@@ -12,7 +12,8 @@ from refflow.core.dtypes import int64
 from refflow.core.sharding import split
 from refflow.core.value import literal
 from refflow.dist.layout import Layout, Placement
-from refflow.ops import _drawing, random
+from refflow.ops import random
+from refflow.runtime import blocks
 from refflow.runtime.host import from_numpy, to_numpy
 
 COUNT, KEY, LEVEL = 20_000, literal(11, int64), 1e-3
@@ -79,7 +80,7 @@ def test_dropout_keeps_the_mean_and_can_share_its_choice():
 def test_blocks_and_shards_change_no_value(op, monkeypatch):
     like = np.zeros((7, 50))
     whole = draw(op, like)
-    monkeypatch.setattr(_drawing, "_SMALLEST_BLOCK", 16)
+    monkeypatch.setattr(blocks, "BLOCK", 16)
     layout = Layout(Placement.of("cpu", range(6), (2, 3)), (split(1), split(0)))
     sharded = op(autodiff.track(as_global(like, layout, None)), KEY)
     assert sharded.node is None

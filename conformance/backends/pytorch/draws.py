@@ -19,13 +19,13 @@ def seeded(function: Callable[..., Tensor]) -> None:
 
 
 @seeded
-def random_uniform(like: Tensor) -> Tensor:
-    return torch.zeros_like(like).uniform_()
+def random_uniform(like: Tensor, low: float, high: float) -> Tensor:
+    return torch.zeros_like(like).uniform_(low, high)
 
 
 @seeded
-def random_normal(like: Tensor) -> Tensor:
-    return torch.zeros_like(like).normal_()
+def random_normal(like: Tensor, mean: float, std: float) -> Tensor:
+    return torch.zeros_like(like).normal_(mean, std)
 
 
 @seeded

@@ -27,12 +27,13 @@ def _unit(position: Tensor, key: Tensor, dtype: tf.DType) -> Tensor:
 
 
 @translates
-def random_uniform(like: Tensor, key: Tensor) -> Tensor:
-    return _unit(OPS["flat_positions"](like), key, like.dtype)
+def random_uniform(like: Tensor, key: Tensor, low: float, high: float) -> Tensor:
+    return _unit(OPS["flat_positions"](like), key, like.dtype) * (high - low) + low
 
 
 @translates
-def random_normal(like: Tensor, key: Tensor) -> Tensor:
+def random_normal(like: Tensor, key: Tensor, mean: float, std: float) -> Tensor:
     position = 2 * OPS["flat_positions"](like)
     radius = tf.sqrt(-2 * tf.math.log1p(-_unit(position, key, tf.float64)))
-    return tf.cast(radius * tf.cos(2 * math.pi * _unit(position + 1, key, tf.float64)), like.dtype)
+    values = radius * tf.cos(2 * math.pi * _unit(position + 1, key, tf.float64))
+    return tf.cast(values * std + mean, like.dtype)

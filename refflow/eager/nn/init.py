@@ -36,9 +36,8 @@ def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
     """Draws from the normal distribution given that the value lies in [a, b]."""
-    ends = {"low": (a - mean) / std, "high": (b - mean) / std}
-    redraw(tensor, lambda like, key: truncated_normal(like, key, **ends) * std + mean, None)
-    tensor.clamp_(a, b)  # rounding may pass an end
+    law = {"low": a, "high": b, "mean": mean, "std": std}
+    redraw(tensor, lambda like, key: truncated_normal(like, key, **law), None)
     return tensor
 
 
