@@ -6,6 +6,7 @@ from refflow.eager.names import *
 from refflow.eager import (
     _C,
     amp,
+    asyncs,
     autograd,
     backends,
     boxing,
@@ -13,6 +14,7 @@ from refflow.eager import (
     cuda,
     distributions,
     env,
+    jit,
     linalg,
     nn,
     notebook,

@@ -40,7 +40,7 @@ def to(
         elif isinstance(target, Tensor):
             check_alike(input, target)
             dtype, device = target.dtype, target._device if target.is_local else None
-        elif target is not None:
+        elif target not in (None, Tensor):  # `to(Tensor)` unwraps what a graph holds
             device = target
     if not isinstance(dtype, DType | None):
         raise TypeError(f"dtype must be a flow.dtype, not {dtype!r}")

@@ -126,11 +126,7 @@ def new_full(
 
 
 def full_like(input: Tensor, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
-    site = site_of(input, **where)
-    if site.is_global and where.get("placement") is None and where.get("sbp") is None:
-        filled = shaping.full_like(input.value.with_node(None), as_number(fill_value), dtype)
-        return site._replace(layout=None).holding(filled)
-    return _constant(site, input.shape, fill_value, dtype or input.dtype)
+    return new_full(input, input.shape, fill_value, dtype, **where)
 
 
 def _constants(fill: int, name: str) -> tuple[Callable[..., Tensor], ...]:

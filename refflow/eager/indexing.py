@@ -96,8 +96,7 @@ def _picker(item: Value, sizes: Shape, axis: int) -> _Picker:
     if item.dtype is not dtypes.bool_:
         counted = logic.where(item < 0, item + sizes[0], item)
         # An index that stays negative is reported as it was given.
-        positions = checked_index(logic.where(counted < 0, item, counted), size=sizes[0])
-        return _Picker(axis, 1, positions)
+        return _Picker(axis, 1, logic.where(counted < 0, item, counted))
     if item.shape != sizes:
         raise RangeError(f"a mask of shape {item.shape} does not match the sizes {sizes}")
     refuse_in_graph("a selection by a mask")
@@ -119,7 +118,8 @@ def _steps(input: Tensor, index: Any) -> tuple[list[Step], Shape]:
         if item.__class__ is int:
             if not -shape[axis] <= item < shape[axis]:
                 raise RangeError(
-                    f"Index {item} is out of bounds for dimension {axis} with size {shape[axis]}"
+                    f"index out of range: {item} is out of bounds for dimension {axis} with size "
+                    f"{shape[axis]}"
                 )
             spans.append(range(item % shape[axis], item % shape[axis] + 1))
         elif item.__class__ is slice:
@@ -153,13 +153,19 @@ def _picking(steps: list[Step], shape: Shape, pickers: list[_Picker]) -> tuple[l
         first = 0
         steps.append(Transpose((*axes, *others)))
     try:
-        broadcast_shapes(*(picker.positions.shape for picker in pickers))
+        picked = broadcast_shapes(*(picker.positions.shape for picker in pickers))
     except OpError:
         shapes = ", ".join(str(picker.positions.shape) for picker in pickers)
         raise RangeError(f"indices of shapes {shapes} do not broadcast together") from None
-    positions = pickers[0].positions
-    for axis, count, inner in pickers[1:]:
-        positions = positions * math.prod(shape[axis : axis + count]) + inner
+    positions = None
+    for axis, width, inner in pickers:
+        size = math.prod(shape[axis : axis + width])
+        if math.prod(picked):
+            if not size:
+                raise RangeError("index is out of bounds for dimension with size 0")
+            inner = checked_index(inner, size=size)
+        positions = inner if positions is None else positions * size + inner
+    assert positions is not None
     rest = [shape[axis] for axis in others]
     result = (*rest[:first], *positions.shape, *rest[first:])
     return [*steps, Pick(first, len(axes), positions)], result

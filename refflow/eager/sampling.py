@@ -34,6 +34,8 @@ def _drawn(
     site = site_of(like, **where)
     key = next_key(generator, site.is_global)
     dtype = dtype or (get_default_dtype() if like is None else like.dtype)
+    if law in (random.random_uniform, random.random_normal) and not dtype.is_floating_point:
+        raise NotImplementedError(f"rand and randn need a floating dtype, not {dtype}; see randint")
     return site.filled(as_ints(size), dtype, lambda template: law(template, key))
 
 

@@ -6,6 +6,7 @@ import re
 import sys
 import unittest
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,11 @@ def reseed() -> None:
 
 
 def _environments(file: Path) -> dict[str, Environment]:
-    return {} if _DOWNLOAD.search(file.stem) or _NEED_DATA.search(file.stem) else {"1n1d": {}}
+    """Files that download, or read a data set, are never run."""
+    return {} if _DOWNLOAD.search(file.stem) or _NEED_DATA.search(file.stem) else {"cpu": {}}
 
 
 def _excuse(file: str, method: str, outcome: Outcome) -> str | None:
-    if _DOWNLOAD.search(file) or _NEED_DATA.search(file):
-        return "they download files or read a data set, and are not run"
     return "upstream skips them with this number of ranks" if outcome[0] == "skipped" else None
 
 
@@ -52,6 +52,8 @@ def suite(serve: Callable[[Path], None]) -> Suite:
         torch.set_num_threads(1)
         torch.ones(1, requires_grad=True).backward(torch.ones(1))  # it imports much on first use
         os.environ.update(SETTINGS)
+        # The tests rely on numpy 1, which kept ties in order within short rows.
+        np.argsort = partial(np.argsort, kind="stable")
         _run_gpu_tests_too()
         serve(checkout)
         gc.freeze()

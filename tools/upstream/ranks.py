@@ -5,12 +5,14 @@ The ranks stay up from one method to the next, and start again after one that fa
 
 import json
 import os
+import re
 import select
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import traceback
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -51,6 +53,12 @@ def _work(checkout: Path) -> None:
             print(json.dumps(("failed", outcome[1][-3000:])), file=answers)
         elif transport.share(everyone, "the end of a method", None) and not transport.rank:
             print(json.dumps(outcome), file=answers)
+
+
+def _environments(file: Path) -> Mapping[str, Environment]:
+    """A file that says nothing of ranks is left to the run on one."""
+    is_distributed = re.search("globaltest|skip_unless_1n[24]d", file.read_text(encoding="utf-8"))
+    return SUITE.environments(file) if is_distributed else {}
 
 
 class Ranks:
@@ -104,6 +112,15 @@ if __name__ == "__main__":
         sys.exit(_work(Path(sys.argv[2])))
     ranks = Ranks(int(os.environ.setdefault("ONEFLOW_TEST_DEVICE_NUM", "2")))
     try:
-        sys.exit(main(replace(SUITE, prepare=ranks.start_in, run_file=ranks.run_file)))
+        sys.exit(
+            main(
+                replace(
+                    SUITE,
+                    environments=_environments,
+                    prepare=ranks.start_in,
+                    run_file=ranks.run_file,
+                )
+            )
+        )
     finally:
         ranks.stop()

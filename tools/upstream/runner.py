@@ -170,7 +170,7 @@ def main(suite: Suite) -> int:
         outcomes, methods = results.setdefault(name, {}), declared_methods(file)
         if options.failed:
             methods = [m for m in methods if outcomes.get(m, ["failed"])[0] == "failed"]
-        if methods:
+        if methods and suite.environments(file):
             start = time.monotonic()
             outcomes |= _run_everywhere(suite, file, methods, options.timeout)
             tally = Counter(status for status, _ in outcomes.values())
