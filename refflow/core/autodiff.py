@@ -11,7 +11,7 @@ from refflow.core.errors import RefflowError
 from refflow.core.op import Attrs, Op, Vjp
 from refflow.core.origin import current_site, on_behalf, origin
 from refflow.core.registry import OPS
-from refflow.core.value import TensorType, Value
+from refflow.core.value import TensorType, Value, literal
 
 Pullback = Callable[[list[Value | None]], Sequence[Value | None]]
 
@@ -85,31 +85,57 @@ class Node:
 class _OpNode(Node):
     __slots__ = ()
     saved: Any
-    """For each parent, the rule and its arguments."""
+    """Each parent, with its rule and the rule's arguments."""
 
     def release(self) -> None:
-        for _, arguments in self.saved:
+        for _, _, arguments in self.saved:
             for saved in arguments:
                 if saved.__class__ is Value and saved.data.__class__ is not float:
                     self.saved = None
                     return
 
-    def pull(self, dy: Value, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
-        for parent, (rule, arguments) in zip(self.parents, self.saved, strict=True):
-            if parent in wanted:
-                if self.order < Writes.last_of_all:
-                    self._check_intact(rule, arguments)
-                if rule.result_at is not None and mode.enabled:
-                    # The result is saved without its node, which would be a reference cycle.
-                    arguments = arguments.copy()
-                    arguments[rule.result_at] = arguments[rule.result_at].with_node(self)
-                yield parent, _fit(rule.function(dy, *arguments), parent.type)
+    def pull(self, dy: Value, wanted: Container[Node]) -> list[tuple[Node, Value]]:
+        parts = []
+        for parent, rule, arguments in self.saved:
+            if parent not in wanted:
+                continue
+            if self.order < Writes.last_of_all:
+                self._check_intact(rule, arguments)
+            if mode.enabled:
+                part = self._differentiable(rule, dy, arguments.copy())
+            else:
+                part = rule.function(dy, *arguments)
+            parts.append((parent, part if part.type == parent.type else _fit(part, parent.type)))
+        return parts
+
+    def _differentiable(self, rule: Vjp, dy: Value, arguments: list[Any]) -> Value:
+        if rule.result_at is not None:
+            # The result is saved without its node, which would be a reference cycle.
+            arguments[rule.result_at] = arguments[rule.result_at].with_node(self)
+        part = rule.function(dy, *arguments)
+        read = [x.node for x in arguments if x.__class__ is Value and x.node is not None]
+        if not read:
+            return part
+        parents = read if part.node is None else [part.node, *read]
+        return part.with_node(_GradientNode(f"{self.name}_grad", part.type, parents, [part.node]))
 
     def _check_intact(self, rule: Vjp, arguments: list[Any]) -> None:
         for position, saved in enumerate(arguments):
             if isinstance(saved, Value):
                 writes = self.writes if position == rule.result_at else saved.writes
                 check_intact(saved, writes, self.order, self.name)
+
+
+class _GradientNode(Node):
+    """A gradient depends on all that its rule read, if only as a step: its derivative is then zero.
+
+    Without this node, the gradient of a ReLU would seem to have nothing to do with its input.
+    """
+
+    __slots__ = ()
+
+    def pull(self, dy: Value, wanted: Container[Node]) -> list[tuple[Node, Value]]:
+        return [(source, dy) for source in self.saved if source in wanted]
 
 
 def check_intact(saved: Value, writes: Writes | None, saved_at: int, name: str) -> None:
@@ -165,11 +191,16 @@ def track(value: Value) -> Value:
 def record(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, result: Value) -> None:
     """Links a fresh result to its inputs, keeping what the op's own gradient rules ask for."""
     parents, saved = [], []
-    last = len(op.input_names) - 1
     for position, value in enumerate(inputs):
-        if value.node is not None and (rule := op.vjps.get(min(position, last))):
-            parents.append(value.node)
-            saved.append((rule, [fetch(inputs, attrs, result, position) for fetch in rule.fetches]))
+        if (node := value.node) is None:
+            continue
+        own = min(position, len(op.input_names) - 1) if op.is_variadic else position
+        if rule := op.vjps.get(own):
+            arguments = []
+            for fetch in rule.fetches:
+                arguments.append(fetch(inputs, attrs, result, position))
+            parents.append(node)
+            saved.append((node, rule, arguments))
     if parents and result.type.dtype.is_floating_point:
         result.node = _OpNode(op.name, result.type, parents, saved)
 
@@ -223,18 +254,25 @@ def backpropagate(
     wanted = set(nodes)
     pending: dict[Node, Any] = {}
     found = {}
+    flat: set[Node] = set()
     with recording(create_graph), on_behalf("backward"):
         for node, dy in roots:
             pending[node] = pending[node] + dy if node in pending else dy
         for node in reversed(nodes):
-            if node not in pending:
+            is_goal = not node.parents if goals is None else node in goals
+            dy = pending.pop(node, None)
+            if node.__class__ is _GradientNode or (flat and node in flat):
+                flat.update(node.parents)
+                if dy is None and is_goal:
+                    zero = literal(0, node.type.dtype)
+                    found[node] = OPS["broadcast_to"](zero, shape=node.type.shape)
+            if dy is None:
                 continue
-            dy = pending.pop(node)
             if node.site:
                 origin.site, origin.subject = node.site, node.name
             for hook in node.hooks:
                 dy = hook(dy)
-            if not node.parents if goals is None else node in goals:
+            if is_goal:
                 found[node] = dy
             if wanted.isdisjoint(node.parents):
                 continue

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from refflow.core.dtypes import DType
 from refflow.core.errors import CommunicationError, DistributionError
 from refflow.core.value import TensorType, Value
 from refflow.dist.world import world
-from refflow.eager.devices import DeviceLike, as_device
+from refflow.eager.devices import Device, DeviceLike, as_device
 from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.shaping import broadcast_to, reshape, with_unit_axes
 from refflow.ops.slicing import concat, narrow
@@ -98,6 +100,7 @@ def all_to_all(output_tensor_list: Sequence[Tensor], input_tensor_list: Sequence
 def send(input: Tensor, dst: int, send_meta: bool = True) -> None:
     """The type always travels too, so that a receiver that expects another is told."""
     world().send(to_numpy(_local(input)).copy(), dst)
+    world().send(np.array([input.is_cuda]), dst)
 
 
 def recv(
@@ -109,10 +112,11 @@ def recv(
     out: Tensor | None = None,
 ) -> Tensor:
     value = from_numpy(world().receive(src))
+    sender = Device("cuda" if world().receive(src).item() else "cpu")
     expected = TensorType(value.shape if shape is None else tuple(shape), dtype or value.dtype)
     if value.type != expected:
         raise CommunicationError(f"recv expects {expected}, but rank {src} sent {value.type}")
     if out is None:
-        return wrap(value, as_device(device))
+        return wrap(value, as_device(device, sender))
     _write(out, value)
     return out

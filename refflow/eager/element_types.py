@@ -85,6 +85,10 @@ def _(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     )
 
 
+def convert_oneflow_dtype_to_numpy_dtype(oneflow_dtype: DType) -> Any:
+    return oneflow_dtype.numpy.type
+
+
 class iinfo:
     def __init__(self, dtype: DType) -> None:
         if getattr(dtype, "kind", None) != "int":

@@ -17,7 +17,10 @@ from refflow.eager.creation import (
     logspace, new_empty, new_full, new_ones, new_zeros, ones, ones_like, tensor, zeros, zeros_like,
 )
 from refflow.eager.devices import device
-from refflow.eager.element_types import finfo, iinfo, set_default_tensor_type
+from refflow.eager.dlpack import from_dlpack, to_dlpack
+from refflow.eager.element_types import (
+    convert_oneflow_dtype_to_numpy_dtype, finfo, iinfo, set_default_tensor_type,
+)
 from refflow.eager.generators import (
     Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
 )

@@ -7,9 +7,9 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.value import Value
 from refflow.ops._shapes import broadcast_shapes, normal_axes
-from refflow.ops.arithmetic import abs_, clip, square
+from refflow.ops.arithmetic import abs_, clip, sign, square
 from refflow.ops.elementary import rsqrt, sqrt
-from refflow.ops.logic import equal, not_equal, where
+from refflow.ops.logic import equal, isnan, where
 from refflow.ops.powers import power
 from refflow.ops.reductions import (
     Axes,
@@ -19,7 +19,7 @@ from refflow.ops.reductions import (
     reduced_shape,
     reduction_cases,
 )
-from refflow.ops.shaping import as_dtype, broadcast_to, reshape
+from refflow.ops.shaping import broadcast_to, reshape
 
 
 def flat_at_zero(x: Value, exponent: float) -> Value:
@@ -45,7 +45,7 @@ def vector_norm(x: Value, *, order: float = 2, axes: Axes = None, keepdims: bool
     if order == 1:
         return total(abs_(x))
     if order == 0:
-        return total(as_dtype(not_equal(x, 0), x.dtype))
+        return total(abs_(sign(where(isnan(x), 1, x))))  # unlike a comparison, it has a gradient
     if math.isinf(order):
         return (reduce_max if order > 0 else reduce_min)(abs_(x), axes=axes, keepdims=keepdims)
     if order < 0:

@@ -45,24 +45,18 @@ class Storage:
         """A fresh value that no later write can change."""
         if self.foreign is None or self.value.data is not self.foreign:
             return views.read(self.value.with_node(None), steps)
-        array = self.foreign
-        for step in steps:
-            array = step.on_array(array)
+        array = views.on_array(self.foreign, steps)
         return Value(context.engine.put(array.copy()), self.value.type._replace(shape=array.shape))
 
     def write(self, steps: Sequence[Step], new: Value) -> None:
         """Puts `new`, of the view's own type, in place of the elements that the steps lead to."""
         if self.foreign is not None and not self.foreign.flags.writeable:
             raise RefflowError("the tensor shares the memory of a numpy array that is read-only")
-        for ref in self._readers:
-            if (reader := ref()) is not None:
-                reader._forget()
-        self._readers.clear()
+        self._tell_readers()
         if steps and self._is_plain():
-            array = self._own_buffer(new)
-            for step in steps[:-1]:
-                array = step.on_array(array)
-            steps[-1].store(array, new.data)
+            if getattr(new.data, "base", None) is self.value.data:
+                new.data = new.data.copy()  # or it would count as a holder of the buffer
+            steps[-1].store(views.on_array(self._own_buffer(), steps[:-1]), new.data)
             return
         with autodiff.recording(False):
             whole = views.written(self.read(()), steps, new)
@@ -73,18 +67,30 @@ class Storage:
             whole = Value(self.foreign, whole.type)
         self.value = whole.with_node(None)
 
+    def export(self, steps: Sequence[Step]) -> Array:
+        """A view of the data that others may keep and write. The storage is foreign from now on."""
+        if not self._is_plain():
+            raise RefflowError("only a local tensor of the numpy engine can share its memory")
+        self._tell_readers()
+        self.foreign = self._own_buffer()
+        return views.on_array(self.foreign, steps)
+
+    def _tell_readers(self) -> None:
+        for ref in self._readers:
+            if (reader := ref()) is not None:
+                reader._forget()
+        self._readers.clear()
+
     def _is_plain(self) -> bool:
         """Whether the data is a local array that numpy can write, now."""
         is_array = self.value.data.__class__ is np.ndarray
         return is_array and context.engine.__class__ is NumpyEngine and context.tracer is None
 
-    def _own_buffer(self, new: Value) -> Array:
+    def _own_buffer(self) -> Array:
         """The data in row-major order, copied first if any other value can see it."""
         buffer: Array = self.value.data
         if buffer is self.foreign:
             return buffer
-        if getattr(new.data, "base", None) is buffer:
-            new.data = new.data.copy()
         is_alone = sys.getrefcount(buffer) <= _ALONE
         if not (is_alone and buffer.flags.owndata and buffer.flags.carray):
             self.value = Value(buffer := buffer.copy(), self.value.type)

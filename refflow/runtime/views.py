@@ -193,6 +193,12 @@ def read(x: Value, steps: Sequence[Step]) -> Value:
     return x
 
 
+def on_array(array: Array, steps: Sequence[Step]) -> Array:
+    for step in steps:
+        array = step.on_array(array)
+    return array
+
+
 def written(x: Value, steps: Sequence[Step], new: Value) -> Value:
     """x with `new` in place of the elements that the steps lead to."""
     if not all(step.is_one_to_one for step in steps[:-1]):

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from support.twins import assert_as_in_pytorch, evaluate, split_over_three
 
 import refflow.eager as flow
@@ -160,3 +161,12 @@ def test_a_copy_keeps_the_class_the_device_and_the_attributes(clone):
     assert (type(y), y.device, y.note, y.requires_grad) == (type(x), x.device, "kept", True)
     (y * 2).sum().backward()
     assert x.grad is None and y.grad.tolist() == [2, 2]
+
+
+def test_dlpack_shares_memory_with_pytorch_both_ways():
+    x = flow.zeros(2, 3)
+    before, theirs = x.clone(), torch.from_dlpack(flow.to_dlpack(x[:, 1]))
+    theirs += 1
+    x[0] += 1
+    flow.from_dlpack(torch.to_dlpack(theirs))[1] = 7
+    assert (x.tolist(), theirs.tolist()) == ([[1, 2, 1], [0, 7, 0]], [2, 7]) and not before.any()

@@ -29,6 +29,7 @@ PENALTY = "(dx,) = flow.autograd.grad(y, a, flow.ones_like(y), create_graph=True
         f"y = a * 1; y[1:].mul_(a[:3]); y = y[k].exp(); {PENALTY}",
         f"{CUBE}; Cube.apply(a, 2)[0]",
         f"{CUBE}; y = Cube.apply(a, 2)[0]; {PENALTY}",
+        f"y = (a - v).relu() * b; {PENALTY}; flow.autograd.grad(dx.sum(), [v, a])",
         "h = a * 2; h.register_hook(lambda g: g * 3); a.register_hook(lambda g: g + 1); h * h",
         "h = a * 2; h.register_hook(lambda g: g * 3).remove(); h * h",
         "h = a * 2; h.retain_grad(); h.register_hook(lambda g: -g); h.sum().backward(); h.grad",

@@ -8,6 +8,7 @@ import unittest
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -25,6 +26,13 @@ def _run_gpu_tests_too() -> None:
     """Many tests that are marked as needing a GPU draw their device, which is now the CPU."""
     skip_if = unittest.skipIf
     unittest.skipIf = lambda condition, reason: skip_if(condition != "1" and condition, reason)
+
+
+def _restore_pkg_resources() -> None:
+    """setuptools has dropped it, and the tests want it only to compare versions."""
+    import packaging.version
+
+    sys.modules["pkg_resources"] = SimpleNamespace(packaging=packaging)
 
 
 def reseed() -> None:
@@ -54,6 +62,7 @@ def suite(serve: Callable[[Path], None]) -> Suite:
         os.environ.update(SETTINGS)
         # The tests rely on numpy 1, which kept ties in order within short rows.
         np.argsort = partial(np.argsort, kind="stable")
+        _restore_pkg_resources()
         _run_gpu_tests_too()
         serve(checkout)
         gc.freeze()

@@ -2,11 +2,11 @@
 
 import argparse
 import ast
+import importlib
 import json
 import multiprocessing
 import os
 import random
-import runpy
 import sys
 import tempfile
 import time
@@ -65,7 +65,8 @@ def declared_methods(file: Path) -> list[str]:
 
 def load(file: Path) -> dict[str, Any]:
     sys.path.insert(0, str(file.parent))
-    return runpy.run_path(str(file), run_name=file.stem)
+    sys.dont_write_bytecode = True
+    return vars(importlib.import_module(file.stem))
 
 
 def run_method(suite: Suite, names: dict[str, Any], method: str) -> Outcome:

@@ -89,7 +89,7 @@ def _accumulate(tensor: Tensor, gradient: Value) -> Tensor:
     """Adds to `.grad`, in place unless the sum must be differentiated in turn."""
     old, is_nested = tensor._grad, autodiff.mode.enabled
     if old is None:
-        tensor._grad = tensor.wrap(gradient.with_node(gradient.node if is_nested else None))
+        tensor._grad = _as_gradient_of(tensor, gradient, is_nested)
     elif is_nested or old.requires_grad:
         tensor._grad = tensor.wrap(old._laid_out(old.value + gradient))
     else:
@@ -122,9 +122,15 @@ def grad(
             "Set allow_unused=True if this is the desired behavior."
         )
     return tuple(
-        None if dx is None else x.wrap(dx.with_node(dx.node if create_graph else None))
+        None if dx is None else _as_gradient_of(x, dx, create_graph)
         for x, dx in zip(inputs, found, strict=True)
     )
+
+
+def _as_gradient_of(tensor: Tensor, gradient: Value, is_nested: bool) -> Tensor:
+    if gradient.layout is None:  # a constant, which every rank has
+        gradient = tensor._laid_out(gradient)
+    return tensor.wrap(gradient.with_node(gradient.node if is_nested else None))
 
 
 def _tracked_node(tensor: Tensor, wish: str) -> Node:

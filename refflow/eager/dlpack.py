@@ -1,0 +1,39 @@
+"""Sharing memory with other libraries, through DLPack."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from refflow.eager.creation import from_numpy
+from refflow.eager.tensors import Tensor
+
+_HOST = (1, 0)
+
+
+class _Producer:
+    """numpy takes an object that hands out a capsule, and not the capsule itself."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _HOST
+
+
+def to_dlpack(tensor: Tensor) -> object:
+    return tensor._shared().export(tensor._path.steps()).__dlpack__()
+
+
+def from_dlpack(source: Any) -> Tensor:
+    array = np.from_dlpack(source if hasattr(source, "__dlpack__") else _Producer(source))
+    return from_numpy(array if hasattr(source, "__dlpack__") else _writable(array))
+
+
+def _writable(array: Any) -> Any:
+    """A bare capsule cannot say that it may be written, so numpy assumes that it may not."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
