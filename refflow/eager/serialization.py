@@ -6,6 +6,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from refflow.eager.nn.modules.module import HOOK_TABLES
 from refflow.eager.placements import placement
 from refflow.eager.sizes import Size
 from refflow.eager.tensors import Tensor, wrap
+from refflow.eager.trees import map_leaves
 from refflow.io import pickles, tensor_folders
 from refflow.io.pickles import Builder, Name
 from refflow.io.tensor_folders import PathLike, StoredTensor
@@ -54,7 +56,7 @@ class _Writer(pickle.Pickler):
             state = {"path": f"tensor_{len(self.arrays)}"}
             self.arrays[state["path"]] = to_numpy(obj.value)
         elif isinstance(obj, nn.Module):
-            if any(vars(obj)[table] for table in HOOK_TABLES):
+            if any(vars(obj)[table] for table in HOOK_TABLES) and not obj._is_ddp_module:
                 warnings.warn(f"the hooks of {type(obj).__name__} are not saved", stacklevel=3)
             left_out = *HOOK_TABLES, "_graph_block"
             state = {name: x for name, x in vars(obj).items() if name not in left_out}
@@ -129,6 +131,13 @@ def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
     _on_rank(global_dst_rank, write)
 
 
+@dataclass
+class _Loose:
+    """The data of a tensor in PyTorch's file, on its way to the other ranks."""
+
+    array: Array
+
+
 def load(
     path: PathLike,
     global_src_rank: int | None = None,
@@ -139,6 +148,12 @@ def load(
     """With `global_src_rank`, that rank alone reads, and the tensors are global ones on it."""
     folder = Path(path)
     tensor_at = partial(_read_tensor, folder, global_src_rank, map_location)
+    if support_pytorch_format and _on_rank(global_src_rank, folder.is_file, shares=True):
+        from refflow.io.torch_files import read_torch_file  # zipfile is slow to import
+
+        arrays = _on_rank(global_src_rank, partial(read_torch_file, folder, _Loose), shares=True)
+        placed = partial(_placed, global_src_rank, map_location)
+        return map_leaves(lambda x: placed(x.array) if isinstance(x, _Loose) else x, arrays)
     contents = _on_rank(global_src_rank, partial(_contents, folder), shares=True)
     if isinstance(contents, list):
         return {name: tensor_at(name) for name in contents}
@@ -152,9 +167,7 @@ def load(
 def _contents(folder: Path) -> bytes | list[str]:
     """The pickle, or the names of the tensors in a checkpoint of the lazy API."""
     if folder.is_file():
-        raise FormatError(
-            f"{folder} is a file, and a checkpoint is a folder; PyTorch's are not read"
-        )
+        raise FormatError(f"{folder} is a file, and a checkpoint is a folder")
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no checkpoint at {folder}")
     if not tensor_folders.is_checkpoint(folder):
@@ -168,6 +181,10 @@ def _read_tensor(folder: Path, rank: int | None, location: Any, name: str) -> Te
     if name in ("", "..") or Path(name).name != name:
         raise FormatError(f"the tensor {name!r} lies outside the checkpoint")
     array = _on_rank(rank, lambda: StoredTensor(folder / name).mapped())
+    return _placed(rank, location, array)
+
+
+def _placed(rank: int | None, location: Any, array: Array | None) -> Tensor:
     tensor: Tensor = wrap(from_numpy([] if array is None else array))
     if rank is not None:
         tensor = tensor.to_global(placement("cpu", [rank]), sbp.broadcast)
@@ -179,12 +196,8 @@ def _read_tensor(folder: Path, rank: int | None, location: Any, name: str) -> Te
 
 
 def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | None:
-    def parameter(_: object, state: Any) -> Tensor:
-        data = tensor_at(state["path"])
-        return nn.Parameter(data, data.dtype.is_floating_point)
-
     builders: dict[type, Builder] = {
-        nn.Parameter: parameter,
+        nn.Parameter: lambda _, state: nn.Parameter(tensor_at(state["path"])),
         Tensor: lambda _, state: tensor_at(state["path"]),
         Size: lambda args, _: Size(*args),
         device: lambda args, _: device(*args),
@@ -207,4 +220,6 @@ def _module(kind: type[nn.Module], args: object, state: dict[str, Any]) -> nn.Mo
     """Only its attributes are set. Neither its constructor nor its `__setstate__` runs."""
     module = nn.Module.__new__(kind)
     vars(module).update({name: x for name, x in state.items() if name not in HOOK_TABLES})
+    if module._is_ddp_module:
+        nn.parallel.DistributedDataParallel(module, broadcast_parameters=False)
     return module

@@ -24,6 +24,8 @@ Builder = Callable[[tuple[Any, ...], Any], Any]
 """Makes an object from the arguments and the state that were pickled for it."""
 
 UNFRAMED_PROTOCOL = 3
+PERSISTENT: Name = ("pickle", "persistent_id")
+"""The name under which a builder is asked for objects that lie outside the pickle."""
 _CONTAINERS = set, frozenset, list, dict, int, float, complex, slice, collections.OrderedDict
 _HARMLESS: dict[Name, type] = {
     (kind.__module__, kind.__name__): kind for kind in (*_CONTAINERS, collections.defaultdict)
@@ -94,13 +96,16 @@ class _Reader(pickle.Unpickler):
         self.builders: dict[Name, Builder] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        key = _portable((module, name))
+        key = _portable((module.replace("__builtin__", "builtins"), name))
         if key in _HARMLESS:
             return _HARMLESS[key]
         if (builder := _BUILDERS.get(key) or self._builder_for(key)) is None:
             raise FormatError(f"it names {module}.{name}, and loading that could run code")
         self.builders[key] = builder
         return type("Record", (_Record,), {"name": key})
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self.find_class(*PERSISTENT)(*pid)
 
 
 def read_pickle(data: bytes, builder_for: Callable[[Name], Builder | None], where: str) -> Any:
@@ -110,7 +115,9 @@ def read_pickle(data: bytes, builder_for: Callable[[Name], Builder | None], wher
         memo: dict[Any, Any] = {_Record: reader.builders}
         return copy.deepcopy(records, memo)
     except Exception as error:  # a damaged pickle can raise any kind
-        raise FormatError(f"{where} cannot be loaded: {error or type(error).__name__}") from None
+        raise FormatError(
+            f"{where} cannot be loaded: {str(error) or type(error).__name__}"
+        ) from None
 
 
 def renamed(data: bytes, rename: Callable[[Name], Name]) -> bytes:

@@ -53,6 +53,7 @@ def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 
 class Module:
     training: bool
+    _is_ddp_module = False
     _graph_block: Any = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -137,8 +138,8 @@ class Module:
             wanted = self._parameters if isinstance(value, Parameter) else self._modules
             if table is not wanted:
                 (vars(self) if table is None else table).pop(name, None)
-            table = wanted
-        if table is None:
+            wanted[name] = value
+        elif table is None:
             object.__setattr__(self, name, value)
         elif table is self._buffers:
             self._register(table, Tensor, name, value)

@@ -26,6 +26,7 @@ def DistributedDataParallel(
     """The module itself, whose gradients are from now on averaged over the ranks."""
     if any(x.is_global for x in module.parameters()):
         raise DistributionError("DistributedDataParallel takes a module of local tensors")
+    module._is_ddp_module = True
     if world().size == 1:
         return module
     if broadcast_parameters:
