@@ -22,6 +22,7 @@ from refflow.eager.placements import placement
 from refflow.eager.sizes import Size
 from refflow.eager.tensors import Tensor, wrap
 from refflow.eager.trees import map_leaves
+from refflow.eager.utils.global_view import from_rank
 from refflow.io import pickles, tensor_folders
 from refflow.io.pickles import Builder, Name
 from refflow.io.tensor_folders import PathLike, StoredTensor
@@ -106,8 +107,7 @@ def _on_rank(rank: int | None, action: Callable[[], Any], shares: bool = False) 
         result = action() if transport.rank == rank else None
     except (RefflowError, OSError) as error:
         failure = error
-    everyone = tuple(range(transport.size))
-    failure, shared = transport.share(everyone, "a checkpoint", (failure, shares and result))[rank]
+    failure, shared = from_rank(rank, (failure, shares and result), "a checkpoint")
     if failure is not None:
         raise failure
     return shared if shares else result
@@ -133,9 +133,12 @@ def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
 
 @dataclass
 class _Loose:
-    """The data of a tensor in PyTorch's file, on its way to the other ranks."""
+    """The data of a tensor in PyTorch's file, which stays on the rank that read it."""
 
-    array: Array
+    array: Array | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Loose, (None,)
 
 
 def load(

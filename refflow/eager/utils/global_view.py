@@ -1,5 +1,6 @@
 """`flow.utils.global_view`: nested tensors made global or local, and a default placement."""
 
+import pickle
 import types
 import warnings
 from typing import Any
@@ -42,11 +43,18 @@ def _with_agreed_nesting(input: Any, ranks: tuple[int, ...]) -> Any:
     transport = world()
     if len(ranks) == transport.size or any(x.is_global for x in tensors_in(input)):
         return input
-    outline = map_tensors(lambda _: ..., input)
-    outline = transport.share(tuple(range(transport.size)), "to_global", outline)[ranks[0]]
+    outline = from_rank(ranks[0], map_tensors(lambda _: ..., input), "to_global")
     if transport.rank in ranks:
         return input
     return map_leaves(lambda leaf: flow.empty(0) if leaf is ... else leaf, outline)
+
+
+def from_rank(rank: int, own: Any, purpose: str) -> Any:
+    """That rank's Python object, on every rank of this program."""
+    transport = world()
+    note = pickle.dumps(own).hex() if transport.rank == rank else None
+    notes = transport.share(tuple(range(transport.size)), purpose, note)
+    return own if transport.rank == rank else pickle.loads(bytes.fromhex(notes[rank]))
 
 
 def to_local(input: Any, *, copy: bool = False) -> Any:

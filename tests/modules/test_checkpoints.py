@@ -1,0 +1,131 @@
+import argparse
+import os
+import pickle
+import pickletools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support.models import RANKS, S0, B, assert_same_state, mlp, normal, spread
+
+import refflow.eager as flow
+from refflow.core.errors import FormatError
+from refflow.eager import nn
+from refflow.io import tensor_folders
+
+WRITTEN_BY_ONEFLOW = Path(__file__).parents[1] / "io" / "files" / "state_dict"
+
+
+def described(folder):
+    """The names, the order and the files of a checkpoint, whatever its folders are called."""
+    data, found = (folder / "pickled_data").read_bytes(), []
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name == "GLOBAL" or "UNICODE" in opcode.name:
+            files = sorted((folder / argument).glob("*")) if "tensor_" in argument else ()
+            found += [file.read_bytes() for file in files] or argument.split(" ")
+    return list(dict.fromkeys(found))
+
+
+def test_oneflows_checkpoint_loads_and_is_saved_as_oneflow_saved_it(tmp_path):
+    model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))
+    model.load_state_dict(flow.load(WRITTEN_BY_ONEFLOW))
+    np.testing.assert_array_equal(model[0].weight.numpy(), np.arange(6).reshape(2, 3) / 4)
+    assert model[0].bias.tolist() == [-1, 2]
+    flow.save(model.state_dict(), tmp_path / "with space")
+    ours, theirs = described(tmp_path / "with space"), described(WRITTEN_BY_ONEFLOW)
+    assert ours == theirs[: len(ours)] and len(ours) > 20
+
+
+def test_plain_data_survives_and_shared_tensors_stay_shared(tmp_path):
+    shared = nn.Parameter(flow.tensor(normal(2, 0, 3)))
+    plain = [flow.bfloat16, flow.Size([2]), RANKS, S0, B, flow.device("cuda:1"), {1, 2}, b"\xff"]
+    plain += [argparse.Namespace(rate=np.float32(0.5)), "line\nc\n", 2**80, None]
+    half, array = flow.tensor([1.5], dtype=flow.bfloat16), np.asfortranarray(normal(2, 3))
+    flow.save([shared, shared, half, array, plain], tmp_path)
+    a, b, half_again, array_again, plain_again = flow.load(tmp_path, map_location="cuda")
+    assert a is b and a.shape == (2, 0, 3) and a.requires_grad and a.is_cuda
+    assert (half_again.dtype, half_again.item(), plain_again) == (flow.bfloat16, 1.5, plain)
+    np.testing.assert_array_equal(array_again, array)
+
+
+def test_a_whole_module_survives(tmp_path):
+    flow.save(mlp(), tmp_path)
+    assert flow.load(tmp_path)(flow.ones(4)).tolist() == mlp()(flow.ones(4)).tolist()
+
+
+def test_split_tensors_are_saved_whole_and_load_into_another_split(tmp_path):
+    flow.save({"weight": spread(normal(5, 4))}, tmp_path, global_dst_rank=0)
+    layer = nn.Linear(4, 5, bias=False).to_global(RANKS, B).to_global(sbp=flow.sbp.split(1))
+    with pytest.raises(RuntimeError, match="global_src_rank"):
+        layer.load_state_dict(flow.load(tmp_path))
+    layer.load_state_dict(flow.load(tmp_path, global_src_rank=0))
+    np.testing.assert_array_equal(layer.weight.to_local().numpy(), normal(5, 4)[:, :2])
+
+
+def test_pytorchs_archive_loads(tmp_path):
+    theirs, ours, view = mlp(torch.nn), mlp(), torch.arange(12).reshape(3, 4).T[1:, ::2]
+    torch.save({"state": theirs.state_dict(), "view": view}, tmp_path / "model.pt")
+    found = flow.load(tmp_path / "model.pt")
+    ours.load_state_dict(found["state"])
+    assert_same_state(ours, theirs)
+    assert found["view"].tolist() == view.tolist()
+
+
+class Calls:
+    def __init__(self, *call):
+        self.call = call
+
+    def __reduce__(self):
+        return self.call
+
+
+class Touching(nn.Module):
+    def __init__(self, path):
+        Path(path).touch()
+
+
+def test_loading_calls_nothing_that_the_pickle_names(tmp_path):
+    marker = str(tmp_path / "marker")
+    calls = [(os.mkdir, (marker,)), (open, (marker, "w")), (Touching, (marker,))]
+    for found in [*(Calls(*call) for call in calls), np.array([None])]:
+        data = pickle.dumps({"protocol_version": 1, "data": found})
+        (tmp_path / "pickled_data").write_bytes(data)
+        with pytest.raises(FormatError, match="cannot be loaded"):
+            flow.load(tmp_path)
+    torch.save(Calls(*calls[0]), tmp_path / "model.pt")
+    with pytest.raises(FormatError, match="could run code"):
+        flow.load(tmp_path / "model.pt")
+    assert not os.path.exists(marker)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("pickled_data", lambda data: data[:100], "pickled_data cannot be loaded"),
+        ("pickled_data", lambda data: data.replace(b"tensor_13", b"../tensor"), "outside"),
+        ("tensor_13/out", lambda data: data[:-4], "has 20 bytes"),
+    ],
+)
+def test_damage_is_named(tmp_path, file, damage, cause):
+    folder = shutil.copytree(WRITTEN_BY_ONEFLOW, tmp_path / "copy", copy_function=shutil.copyfile)
+    (folder / file).write_bytes(damage((folder / file).read_bytes()))
+    with pytest.raises(FormatError, match=cause):
+        flow.load(folder)
+
+
+def test_a_save_that_fails_leaves_the_previous_checkpoint_whole(tmp_path, monkeypatch):
+    def interrupted(folder, array):
+        if folder.name == "tensor_1":
+            raise KeyboardInterrupt
+        write(folder, array)
+
+    path, write = tmp_path / "model", tensor_folders.write_tensor
+    flow.save([flow.ones(1)], path)
+    with pytest.raises(RuntimeError, match="PosixPath is not saved"):
+        flow.save([flow.zeros(1), path], path)
+    monkeypatch.setattr(tensor_folders, "write_tensor", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        flow.save([flow.zeros(1), flow.zeros(1)], path)
+    assert [x.item() for x in flow.load(path)] == [1] and os.listdir(tmp_path) == ["model"]
