@@ -42,6 +42,7 @@ from refflow.eager.nn.functional import (
     softsign,
     threshold,
 )
+from refflow.eager.nn.modules.linear import distributed_partial_fc_sample
 from refflow.eager.optim.updates import stateful_op
 from refflow.eager.serialization import load, save
 from refflow.eager.tensor_buffers import (

@@ -259,5 +259,5 @@ def test_orthogonal_rows_are_orthonormal():
     ],
 )
 def test_a_bad_argument_is_named(call, cause):
-    with pytest.raises((ValueError, RuntimeError), match=cause):
+    with pytest.raises((ValueError, RuntimeError, AssertionError), match=cause):
         eval(call, vars(flow.nn) | {"x": flow.tensor(IMAGE)})

@@ -8,7 +8,8 @@ from support.models import RANKS, S0, B, assert_close, normal, spread
 import refflow.eager as flow
 
 FOLLOWING_PYTORCH = [
-    "SGD(groups, lr=0.1, weight_decay=0.1, maximize=True)",
+    "SGD(groups, lr=0.1, weight_decay=0.1)",
+    "SGD(groups, lr=0.1, momentum=0.5, maximize=True)",
     "SGD(groups, lr=0.1, momentum=0.8, nesterov=True, weight_decay=0.1)",
     "Adam(groups, lr=0.1, betas=(0.5, 0.7), weight_decay=0.1, amsgrad=True)",
     "AdamW(groups, lr=0.1, eps=0.01, weight_decay=0.1)",

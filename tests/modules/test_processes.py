@@ -28,7 +28,8 @@ PROGRAM = """
     both, view = flow.placement("cpu", [0, 1]), flow.utils.global_view
     flow.save({"x": rows.to_global(both, flow.sbp.split(0))}, f"{folder}/saved", global_dst_rank=1)
     found.append(flow.load(f"{folder}/saved", global_src_rank=0)["x"].tolist())
-    state = view.to_global({"x": rows} if rank else None, flow.placement("cpu", [1]), flow.sbp.broadcast)
+    last = flow.placement("cpu", [1])
+    state = view.to_global({"x": rows} if rank else None, last, flow.sbp.broadcast)
     found.append(state["x"].tolist())
     try:
         flow.load(f"{folder}/absent", global_src_rank=1)

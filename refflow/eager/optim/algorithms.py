@@ -1,5 +1,6 @@
 """The optimizers. `fused` is accepted and changes no result."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,8 @@ class SGD(_Builtin):
         maximize: bool = False,
         fused: bool = False,
     ) -> None:
+        if maximize and not momentum:
+            warnings.warn("as in OneFlow, maximize takes effect only with momentum", stacklevel=2)
         self._start(locals())
 
     def _update(self, group: ParamGroup, parameter: Tensor) -> None:
@@ -47,8 +50,7 @@ class SGD(_Builtin):
                 None, tensors, rate, l2=l2, beta=group["momentum"], **options
             )
         else:
-            scale = -1.0 if group["maximize"] else 1.0
-            updates.dispatch_sgd_update(None, self._operands(parameter), rate, l2=l2, scale=scale)
+            updates.dispatch_sgd_update(None, self._operands(parameter), rate, l2=l2)
 
 
 class Adam(_Builtin):

@@ -21,7 +21,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is not None and not -rows <= padding_idx < rows:
-        raise ValueError(f"padding_idx {padding_idx} is not among {rows} embeddings")
+        raise AssertionError(f"padding_idx {padding_idx} is not among {rows} embeddings")
     return None if padding_idx is None else padding_idx % rows
 
 

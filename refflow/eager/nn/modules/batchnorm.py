@@ -16,6 +16,7 @@ from refflow.eager.tensors import Tensor
 from refflow.ops import batch_normalization
 from refflow.ops.normalization import scaled_and_shifted
 from refflow.runtime import pieces
+from refflow.runtime.relayout import to_layout
 
 
 @layer
@@ -106,9 +107,11 @@ class SyncBatchNorm(_BatchNorm):
         if x.layout is not None or world().size == 1 or not self.training:
             return batch_normalization.sync_batch_norm(*operands, **attrs)
         everyone = Placement.of("cpu", range(world().size))
-        batch = pieces.to_global(x, Layout(everyone, (sharding.split(0),)))
-        y, *statistics = map(pieces.to_local, batch_normalization.sync_batch_norm(batch, **attrs))
-        return scaled_and_shifted(y, None, gamma, beta, attrs["axis"]), *statistics
+        rows = Layout(everyone, (sharding.split(0),))
+        y, *statistics = batch_normalization.sync_batch_norm(pieces.to_global(x, rows), **attrs)
+        y = pieces.to_local(to_layout(y, rows))
+        whole = (pieces.to_local(to_layout(each, everyone.broadcast())) for each in statistics)
+        return scaled_and_shifted(y, None, gamma, beta, attrs["axis"]), *whole
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module) -> Module:

@@ -116,6 +116,11 @@ class Embedding(Layer):
         )
 
 
+def distributed_partial_fc_sample(weight: Tensor, label: Tensor, num_sample: int) -> Any:
+    key = next_key(None, weight.is_global)
+    return call(partial_fc_sample, weight, label, key, samples=num_sample)
+
+
 @layer
 class DistributedPariticalFCSample(Layer):
     """Partial FC's sampling of class centres, under the name that OneFlow gives it."""
@@ -123,5 +128,4 @@ class DistributedPariticalFCSample(Layer):
     num_sample: int
 
     def forward(self, weight: Tensor, label: Tensor) -> Any:
-        key = next_key(None, weight.is_global)
-        return call(partial_fc_sample, weight, label, key, samples=self.num_sample)
+        return distributed_partial_fc_sample(weight, label, self.num_sample)
