@@ -7,12 +7,12 @@ from typing import Any
 
 from refflow.core.dtypes import DType, Scalar, bool_, int32
 from refflow.core.errors import RangeError, require
-from refflow.core.value import Value, literal
+from refflow.core.value import TensorType, Value, literal
 from refflow.lazy.framework.blob import Blob
-from refflow.lazy.framework.job import current_job
+from refflow.lazy.framework.job import current_job, is_tracing
 from refflow.lazy.framework.tracing import checked, dynamic, emit, static, traced
 from refflow.ops import arranging, diagonals, indexing, scattering, selection, shaping, slicing
-from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis
+from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
 from refflow.ops.logic import where as select
 from refflow.ops.shaping import as_dtype
 from refflow.runtime.host import to_numpy
@@ -190,7 +190,20 @@ def concat(
     values: Sequence[Blob] | None = None,
 ) -> Any:
     parts = list(inputs or values or ())
-    return parts[0] if len(parts) == 1 else traced(slicing.concat)(*parts, axis=axis)
+    if len(parts) == 1:
+        return parts[0]
+
+    def joined(*pieces: Value) -> Value:
+        whole = slicing.concat(*pieces, axis=axis)
+        if max_dim_size is None or not any(part.is_dynamic for part in parts):
+            return whole
+        if is_tracing():  # the static shape is the declared bound
+            bound = TensorType(replaced(whole.shape, axis, max_dim_size), whole.dtype)
+            return Value({}, bound, whole.layout)
+        require(whole.shape[axis] <= max_dim_size, f"it exceeds max_dim_size, {max_dim_size}")
+        return whole
+
+    return emit("concat", joined, parts)
 
 
 @traced

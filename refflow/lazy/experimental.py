@@ -1,6 +1,6 @@
 """`flow.experimental`."""
 
-from functools import partial
+import importlib
 from typing import Any
 
 from refflow.core.dtypes import Array, DType, int32, int64
@@ -17,10 +17,15 @@ from refflow.ops.shaping import as_dtype, full, reshape
 from refflow.ops.slicing import padded
 
 __all__ = ["scope", "ssp_variable_proxy"]
-__getattr__ = partial(from_eager, "experimental")
 
 name_scope = scope.namespace
 logical_slice = arrays.slice_v2
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("nn", "unittest"):
+        return importlib.import_module(f"refflow.lazy.{name}")
+    return from_eager("experimental", name)
 
 
 def enable_typing_check(val: bool = True) -> None:

@@ -241,7 +241,7 @@ def test_a_dynamic_loss_scale_skips_overflows_and_then_grows():
     ("kind", "body", "message"),
     [
         ("train", lambda: ones("w", 1), "never calls"),
-        ("predict", lambda: sgd(1).minimize(ones("w", 1)), "needs type='train'"),
+        ("predict", lambda: flow.losses.add_loss(ones("w", 1)), "needs an optimizer"),
         ("train", lambda: sgd(1, variables=["v"]).minimize(ones("w", 1)), "no variable named v"),
         ("train", lambda: sgd(1).minimize([ones("w", 1), ones("v", 2)]), "differ in their number"),
     ],
@@ -249,6 +249,15 @@ def test_a_dynamic_loss_scale_skips_overflows_and_then_grows():
 def test_a_job_that_cannot_train_is_refused(kind, body, message):
     with pytest.raises(RefflowError, match=message):
         run(body, type=kind)
+
+
+def test_a_gradient_passes_through_integers_truncated():
+    def body(factors):
+        doubled = 2 * flow.cast(ones("w", 2), flow.int32)
+        sgd(2).minimize(flow.cast(doubled, flow.float) * factors)
+
+    run(body, np.float32([0.9, 3.5]), type="train")
+    assert variable("w").tolist() == [1, 1 - 2 * 3]
 
 
 def test_a_model_trains_validates_and_saves(tmp_path):

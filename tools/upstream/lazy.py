@@ -1,9 +1,13 @@
 """Runs the op tests of OneFlow v0.6.0's lazy API, on 1, 2 and 4 devices and for two nodes."""
 
+import collections.abc
 import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from tools.upstream.runner import Environment, Outcome, Suite, main
 
@@ -17,13 +21,33 @@ _CPP_OP = re.compile(r"no op named '(Test\w+|ccrelu|cpu_only_relu_test|test_\w+)
 
 def prepare(checkout: Path) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for dilated convolutions on a CPU
     import tensorflow as tf
 
     import refflow.lazy  # noqa: F401 - imported once, for every file
     from refflow.cli.alias import serve_oneflow
 
-    tf.keras.layers  # noqa: B018 - Keras loads on first use
+    _restore_old_libraries(tf.keras)
     serve_oneflow("lazy")
+
+
+def _restore_old_libraries(keras: Any) -> None:
+    """What Python 3.8, numpy 1 and Keras 2 allowed the tests' oracles."""
+    reshape, set_floatx = np.reshape, keras.backend.set_floatx
+    initialize = keras.optimizers.Optimizer.__init__
+
+    def set_default_dtype(name: str) -> None:
+        set_floatx(name)
+        keras.config.set_dtype_policy(name)
+
+    collections.Sized = collections.abc.Sized
+    np.reshape = lambda a, shape=None, *args, newshape=None, **options: reshape(
+        a, newshape if shape is None else shape, *args, **options
+    )
+    keras.backend.set_floatx = set_default_dtype
+    keras.optimizers.Optimizer.__init__ = lambda self, learning_rate, **options: initialize(
+        self, learning_rate=float(learning_rate), **options
+    )
 
 
 def environments(file: Path) -> dict[str, Environment]:

@@ -147,6 +147,11 @@ def _is_users(frame: FrameType) -> bool:
 _being_traced: list[Job] = []
 
 
+def is_tracing() -> bool:
+    """Whether steps now run for their types alone."""
+    return bool(_being_traced) and not _being_traced[-1].is_eager
+
+
 def current_job() -> Job:
     if not _being_traced:
         raise RefflowError("this can be called only inside a @flow.global_function job")

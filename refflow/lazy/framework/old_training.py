@@ -68,7 +68,7 @@ def _optimizer(conf: Mapping[str, Any], rate: float, variables: list[str]) -> An
 def configured_optimizer(job: Job) -> Any:
     """`secondary_lr` is the rate of the variables whose model name is "bias"."""
     train = job.desc.train
-    if not job.desc.trains or not {"primary_lr", "model_update_conf"} <= train.keys():
+    if not {"primary_lr", "model_update_conf"} <= train.keys():
         raise RefflowError(
             f"{job.name} adds a loss, so it needs an optimizer's minimize, or the function "
             "options train.primary_lr and train.model_update_conf"

@@ -13,6 +13,7 @@ from refflow.core import autodiff
 from refflow.core.errors import OpError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
+from refflow.lazy.framework.integer_gradients import linked
 from refflow.lazy.framework.mixed_precision import cast_inputs
 from refflow.ops.shaping import as_dtype
 
@@ -38,7 +39,7 @@ class Step:
     def __call__(self, inputs: Sequence[Value]) -> Sequence[Value]:
         try:
             with on_behalf(site=self.site):
-                return self.function(*inputs)
+                return linked(self.name, self.function, inputs)
         except OpError as error:
             error.op, error.site = error.op or self.name, self.site
             error.operands = error.operands or ", ".join(map(repr, inputs))

@@ -108,7 +108,11 @@ class Training:
         """As in OneFlow, a loss is seeded with ones, and only the variables see its mean."""
         with on_behalf("backward", site=self._site):
             scale = self._loss_scale()
-            seeds = [(loss, full_like(loss.with_node(None), scale)) for loss in losses]
+            seeds = [
+                (y, full_like(y.with_node(None), scale, y.node.type.dtype))
+                for y in losses
+                if y.node
+            ]
             return autodiff.gradients(seeds, leaves)
 
     def update(self, summed: Mapping[str, Value], count: int, values: Values) -> None:

@@ -6,12 +6,13 @@ from typing import Any
 from refflow.core.dtypes import DType, int8, int32, int64
 from refflow.core.errors import require
 from refflow.core.value import Value
+from refflow.lazy.framework.job import is_tracing
 from refflow.lazy.framework.tracing import static, traced
 from refflow.ops import indexing, norms, ordering, scans, scattering, softmax, statistics
 from refflow.ops import reductions as ops
 from refflow.ops._shapes import normal_axis
 from refflow.ops.division import trunc_divide
-from refflow.ops.shaping import as_dtype, full
+from refflow.ops.shaping import as_dtype, full, full_like
 
 Name = str | None
 Axis = int | Sequence[int] | None
@@ -127,6 +128,8 @@ def top_k(
 
 @traced
 def in_top_k(targets: Value, predictions: Value, k: int, name: Name = None) -> Value:
+    if is_tracing() and predictions.ndim == 2 and targets.ndim == 1:
+        return full_like(targets, 0, int8)  # the upper bounds of dynamic shapes need not agree
     return as_dtype(ordering.in_top_k(predictions, targets, k=k), int8)
 
 

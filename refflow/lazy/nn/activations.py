@@ -72,7 +72,10 @@ def bias_add(value: Value, bias: Value, data_format: str | None = None, name: Na
 def fused_bias_add_gelu(
     value: Value, bias: Value, data_format: str | None = None, name: Name = None
 ) -> Value:
-    return fused.fused_bias_add_gelu(value, bias, axis=_channel_axis(data_format))
+    axis = _channel_axis(data_format)
+    if value.dtype.is_half:  # OneFlow's kernel rounds the sum, and so equals the two ops
+        return ops.gelu(add_along(value, bias, axis=axis))
+    return fused.fused_bias_add_gelu(value, bias, axis=axis)
 
 
 def _drops(rate: float) -> bool:

@@ -46,8 +46,6 @@ class Optimizer:
 
     def minimize(self, loss: Blob | Sequence[Blob]) -> None:
         job = current_job()
-        if not job.desc.trains:
-            raise RefflowError(f"{job.name} calls minimize, so it needs type='train'")
         if job.training is not None:
             raise RefflowError(f"{job.name} calls minimize twice; use a CombinedOptimizer")
         for blob in loss if isinstance(loss, Sequence) else [loss]:
