@@ -129,6 +129,30 @@ def test_images_keep_their_aspect_and_are_aligned(records):
     assert batch.sum() == 4 * PIXELS.sum()
 
 
+def test_coco_annotations_are_read(tmp_path):
+    (tmp_path / "a.png").write_bytes(images.encode_png(PIXELS[0]))
+    listed = {
+        "images": [{"id": 9, "file_name": "a.png", "height": 4, "width": 6}],
+        "categories": [{"id": 30}, {"id": 20}],
+        "annotations": [{"image_id": 9, "category_id": 30, "bbox": [1, 0, 3, 2]}],
+    }
+    (tmp_path / "list.json").write_text(json.dumps(listed))
+
+    def body():
+        image, id, size, boxes, labels, *_ = flow.data.coco_reader(
+            tmp_path / "list.json", tmp_path, 1
+        )
+        decoded = flow.image.decode(image, color_space="RGB")
+        kinds = (
+            (decoded, flow.uint8, (4, 6, 3)),
+            (boxes, flow.float, (4,)),
+            (labels, flow.int32, ()),
+        )
+        return id, size, *(flow.tensor_buffer_to_tensor(*kind) for kind in kinds)
+
+    assert [x[0].tolist() for x in run(body)] == [9, [4, 6], PIXELS[0].tolist(), [1, 0, 3, 1], 2]
+
+
 def test_boxes_and_polygons_follow_their_images():
     def body(boxes, sizes, scales):
         items = flow.tensor_to_tensor_buffer(boxes, 2)

@@ -11,6 +11,7 @@ from refflow.lazy.data.codecs import (
     ofrecord_loader,
 )
 from refflow.lazy.data.records import (
+    coco_reader,
     decode_random,
     image_decoder_random_crop_resize,
     ofrecord_bytes_decoder,

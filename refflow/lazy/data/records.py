@@ -1,20 +1,21 @@
 """Readers and decoders. Every process reads the same batch, so a split does not change it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from refflow.core.dtypes import Array, DType, int32, uint8
+from refflow.core.dtypes import Array, DType, int32, int64, uint8
+from refflow.core.errors import require
 from refflow.core.value import TensorType, Value
-from refflow.io import images, ofrecord
+from refflow.io import coco, images, ofrecord
 from refflow.io.ofrecord import Record
 from refflow.io.tensor_folders import PathLike
 from refflow.lazy import image, scope
 from refflow.lazy.framework.blob import Blob
-from refflow.lazy.framework.buffers import record
+from refflow.lazy.framework.buffers import record, tensor_buffer
 from refflow.lazy.framework.devices import by_rows
-from refflow.lazy.framework.host import each_item, of_dtype, on_host
+from refflow.lazy.framework.host import each_item, host_random, of_dtype, on_host
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.session import Initializer
 from refflow.lazy.framework.tracing import emit, random_key
@@ -140,6 +141,39 @@ def ofrecord_image_classification_reader(
     records = ofrecord_reader(ofrecord_dir, batch_size, *parts, *shuffling)
     labels = ofrecord_raw_decoder(records, label_feature_name, (), int32)
     return ofrecord_image_decoder(records, image_feature_name, color_space), labels
+
+
+def coco_reader(
+    annotation_file: PathLike,
+    image_dir: PathLike,
+    batch_size: int,
+    shuffle: bool = True,
+    random_seed: int | None = None,
+    group_by_aspect_ratio: bool = True,
+    stride_partition: bool = True,
+    remove_images_without_annotations: bool = True,
+    name: str | None = None,
+) -> Any:
+    """The fields of `io.coco.Sample`. Devices share each batch, so there is no partition."""
+    require(batch_size > 0, f"coco_reader needs a positive batch_size, not {batch_size}")
+    job, source = current_job(), host_random(random_seed)
+    listed = job.state(
+        lambda: coco.Annotations(annotation_file, image_dir, remove_images_without_annotations)
+    )
+
+    def epochs() -> Iterator[Any]:
+        while True:
+            yield from (
+                source.sample(listed.images, len(listed.images)) if shuffle else listed.images
+            )
+
+    def fields() -> list[Any]:
+        return list(zip(*map(listed.sample, next(batches)), strict=True))
+
+    batches = job.state(lambda: coco.batches(epochs(), batch_size, group_by_aspect_ratio))
+    buffers = TensorType((batch_size,), tensor_buffer)
+    numbers = TensorType((batch_size,), int64), TensorType((batch_size, 2), int32)
+    return tuple(on_host("coco_reader", fields, [], [buffers, *numbers, *[buffers] * 4]))
 
 
 def decode_random(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from refflow.core.dtypes import int64
-from refflow.core.errors import user_site
 from refflow.core.origin import on_behalf
 from refflow.core.value import TensorType, Value, literal
 from refflow.dist.layout import Layout, Placement
@@ -23,8 +22,8 @@ class Variable:
     type: TensorType
     layout: Layout
     initializer: Initializer
+    site: str
     key: int = 0
-    site: str = field(default_factory=user_site)
     value: Value | None = None
 
     def read(self) -> Value:

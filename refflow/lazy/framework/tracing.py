@@ -120,7 +120,10 @@ def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **option
             inputs = tuple(map(brought, inputs, itertools.repeat(where), wishes))
         result = function(*inputs)
         nesting = map_leaves(lambda _: 0, result)
-        return [_placed(y, where, settings.types is not None) for y in leaves(result)]
+        results = leaves(result)
+        if name != "squeeze" and not any(x.layout and not x.shape for x in inputs):
+            results = [_with_an_axis(y) for y in results]
+        return [_placed(y, where, settings.types is not None) for y in results]
 
     def stand_in(where: Placement, *_: Value) -> list[Value]:
         return [_placed(Value(None, type), where, True) for type in settings.types or ()]
@@ -150,12 +153,14 @@ def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **option
     return map_leaves(lambda _: blob_at(next(positions)), nesting)
 
 
+def _with_an_axis(result: Value) -> Value:
+    """Only `squeeze` takes a blob's last axis away. A random key is no blob of the user's."""
+    return result if result.shape or result.is_literal else reshape(result, shape=(1,))
+
+
 def _placed(result: Value, placement: Placement, is_batch: bool) -> Value:
-    if isinstance(result.dtype, HostType) or (is_batch and not result.shape):
-        return result
-    if not result.shape:  # the lazy API has no 0-d blobs
-        result = reshape(result, shape=(1,))
-    if result.layout is not None:
+    is_key = is_batch and not result.shape
+    if result.layout is not None or isinstance(result.dtype, HostType) or is_key:
         return result
     return to_layout(
         result, by_rows(placement, result.shape) if is_batch else placement.broadcast()

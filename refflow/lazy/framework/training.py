@@ -34,7 +34,7 @@ def _everywhere() -> Layout:
 
 def _kept(name: str, type: TensorType, layout: Layout, first: Scalar = 0) -> Variable:
     """State is a variable under OneFlow's name for it, so that checkpoints resume training."""
-    fresh = Variable(name, type, layout, lambda like, key: full_like(like, first))
+    fresh = Variable(name, type, layout, lambda like, key: full_like(like, first), user_site())
     return session().variables.setdefault(name, fresh)
 
 

@@ -49,7 +49,12 @@ def get_variable(
         default = job.desc.initializer or {"constant_conf": {}}
         seed = (session().shared_seed(), name) if random_seed is None else (random_seed,)
         session().variables[name] = Variable(
-            name, type, layout, initializer or built(_INITIALIZERS, default), derive_key(*seed)
+            name,
+            type,
+            layout,
+            initializer or built(_INITIALIZERS, default),
+            user_site(),
+            derive_key(*seed),
         )
     variable = session().variables[name]
     if variable.type != type:
