@@ -16,6 +16,7 @@ from refflow.explain.facts import sbp_text
 from refflow.explain.lines import printable, rank_runs
 from refflow.explain.snapshots import Event, Snapshot
 from refflow.io.expected import Expected, Part, excess
+from refflow.runtime import listening
 from refflow.runtime.context import using
 from refflow.runtime.movement import box
 
@@ -66,9 +67,8 @@ def _signature(event: Event) -> str:
 
 
 def depends_on_ranks(event: Event) -> bool:
-    sbps = (sbp for x in event.tensors if x.layout for sbp in x.layout.sbp)
-    is_split = any(sbp.axis is not None for sbp in sbps)
-    return is_split and event.op in OPS and OPS[event.op].is_rank_dependent
+    layouts = (x.layout for x in event.inputs)
+    return event.op in OPS and listening.depends_on_ranks(OPS[event.op], layouts)
 
 
 def has_reference(event: Event) -> bool:

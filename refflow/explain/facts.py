@@ -160,7 +160,18 @@ class Entry:
     def signature(self) -> str:
         if self.decision:
             return self.decision.best[0].signature
-        return self.transfers[0].change if self.transfers else self.outputs[0].sbp
+        if self.transfers:
+            return self.transfers[0].change
+        if not any(x.layout for x in self.inputs):
+            return self.outputs[0].sbp
+        return " → ".join(", ".join(x.sbp for x in side) for side in (self.inputs, self.outputs))
+
+    @property
+    def reason(self) -> str:
+        if self.decision:
+            return self.decision.reason
+        is_op_by_op = not self.transfers and any(x.layout for x in self.inputs)
+        return "sharded op by op" if is_op_by_op else ""
 
     @property
     def bytes(self) -> int:
@@ -193,7 +204,7 @@ class Entry:
             "inputs": [x.to_json() for x in self.inputs],
             "outputs": [y.to_json() for y in self.outputs],
             "signature": self.signature,
-            "reason": decision and decision.reason,
+            "reason": self.reason or None,
             "alternatives": [other._asdict() for other in decision.best] if decision else [],
             "rank_dependent": self.is_rank_dependent,
             "transfers": [transfer.to_json() for transfer in self.transfers],

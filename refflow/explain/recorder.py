@@ -74,9 +74,8 @@ class _Recorder(Listener):
         for y in call.results:
             self._memory.holding(y, base)
         self._memory.note_peak()
-        # A composite without a signature of its own is told by the ops of its formula.
-        is_local = all(x.layout is None for x in (*call.inputs, *call.results))
-        if call.choice or isinstance(call.op, Relayout) or (is_local and call.parent is None):
+        # Of the ops inside a composite, only those are news that need boxing.
+        if call.parent is None or call.boxings:
             self._count(call.op.name, call, call.inputs, call.results, call.boxings)
         if call.choice:
             self._detours.called(call)
@@ -182,7 +181,7 @@ def _call_entry(call: OpCall) -> Entry:
     entry = Entry(op.name, "", call.site, call.phase, inputs, outputs, attrs, transfers)
     if call.choice:
         entry.decision = decision(call.choice, inputs, call.results[0].layout.placement)
-        entry.is_rank_dependent = call.depends_on_ranks
+    entry.is_rank_dependent = call.parent is None and call.depends_on_ranks
     return entry
 
 

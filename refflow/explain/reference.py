@@ -15,12 +15,13 @@ from refflow.core.errors import RefflowError
 from refflow.core.op import Op, Primitive
 from refflow.core.registry import OPS
 from refflow.core.sharding import Signature
-from refflow.explain.api_names import api_names
+from refflow.explain.api_names import APIS, api_names
 from refflow.explain.facts import result_names
 from refflow.explain.lines import counted, heading, line, table
 from refflow.explain.signature_tables import SignatureTable, signature_table
 from refflow.runtime.relayout import Relayout
 
+_MAX_USERS = 6
 _DTYPE_SETS = {"all": dtypes.ALL, "numbers": dtypes.NUMBERS, "floats": dtypes.FLOATS}
 _PREFACE = """# The ops
 
@@ -30,7 +31,7 @@ also shows an op's formula and gradient as code. Parameters after `*` are attrib
 Signatures hold along one mesh axis, for the example call. One in brackets is valid, but is never
 chosen automatically. A composite without signatures of its own is sharded op by op, and the list
 shows the ways in which it then sends no data. API names are found by reading what each function
-refers to, so a function that combines several ops is not listed.
+refers to.
 """
 
 
@@ -59,6 +60,13 @@ def _gradient(op: Op[Any]) -> str:
     if op.vjps:
         return f"declared for {', '.join(op.input_names[at] for at in sorted(op.vjps))}"
     return "none" if isinstance(op, Primitive) else "that of its formula"
+
+
+def _names(op: Op[Any], api: str, form: str) -> str:
+    own, users = (list(map(form.format, names)) for names in api_names(api)[op.name])
+    more = f" and {len(users) - _MAX_USERS} more" if len(users) > _MAX_USERS else ""
+    used = f"used by {', '.join(users[:_MAX_USERS])}{more}" if users else ""
+    return "; ".join(filter(None, (", ".join(own), used)))
 
 
 def _body(function: Callable[..., Any]) -> list[str]:
@@ -106,14 +114,23 @@ def find_op(name: str) -> Op[Any]:
         return OPS[wanted]
     aliases = [
         (alias.lower().removeprefix("flow."), op)
-        for op, by_api in api_names().items()
-        for alias in itertools.chain(*by_api.values())
+        for api in APIS
+        for op, names in api_names(api).items()
+        for alias in names.own
     ]
     for is_meant in (wanted.__eq__, lambda alias: alias.endswith(f".{wanted}")):
         for alias, op in aliases:
             if is_meant(alias):
                 return OPS[op]
-    close = difflib.get_close_matches(wanted.rpartition(".")[2], OPS)
+    called = [
+        op
+        for api in APIS
+        for op, names in api_names(api).items()
+        if f"flow.{wanted}" in map(str.lower, names.users)
+    ]
+    if len(set(called)) == 1:
+        return OPS[called[0]]
+    close = sorted(set(called)) or difflib.get_close_matches(wanted.rpartition(".")[2], OPS)
     hint = f"did you mean {' or '.join(close)}?" if close else "`refflow ops` lists them"
     raise RefflowError(f"there is no op named {name!r}; {hint}")
 
@@ -129,8 +146,7 @@ def op_lines(name: str) -> Iterator[Text]:
         yield from heading(f"gradient of {', '.join(inputs)}, given that of the result as dy")
         yield from (line("  ", text) for text in _body(rule.function))
     yield from heading("names")
-    for api in ("eager", "lazy"):
-        yield line(f"  {api:<6} ", ", ".join(api_names()[op.name][api]) or "none of its own")
+    yield from (line(f"  {api:<6} ", _names(op, api, "{}") or "none") for api in APIS)
     if found := signature_table(op):
         yield from heading(f"signatures of {_example(op, found)}")
         if not found.is_declared:
@@ -155,10 +171,7 @@ def markdown() -> str:
 
 def _section(op: Op[Any]) -> str:
     facts = [_traits(op)]
-    for api, names in sorted(api_names()[op.name].items()):
-        facts += (
-            [f"{api.capitalize()}: {', '.join(f'`{name}`' for name in names)}"] if names else []
-        )
+    facts += [f"{api.capitalize()}: {text}" for api in APIS if (text := _names(op, api, "`{}`"))]
     if (found := signature_table(op)) and found.signatures:
         listed = "; ".join(f"`{s}`" if s.automatic else f"(`{s}`)" for s in found.signatures)
         how = "" if found.is_declared else ", op by op"

@@ -68,11 +68,11 @@ def _placement(entry: Entry) -> Placement | None:
 def _entry_lines(entry: Entry, last_placement: Placement | None) -> Iterator[Text]:
     placement = _placement(entry)
     is_news = placement not in (None, last_placement) and str(placement) not in entry.signature
-    notes = [entry.purpose, entry.decision.reason if entry.decision else ""]
-    note = "; ".join(filter(None, notes))
+    note = "; ".join(filter(None, (entry.purpose, entry.reason)))
+    types = ", ".join(dict.fromkeys(str(y.type) for y in entry.outputs))
     head = line(
         (f"{f'{entry.count}x' if entry.count > 1 else '':>7} ", "dim"),
-        f"{entry.title:<18} {', '.join(str(y.type) for y in entry.outputs):<18} ",
+        f"{entry.title:<18} {types:<18} ",
         (entry.signature, "green" if placement else "dim"),
         f" on {placement}" if is_news else "",
         (f"  ({note})" if note else "", "dim"),

@@ -48,8 +48,8 @@ class _Writer(Witness):
         self._bytes = self._groups = 0
 
     def wants(self, call: OpCall) -> bool:
-        """What the program called, and the parts of it that ran on shards."""
-        return call.parent is None or call.choice is not None
+        """What the program called, and the parts of it that any split should compute alike."""
+        return call.parent is None or (call.choice is not None and not call.op.is_rank_dependent)
 
     def saw(self, event: Event) -> None:
         self._cases.append(_case(event))

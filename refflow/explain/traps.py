@@ -61,7 +61,8 @@ class Detours:
             self._memory.holding(call.results[0]).left = held.left
 
     def _add(self, kind: str, entry: Entry, message: str) -> None:
-        self.traps.setdefault((kind, entry), Trap(kind, entry, message))
+        if not entry.within:  # the inside of an op is not the user's to mend
+            self.traps.setdefault((kind, entry), Trap(kind, entry, message))
 
 
 def evident_traps(entries: Sequence[Entry], peak_memory: int) -> Iterator[Trap]:
@@ -78,7 +79,7 @@ def evident_traps(entries: Sequence[Entry], peak_memory: int) -> Iterator[Trap]:
                     f"{_named(transfer)} ({byte_text(size)}) is gathered {transfer.change}, "
                     f"since {entry.title} cannot take it split that way",
                 )
-        if entry.is_rank_dependent:
+        if entry.is_rank_dependent and entry.phase == "forward":
             yield Trap(
                 "rank-dependent",
                 entry,

@@ -29,7 +29,7 @@ class Verifier(Witness):
     def wants(self, call: OpCall) -> bool:
         is_sharded = call.choice is not None and len(call.results[0].layout.placement.ranks) > 1
         self.ops += is_sharded
-        self.rank_dependent += call.depends_on_ranks
+        self.rank_dependent += is_sharded and call.depends_on_ranks
         return is_sharded
 
     def boxed(self, boxing: Boxing) -> None:

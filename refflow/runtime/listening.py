@@ -1,7 +1,7 @@
 """Lets tools watch a run: every op call and every boxing, with the line that it serves."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -13,6 +13,7 @@ from refflow.core.origin import Phase, current_site, origin
 from refflow.core.value import Value
 from refflow.dist.boxing import Plan, plan
 from refflow.dist.choice import Choice
+from refflow.dist.layout import Layout
 from refflow.engines.shapes import SHAPES
 from refflow.runtime.context import context, using
 
@@ -41,7 +42,7 @@ class OpCall:
 
     @property
     def boxings_by_input(self) -> dict[int, "Boxing"]:
-        if self.choice is None:
+        if self.choice is None:  # only `relayout` boxes without a signature
             return dict(enumerate(self.boxings))
         found, waiting = {}, self.boxings[::-1]
         for position, sbp in enumerate(self.choice.winner.inputs):
@@ -53,15 +54,20 @@ class OpCall:
     @property
     def boxed_inputs(self) -> tuple[Value, ...]:
         """The inputs as the op's signature has them."""
+        if not self.boxings:
+            return self.inputs
         boxings = self.boxings_by_input
         return tuple(boxings[at].after if at in boxings else x for at, x in enumerate(self.inputs))
 
     @property
     def depends_on_ranks(self) -> bool:
         """Whether the result differs, by design, from what one device would give."""
-        signatures = self.choice.winner.axes if self.choice else ()
-        is_split = any(sbp.axis is not None for s in signatures for sbp in s.inputs)
-        return is_split and self.op.is_rank_dependent
+        return depends_on_ranks(self.op, (x.layout for x in self.boxed_inputs))
+
+
+def depends_on_ranks(op: Op[Any], layouts: Iterable[Layout | None]) -> bool:
+    sbps = (sbp for layout in layouts if layout for sbp in layout.sbp)
+    return op.is_rank_dependent and any(sbp.axis is not None for sbp in sbps)
 
 
 @dataclass(eq=False)
