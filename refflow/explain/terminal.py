@@ -43,11 +43,12 @@ def headline(explanation: Explanation) -> str:
 
 
 def rank_rows(explanation: Explanation) -> list[tuple[str, RankTotals]]:
-    """Ranks with the same totals share a row. The busiest come first if not all rows fit."""
+    """Ranks whose totals read the same share a row. The busiest come first if not all fit."""
     alike = defaultdict(list)
     for rank, totals in explanation.ranks.items():
-        alike[totals].append(rank)
-    rows = [(rank_runs(ranks), totals) for totals, ranks in alike.items()]
+        figures = totals.bytes_sent, totals.other_bytes, totals.peak_memory
+        alike[*map(byte_text, figures)].append(rank)
+    rows = [(rank_runs(ranks), explanation.ranks[ranks[0]]) for ranks in alike.values()]
     if len(rows) > _MAX_RANK_ROWS:
         rows.sort(key=lambda row: (-row[1].peak_memory, -row[1].bytes_sent))
     return rows

@@ -71,13 +71,13 @@ def evident_traps(entries: Sequence[Entry], peak_memory: int) -> Iterator[Trap]:
     emptied = set()
     for entry in entries:
         for transfer in entry.transfers:
-            size = transfer.operand.type.bytes
-            if transfer.cause == "signature" and size >= large and _gathers(transfer):
+            if (size := _gathered_bytes(transfer)) and size >= large and not entry.within:
                 yield Trap(
                     "accidental gather",
                     entry,
-                    f"{_named(transfer)} ({byte_text(size)}) is gathered {transfer.change}, "
-                    f"since {entry.title} cannot take it split that way",
+                    f"{_named(transfer)} is gathered {transfer.change} for {entry.title}, so a "
+                    f"rank holds {byte_text(size)} of it; change the splits to "
+                    "fit a signature, or ask for the gather if it is meant",
                 )
         if entry.is_rank_dependent and entry.phase == "forward":
             yield Trap(
@@ -95,10 +95,16 @@ def evident_traps(entries: Sequence[Entry], peak_memory: int) -> Iterator[Trap]:
                     yield Trap("empty shards", entry, message)
 
 
-def _gathers(transfer: Transfer) -> bool:
-    source = transfer.operand.layout
-    changes = zip(source.sbp if source else (), transfer.target.sbp, strict=False)
-    return transfer.bytes > 0 and any(old.axis is not None and new is B for old, new in changes)
+def _gathered_bytes(transfer: Transfer) -> int:
+    """The largest piece that results, if a signature turns a split into copies."""
+    x, target = transfer.operand, transfer.target
+    if transfer.cause != "signature" or not transfer.bytes or x.layout is None:
+        return 0
+    changes = zip(x.layout.sbp, target.sbp, strict=True)
+    if not any(old.axis is not None and new is B for old, new in changes):
+        return 0
+    first = regions(x.type.shape, target)[target.placement.ranks[0]]
+    return region_size(first) * x.type.dtype.bytes
 
 
 def _named(transfer: Transfer) -> str:
