@@ -68,6 +68,10 @@ class Program:
             raise
         except BaseException as error:
             frames = _from_program(error.__traceback__)
+            from refflow.explain import VerificationError
+
+            if isinstance(error, VerificationError):  # it names the op; how it was found is noise
+                _cut_after_program(frames)
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
@@ -77,6 +81,17 @@ def _from_program(frames: TracebackType | None) -> TracebackType | None:
     while frames and frames.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
         frames = frames.tb_next
     return frames
+
+
+def _cut_after_program(frames: TracebackType | None) -> None:
+    """Drops the frames of refflow with which a traceback ends."""
+    last_own = frames
+    while frames:
+        if not frames.tb_frame.f_globals.get("__name__", "").startswith("refflow."):
+            last_own = frames
+        frames = frames.tb_next
+    if last_own:
+        last_own.tb_next = None
 
 
 def _restart_under_mpi(ranks: int | None) -> NoReturn:

@@ -54,7 +54,7 @@ def title(event: Event) -> str:
 
 def place(event: Event) -> str:
     phase, subject = event.notes.get("phase", "forward"), event.notes.get("subject")
-    return f"{event.site or 'an unknown line'} ({phase}{f' of {subject}' if subject else ''})"
+    return f"{event.site or 'an unknown line'} ({phase}{f', for {subject}' if subject else ''})"
 
 
 def _signature(event: Event) -> str:
@@ -170,11 +170,11 @@ def _worst(y: Snapshot, part: Part, ratios: Array, expected: Expected) -> str:
         f"the sum over ranks {rank_runs(part.ranks)}" if part.ranks[1:] else f"rank {part.ranks[0]}"
     )
     allowed = f" ± {expected.bound[at]:.2g}" if expected.bound[at] else ""
-    return (
-        f"{y.name} {y.type}: {holder} is off in {np.count_nonzero(ratios > 1)} of {ratios.size} "
-        f"elements; at {list(at)} it has {got[inside].item():.9g}, "
-        f"not {wanted[inside].item():.9g}{allowed}"
-    )
+    values = f"{got[inside].item():.9g}, not {wanted[inside].item():.9g}{allowed}"
+    if not at:
+        return f"{y.name} {y.type}: {holder} is {values}"
+    wrong = f"{np.count_nonzero(ratios > 1)} of {ratios.size} elements"
+    return f"{y.name} {y.type}: {holder} is off in {wrong}; at {list(at)} it has {values}"
 
 
 def _disagreement(event: Event, x: Snapshot, problem: str) -> Finding | None:

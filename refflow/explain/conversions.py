@@ -147,7 +147,7 @@ def _plan_lines(transfer: Transfer) -> Iterator[Text]:
     yield from heading(f"plan: {transfer.collective}")
     rows = [("step", "groups", "bytes", "most from one rank")]
     for step in transfer.plan.steps:
-        if step.groups:
+        if any(step.elements_sent.values()):
             groups = [f"({rank_runs(group)})" for group in step.groups]
             more = f" and {counted(len(groups) - 4, 'other')}" if len(groups) > 4 else ""
             sent = [count * type.dtype.bytes for count in step.elements_sent.values()]

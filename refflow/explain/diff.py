@@ -245,4 +245,6 @@ def _traced_back(
 
 def _alone(run: Run, event: Event, other: Run, details: list[str]) -> Finding:
     problem = f"{run.name} does this, and {other.name} does nothing like it"
-    return Finding(event, sorted(event.outputs[0].pieces), problem, details)
+    alike = (e for e in run.events if (e.time, e.op, e.site) == (event.time, event.op, event.site))
+    ranks = {rank for e in alike for rank in e.outputs[0].pieces}  # each makes its own local call
+    return Finding(event, sorted(ranks), problem, details)

@@ -1,0 +1,66 @@
+import re
+
+import pytest
+from click.testing import CliRunner
+from support.commands import ROOT
+
+from refflow.cli.main import main
+from refflow.core.registry import OPS
+from refflow.explain.reference import find_op, op_lines
+
+NAMES = set(OPS) - {"relayout"}
+
+
+def ops(*arguments, status=0):
+    result = CliRunner().invoke(main, ["ops", *arguments])
+    assert result.exit_code == status, result.output
+    return " ".join(result.output.split())
+
+
+def sections(markdown):
+    return set(re.findall(r"### (\w+)", markdown))
+
+
+def test_one_op_has_its_definition_gradient_names_and_signatures():
+    text = ops("matmul")
+    assert OPS["matmul"].definition in text
+    assert "gradient of a" in text and "dy @ swap_axes(b, -1, -2)" in text
+    assert re.search(r"eager flow.matmul.* lazy flow.matmul", text)
+    assert "S(1) S(0) → P" in text
+
+
+def test_a_composite_shows_the_signatures_that_its_formula_allows():
+    assert "S(0) → P S(1) → P S(2) → P P → P B → B" in ops("reduce_mean")
+
+
+@pytest.mark.parametrize(
+    ("name", "op"),
+    [
+        ("flow.mean", "reduce_mean"),
+        ("oneflow.nn.functional.relu", "relu"),
+        ("MatMul", "matmul"),
+        ("div", "divide"),
+        ("flow.math.reduce_sum", "reduce_sum"),
+        ("nn.logsoftmax", "log_softmax"),
+    ],
+)
+def test_an_op_is_found_by_its_api_names(name, op):
+    assert find_op(name).name == op
+
+
+def test_a_misspelt_name_gets_a_hint():
+    assert "did you mean matmul" in ops("matmull", status=2)
+
+
+def test_every_op_is_listed_and_can_be_shown():
+    assert set(ops().split()) >= NAMES
+    assert sections(ops("--markdown")) == NAMES
+    for name in NAMES:
+        assert next(iter(list(op_lines(name)))).plain.startswith(f"{name}(")
+
+
+def test_the_manual_lists_only_ops_that_exist():
+    """It may lack the newest, so that adding an op does not mean regenerating it."""
+    listed = sections((ROOT / "docs" / "ops.md").read_text(encoding="utf-8"))
+    assert "matmul" in listed
+    assert listed <= NAMES
