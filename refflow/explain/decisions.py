@@ -27,9 +27,19 @@ def decision(choice: Choice, inputs: Sequence[Operand], placement: Placement) ->
     pairs = zip(inputs, winner.inputs, strict=True)
     if len(placement.ranks) > 1 and any(x.layout and x.layout.sbp != sbp for x, sbp in pairs):
         given = ", ".join(x.sbp for x in inputs)
-        weighed = f"of {len(others) + 1}, {reason}" if others else "it is the only one"
-        reason = f"no signature on offer takes {given}; {weighed}"
+        reason = f"no signature on offer takes {given}; {_advantage(winner, others)}"
     return Decision(reason, best, len(others) + 1)
+
+
+def _advantage(winner: Candidate, others: Sequence[Candidate]) -> str:
+    if not others:
+        return "this is the only one"
+    for other in others:
+        if (other.unchanged, other.cost) == (winner.unchanged, winner.cost):
+            return f"this one ties with {signature_text(other)}, and OneFlow's order decides"
+    if any(other.cost < winner.cost for other in others):
+        return "this one leaves more inputs as they are than any cheaper one"
+    return f"this one is the cheapest of {len(others) + 1} by OneFlow's score"
 
 
 def _bytes_needed(

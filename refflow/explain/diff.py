@@ -42,7 +42,7 @@ class Comparison:
 
 
 def compare(first: Path | str, second: Path | str) -> Comparison:
-    a, b = (Run(str(folder), read_trace(Path(folder))) for folder in (first, second))
+    a, b = (Run(f"'{folder}'", read_trace(Path(folder))) for folder in (first, second))
     matcher = _Matcher(a, b)
     finding = matcher.first_difference()
     finding = matcher.fault_in_passing() or finding or _differing_end(a, b)

@@ -58,7 +58,7 @@ def test_another_setting_and_another_step_are_differences(traced):
     longer = traced(train, 3, steps=3)
     for finding in (compare(usual, longer).finding, compare(longer, usual).finding):
         assert line_of(finding.event.site).startswith("embedded = ")
-        assert f"{longer} does this" in finding.problem
+        assert f"'{longer}' does this" in finding.problem
 
 
 def test_other_data_is_found_at_its_first_use_on_the_rank_that_holds_it(traced):
