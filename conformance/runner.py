@@ -77,7 +77,9 @@ def run(
     with_gradients: bool = True,
 ) -> Iterator[Verdict]:
     """Verdicts as they are reached. Each job has a backend of its own."""
-    pending = iter(cases)
+    # Neighbouring cases need the same kernels, which jobs that compile would all build at once.
+    stretch = -(-len(cases) // jobs)
+    pending = iter([case for start in range(stretch) for case in cases[start::stretch]])
     finished: queue.SimpleQueue[Verdict | BaseException] = queue.SimpleQueue()
     is_over = threading.Event()
 
