@@ -14,7 +14,7 @@ from refflow.core.value import Value
 from refflow.dist.boxing import Plan, plan
 from refflow.dist.choice import Choice
 from refflow.dist.layout import Layout
-from refflow.engines.shapes import SHAPES
+from refflow.engines.shapes import DRY_RUN
 from refflow.runtime.context import context, using
 
 
@@ -118,7 +118,7 @@ def report_call(
     perform: Callable[[], Any], op: Op[Any], inputs: tuple[Value, ...], attrs: Attrs
 ) -> Any:
     parent = context.call
-    if context.engine is SHAPES or (parent and parent.choice):
+    if _is_rehearsal() or (parent and parent.choice):
         return perform()
     site = parent.site if parent else current_site()
     call = OpCall(op, inputs, attrs, site, origin.phase, origin.subject, parent)
@@ -133,7 +133,7 @@ def report_call(
 
 
 def report_boxing(before: Value, after: Value) -> None:
-    if context.engine is SHAPES:
+    if _is_rehearsal():
         return
     call = context.call
     site, caller = (call.site, call.op.name) if call else (current_site(), _runtime_entry())
@@ -142,6 +142,11 @@ def report_boxing(before: Value, after: Value) -> None:
     if call:
         call.boxings.append(boxing)
     _tell(lambda listener: listener.boxed(boxing))
+
+
+def _is_rehearsal() -> bool:
+    """Tracing and type inference run without data. So does a dry run, but that is the run."""
+    return not context.engine.holds_data and context.engine is not DRY_RUN
 
 
 def _runtime_entry() -> str:
