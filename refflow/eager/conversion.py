@@ -137,6 +137,26 @@ def zero_(input: Tensor) -> Tensor:
     return fill_(input, 0)
 
 
+def _on_host(tensor: Tensor) -> Array:
+    if is_traced(value := tensor.value):
+        raise RefflowError("a tensor has no values while it is traced, as in a graph's build")
+    return host.to_numpy(value)
+
+
+@method("numpy")
+def _(self: Tensor) -> Array:
+    """A copy. numpy has no bfloat16 of its own, so that comes as float32."""
+    dtype = dtypes.float32 if self.dtype is dtypes.bfloat16 else self.dtype
+    return _on_host(self).astype(dtype.numpy, "C")
+
+
+@method()
+def item(self: Tensor) -> Any:
+    if self._held.size != 1:
+        raise ValueError(f"only a tensor of one element is a number, not one of {self.shape}")
+    return _on_host(self).item()
+
+
 @method()
 def size(self: Tensor, dim: int | None = None, *, idx: int | None = None) -> Any:
     dim = idx if dim is None else dim
@@ -247,6 +267,6 @@ def _(self: Tensor, memo: dict[int, Any]) -> Tensor:
 
 @method("__reduce_ex__")
 def _(self: Tensor, protocol: int) -> tuple[Callable[..., Tensor], tuple[Any, ...], Any]:
-    array = host.to_numpy(self.value)
+    array = _on_host(self)
     arguments = type(self), array, self._held.layout, self._device, self.requires_grad
     return _unpickled, arguments, _own_attributes(self) or None

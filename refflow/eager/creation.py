@@ -21,6 +21,7 @@ from refflow.eager.tensors import Tensor, method, wrap
 from refflow.ops import elementary, logic, positions, powers, shaping
 from refflow.ops.shaping import as_dtype
 from refflow.runtime import host
+from refflow.runtime.relayout import to_layout
 from refflow.runtime.storage import Storage
 from refflow.runtime.views import Path
 
@@ -102,17 +103,21 @@ def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any)
 
 @method("__init__")
 def _(self: Tensor, *data: Any, **where: Any) -> None:
-    is_value = len(data) == 1 and isinstance(data[0], Value)
-    made = wrap(data[0]) if is_value else from_data_or_sizes(data, None, **where)
+    made = from_data_or_sizes(data, None, **where)
     self._held, self._device = made._held, made._device
 
 
 def _constant(site: Site, size: Any, fill: Any, dtype: DType) -> Tensor:
+    if isinstance(fill, Tensor) and (site.is_global or fill.is_local):
+        number = as_dtype(shaping.reshape(fill.value.with_node(None), shape=()), dtype)
+        if site.layout is not None:
+            number = to_layout(number, site.layout.placement.broadcast())
+        return site.holding(shaping.broadcast_to(number, shape=as_ints(size)))
     return site.holding(shaping.full(as_ints(size), as_number(fill), dtype))
 
 
 def full(size: Any, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
-    if dtype is None and isinstance(fill_value, np.generic):
+    if dtype is None and isinstance(fill_value, np.generic | Tensor):
         dtype = dtypes.named(fill_value.dtype.name)
     dtype = dtype or number_dtype(as_number(fill_value))
     return _constant(site_of(**where), size, fill_value, dtype)

@@ -1,9 +1,17 @@
 """`flow.env`: which process this is. Without `-n` there is one, however many ranks it simulates."""
 
-from refflow.dist.world import world
+import os
+
+from refflow.dist.world import launched_ranks, world
 from refflow.eager.placements import placement
 
 all_device_placement = placement.all
+
+if launched_ranks() > 1:
+    # Programs read these, which OneFlow's own launcher sets.
+    os.environ.update(
+        RANK=str(world().rank), LOCAL_RANK=str(world().local_rank), WORLD_SIZE=str(world().size)
+    )
 
 
 def get_rank() -> int:

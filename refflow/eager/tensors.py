@@ -11,11 +11,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from refflow.core import autodiff
 from refflow.core.autodiff import Node, Writes, mode
-from refflow.core.dtypes import Array, DType, bfloat16
+from refflow.core.dtypes import Array, DType
 from refflow.core.errors import DistributionError, OpError, RefflowError
 from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
@@ -24,7 +22,6 @@ from refflow.eager.sizes import Size
 from refflow.ops.shaping import as_dtype, identity
 from refflow.runtime import views
 from refflow.runtime.context import context
-from refflow.runtime.host import to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.storage import Storage
 from refflow.runtime.views import Path, Slice, Step
@@ -86,6 +83,7 @@ class Tensor:
         def __setitem__(self, index: Any, value: Any) -> None: ...
         def __iter__(self) -> Any: ...
         def __len__(self) -> int: ...
+        def numpy(self) -> Array: ...
         def __float__(self) -> float: ...
         def __int__(self) -> int: ...
 
@@ -161,19 +159,6 @@ class Tensor:
         self._base = None
         self._hold(self._held, Leaf(self, self._held.type) if requires_grad else None)
         return self
-
-    def numpy(self) -> Array:
-        """A copy. numpy has no bfloat16 of its own, so that comes as float32."""
-        return to_numpy(self.value).astype(
-            np.float32 if self.dtype is bfloat16 else self.dtype.numpy, "C"
-        )
-
-    def item(self) -> Any:
-        if self._held.size != 1:
-            raise ValueError(
-                f"only one element tensors can be converted to Python scalars, not {self.shape}"
-            )
-        return to_numpy(self.value).item()
 
     def rebind(self, value: Value) -> None:
         """Replaces the data, unseen by autograd. Under another type or layout, aliases part."""
