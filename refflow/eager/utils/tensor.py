@@ -14,11 +14,12 @@ def from_torch(torch_tensor: Any) -> Tensor:
 
 
 def to_torch(flow_tensor: Tensor) -> Any:
-    """The two share their memory."""
+    """This rank's data, on PyTorch's CPU. It shares the memory of a local tensor."""
     if "torch" not in sys.modules:
         raise RefflowError("import torch before calling to_torch")
-    if flow_tensor.is_global or flow_tensor.is_cuda:
-        raise RefflowError("to_torch takes a local tensor on the CPU")
-    array = flow_tensor.numpy()
-    flow_tensor.data = flow.from_numpy(array)
+    array = flow_tensor.to_local().numpy()
+    if flow_tensor.is_local:
+        shared = flow.from_numpy(array)
+        shared._device = flow_tensor.device
+        flow_tensor.data = shared
     return sys.modules["torch"].from_numpy(array)

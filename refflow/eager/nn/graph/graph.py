@@ -10,7 +10,7 @@ from refflow.core import autodiff, dtypes
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
 from refflow.dist.world import world
-from refflow.eager.amp.autocast_mode import casting_to
+from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
 from refflow.eager.autograd.gradients import seed_hook
 from refflow.eager.nn.graph.graph_config import GraphConfig
@@ -126,13 +126,15 @@ class Graph:
         min_size = self.config.zero_min_size
         gathered = {} if min_size is None else self._training.split_parameters(min_size)
         arguments = map_tensors(
-            lambda x: x.wrap(micro_batch(x.value.with_node(None), 0, self._steps)),
+            lambda x: x.wrap(micro_batch(x.value, 0, self._steps)),
             (args, dict(sorted(kwargs.items()))),
         )
         half = self._half_dtype([*names, *tensors_in(arguments)])
 
+        outer = half_dtype.get()
+
         def build(*args: Any, **kwargs: Any) -> Any:
-            with autodiff.recording(self.training), casting_to(half), self._scaling_losses():
+            with autodiff.recording(self.training), casting_to(half or outer), self._scaling_losses():
                 results = self.build(*args, **kwargs)
             return map_tensors(lambda x: x.to(dtypes.float32) if x.dtype is half else x, results)
 

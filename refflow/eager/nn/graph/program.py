@@ -89,7 +89,8 @@ class Program:
 
     def _argument(self, tensor: Tensor) -> Tensor:
         value, name = tensor.value, f"input{len(self.trace.graph.inputs) - len(self.states)}"
-        return tensor.wrap(self.trace.input(name, value.type, value.layout))
+        symbol = self.trace.input(name, value.type, value.layout)
+        return tensor.wrap(symbol).requires_grad_(tensor.requires_grad)
 
     def _enter(self, stack: ExitStack, state: _State, gathered: Mapping[Tensor, Layout]) -> Tensor:
         """Makes the tensor an input of the graph, and gives the leaf that gets its gradient."""

@@ -10,6 +10,7 @@ from refflow import eager as flow
 from refflow.core import autodiff, dtypes
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor
+from refflow.ops.shaping import full_like
 from refflow.runtime.graphs import current_trace
 
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -374,8 +375,12 @@ class Module:
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
     for parameter in parameters:
-        if parameter.grad is not None:
-            parameter.grad = None if set_to_none else flow.zeros_like(parameter.grad)
+        if set_to_none or parameter.grad is None:
+            parameter.grad = None
+        elif parameter.grad.requires_grad:
+            parameter.grad = flow.zeros_like(parameter.grad)
+        else:
+            parameter.grad.rebind(full_like(parameter.grad.value, 0))
 
 
 def _misfit(given: Any, tensor: Tensor) -> str:
