@@ -54,6 +54,17 @@ def prelu(x: Value, slope: Value) -> Value:
     return where(x > 0, x, x * slope)
 
 
+@leaky_relu.vjp("x")
+@prelu.vjp("x")
+def _(dy: Value, x: Value, slope: Any) -> Value:
+    return where(x > 0, dy, dy * slope)
+
+
+@prelu.vjp("slope")
+def _(dy: Value, x: Value) -> Value:
+    return where(x > 0, 0, dy * x)
+
+
 @leaky_relu.cases
 def _(n: Extent) -> Cases:
     yield Case("steep-at-zero", given([-2, 0, 2]), slope=1.5).at_kink()
@@ -269,6 +280,12 @@ def softshrink(x: Value, *, limit: float = 0.5) -> Value:
     return where(abs_(x) <= limit, 0, where(x > 0, x - limit, x + limit))
 
 
+@hardshrink.vjp("x")
+@softshrink.vjp("x")
+def _(dy: Value, x: Value, limit: float) -> Value:
+    return where(abs_(x) <= limit, 0, dy)
+
+
 @hardshrink.cases
 @softshrink.cases
 def _(n: Extent) -> Cases:
@@ -281,6 +298,11 @@ def threshold(x: Value, *, limit: float, fill: float) -> Value:
     if not x.dtype.is_floating_point:
         limit, fill = math.floor(limit), int(fill)
     return where(x <= limit, fill, x)
+
+
+@threshold.vjp("x")
+def _(dy: Value, x: Value, limit: float) -> Value:
+    return where(x <= limit, 0, dy)
 
 
 @threshold.cases

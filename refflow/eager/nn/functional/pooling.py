@@ -88,7 +88,9 @@ def _max_unpool(
     if not y.requires_grad:
         return y
     # Where indices repeat, OneFlow and PyTorch give each of those elements the gradient.
-    return call(straight_through, y, call(pooling.max_pool_gradient, input, indices, extents=extents))
+    return call(
+        straight_through, y, call(pooling.max_pool_gradient, input, indices, extents=extents)
+    )
 
 
 def _extents(count: int, input: Tensor, output_size: Any) -> tuple[int, ...]:

@@ -134,7 +134,11 @@ class Graph:
         outer = half_dtype.get()
 
         def build(*args: Any, **kwargs: Any) -> Any:
-            with autodiff.recording(self.training), casting_to(half or outer), self._scaling_losses():
+            with (
+                autodiff.recording(self.training),
+                casting_to(half or outer),
+                self._scaling_losses(),
+            ):
                 results = self.build(*args, **kwargs)
             return map_tensors(lambda x: x.to(dtypes.float32) if x.dtype is half else x, results)
 

@@ -1,6 +1,7 @@
 """Limits on gradients."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from refflow.core import autodiff, dtypes
@@ -18,14 +19,17 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [parameter.grad for parameter in listed if parameter.grad is not None]
 
 
-def beside(scalar: Value, other: Value) -> Value:
+def _beside(scalar: Value, other: Value) -> Value:
     """A scalar on the placement of another value, which may be another stage of a pipeline."""
     return scalar if other.layout is None else to_layout(scalar, other.layout.placement.broadcast())
 
 
 def _norm(gradients: Sequence[Value], order: float) -> Value:
-    norms = [beside(global_norm(x, order=order), gradients[0]) for x in gradients]
-    return global_norm(*norms, order=order)
+    stages = defaultdict(list)
+    for x in gradients:
+        stages[x.layout and x.layout.placement].append(x)
+    norms = [_beside(global_norm(*own, order=order), gradients[0]) for own in stages.values()]
+    return norms[0] if len(norms) == 1 else global_norm(*norms, order=order)
 
 
 @on_behalf("update")
@@ -45,7 +49,7 @@ def clip_grad_norm_(
         raise RuntimeError(f"the gradients' norm of order {norm_type} is non-finite")
     factor = clipping_factor(norm.value, float(max_norm), epsilon=1e-6)
     for x in gradients:
-        x.assign(as_dtype(x.value, factor.dtype) * beside(factor, x.value))
+        x.assign(as_dtype(x.value, factor.dtype) * _beside(factor, x.value))
     return norm
 
 
