@@ -121,7 +121,7 @@ class BackendProcess(Backend):
     def _send(self, request: Json) -> None:
         assert self._process is not None and self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError):  # the missing reply will say how it ended
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            self._process.stdin.write(json.dumps(request, ensure_ascii=False).encode() + b"\n")
 
     def _reply(self, key: str, timeout: float) -> Json:
         line = self._line(timeout)

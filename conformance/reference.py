@@ -76,11 +76,11 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
             _admit_either_side_of_kinks(golden)
         if golden.layouts:
             _admit_sharding(golden)
+    if golden.graph.calls and not golden.layouts and not golden.free:
+        _add_statistics(golden, plain)
     for name, expected in golden.results.items():
         if _checks_nothing(expected):
             raise UselessCase(f"{golden.id}: the bound on {name} is so wide that it checks nothing")
-    if golden.graph.calls and not golden.layouts and not golden.free:
-        _add_statistics(golden, plain)
     golden.outputs = [y.shortened() for y in golden.outputs]
     golden.gradients = {name: dx.shortened() for name, dx in golden.gradients.items()}
     return golden
@@ -230,7 +230,8 @@ def _checks_nothing(expected: Expected) -> bool:
         return True
     finite = np.isfinite(expected.value)
     largest = np.abs(expected.value[finite]).max(initial=0)
-    return bool(largest > 1e-3 and 2 * (expected.bound[finite] >= largest).sum() > finite.sum())
+    allowed = expected.bound if expected.typical is None else expected.typical
+    return bool(largest > 1e-3 and 2 * (allowed[finite] >= largest).sum() > finite.sum())
 
 
 def is_same_answer(old: Expected, new: Expected) -> bool:

@@ -99,7 +99,9 @@ def stretched(op: Op[Any], seed: int, extent: Extent) -> Iterator[Question]:
         for nominal, case in stretchings[size]:
             # The longest size is tried in any case, and the others only in their own dtypes.
             dtype = wanted if turn else usual_dtype(op, case)
-            is_wanted = dtype in op.dtypes and dtype in case.dtypes and len(found) < count
+            is_wanted = (
+                dtype in op.dtypes and dtype in case.dtypes and len(found) < count + (not turn)
+            )
             if dtype and is_wanted and (trial := fitting_trial(op, case, dtype, seed)):
                 found.append(trial.question(f"{nominal}to{size}"))
         yield from found[turn % 2 :: 2] if turn and len(found) > 1 else found

@@ -149,7 +149,7 @@ def _make_importable() -> None:
 def main(name: str, hub: str = "") -> None:
     """With a `hub` to report to, this process is one rank of an adapter that has several."""
     # Whatever the backend prints or reads must not get into the protocol.
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _make_importable()

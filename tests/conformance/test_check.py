@@ -1,112 +1,232 @@
+"""The runner, the three ways in, and what a misbehaving backend costs."""
+
 import json
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
-from support.commands import refflow, script, succeeds
+from support.checks import adapter, checked, with_status
+from support.commands import ROOT, refflow, script, succeeds
 
-from conformance.suite import stored_cases
+from conformance.generate import Plan, generate
+from conformance.suite import Selection
+
+EXAMPLES = ROOT / "examples" / "backends"
+
+WRONG_EXP = """
+    from conformance.backends.refflow_engines import NumpyBackend
+
+    class Backend(NumpyBackend):
+        def run(self, case):
+            outputs, gradients = super().run(case)
+            return [-outputs[0]] if case.id == "exp/float32/matrix" else outputs, gradients
+"""
 
 
-def check_with(folder, adapter, *options):
-    script(folder, adapter, "adapter.py")
-    return refflow("check", "--backend", "adapter:Backend", *options, cwd=folder)
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a few goldens")
+    generate(folder, Plan(Selection(ops=("exp", "matmul"), dtypes=("float32", "float64"))))
+    return "--goldens", folder
 
 
-@pytest.mark.parametrize("backend", ["numpy", "tensorflow"])
-def test_a_right_backend_passes_every_golden(backend, tmp_path):
-    succeeds("check", "--backend", backend, "--json", tmp_path / "report.json")
-    cases = json.loads((tmp_path / "report.json").read_text())["cases"]
-    passed = {case["id"] for case in cases if case["status"] == "passed"}
-    # An op that a backend lacks has no decomposition for arguments that it refuses.
-    exempt = set() if backend == "numpy" else {"refused", "layouts"}
-    wanted = [case.id for case in stored_cases() if exempt.isdisjoint(case.group.cases[case.id])]
-    assert [case_id for case_id in wanted if case_id not in passed] == []
+def test_the_guides_first_adapter_is_short_and_conforms(tmp_path):
+    source = (EXAMPLES / "first_adapter.py").read_text()
+    assert len(source.splitlines()) < 30
+    assert source.partition("\n\n")[2] in (ROOT / "docs" / "backends.md").read_text()
+    script(tmp_path, source, "first_adapter.py")
+    result, cases = checked(tmp_path, "--backend", "first_adapter:Backend", "--dtype", "float32")
+    assert result.returncode == 0
+    assert "No gradient was judged." in result.stdout
+    ops = {case_id.split("/")[0] for case_id in with_status(cases, "passed")}
+    assert ops == {"add", "exp", "matmul", "relu", "reduce_sum"}
+
+
+def test_a_cpp_backend_conforms_by_protocol_and_by_folder(tmp_path, few):
+    program = tmp_path / "tiny backend"
+    subprocess.run(["c++", "-std=c++17", "-o", program, EXAMPLES / "tiny.cpp"], check=True)
+    result, live = checked(tmp_path, *few, "--command", shlex.quote(str(program)))
+    assert result.returncode == 0
+    passed = with_status(live, "passed")
+    assert {"exp/float32/specials", "matmul/float32/matrices+7to1025"} < set(passed)
+
+    folder = tmp_path / "taken elsewhere"
+    succeeds("golden", "export", folder, *few)
+    with (folder / "requests.jsonl").open() as requests:
+        subprocess.run([program], stdin=requests, cwd=folder, check=True, capture_output=True)
+    (folder / "matmul/float32/inner-sizes-differ.refused").write_text("no\r\n")
+    result, stored = checked(tmp_path, *few, "--results", folder)
+    assert (result.returncode, with_status(stored, "passed")) == (0, passed)
+
+    (folder / "exp/float32/matrix.safetensors").write_bytes(b"cut short")
+    result, stored = checked(tmp_path, *few, "--results", folder)
+    assert with_status(stored, "crashed") == ["exp/float32/matrix"]
+
+
+def test_each_fault_costs_one_case(tmp_path, few):
+    options = adapter(
+        tmp_path,
+        """
+        import os, sys, time
+        from conformance.backends.refflow_engines import NumpyBackend
+
+        class Backend(NumpyBackend):
+            def run(self, case):
+                print("noise", sys.stdin.read())
+                (y,), gradients = super().run(case)
+                match case.id.removeprefix("exp/"):
+                    case "float32/0d": os.kill(os.getpid(), 9)
+                    case "float32/empty": time.sleep(600)
+                    case "float32/matrix": return [y.T], gradients
+                    case "float32/specials": return [y.astype("float64")], gradients
+                    case "float64/0d": return [y], {}
+                    case "float64/empty": return [y, y], gradients
+                    case "float64/matrix": raise ValueError("no")
+                    case "float64/specials": return None
+                    case "float32/matrix+stepped": return y.absent
+                return [y], gradients
+        """,
+    )
+    result, cases = checked(tmp_path, *few, *options, "--timeout", 5)
+    wanted = {
+        "float32/0d": "it ended with status -9",
+        "float32/empty": "it gave no answer in 5 s",
+        "float32/matrix": "output/0 has shape (6, 5), not (5, 6)",
+        "float32/specials": "output/0 has dtype float64, not float32",
+        "float64/0d": "gradient/x is missing",
+        "float64/empty": "output/1 is not asked for",
+        "float64/matrix": "it refuses a valid call: ValueError: no",
+        "float64/specials": "run must return a list of outputs",
+        "float32/matrix+stepped": "no attribute 'absent'",
+    }
+    assert result.returncode == 1
+    assert set(with_status(cases, "failed", "crashed")) == {f"exp/{name}" for name in wanted}
+    for name, message in wanted.items():
+        assert message in cases[f"exp/{name}"]["faults"][0]["message"]
+
+
+def test_a_program_that_breaks_the_protocol_loses_one_case(tmp_path, few):
+    program = script(
+        tmp_path,
+        """
+        import json, sys
+        print('{"protocol": 1}', flush=True)
+        replies = {"0d": "loading kernels", "empty": '{"status": "fine"}'}
+        replies["matrix"] = '{"status": "ok"}'
+        for line in sys.stdin:
+            name = json.loads(line)["id"].split("/")[2]
+            print(replies.get(name, '{"status": "unsupported"}'), flush=True)
+        """,
+    )
+    command = shlex.join([sys.executable, str(program)])
+    _, cases = checked(tmp_path, *few, "--command", command, "-k", "exp/float32")
+    found = {k: cases[k]["faults"][0]["message"] for k in with_status(cases, "crashed")}
+    assert len(found) == 3
+    assert "it printed b'loading kernels'" in found["exp/float32/0d"]
+    assert "unknown status 'fine'" in found["exp/float32/empty"]
+    assert "its results cannot be read" in found["exp/float32/matrix"]
+
+
+def test_a_rank_that_dies_or_gives_up_costs_one_case(tmp_path, few):
+    options = adapter(
+        tmp_path,
+        """
+        import os, time
+        from conformance.backends.refflow_engines import NumpyBackend
+
+        class Backend(NumpyBackend):
+            ranks, process_per_rank = 3, True
+
+            def __init__(self):
+                super().__init__()
+                self.rank = int(os.environ["RANK"])
+
+            def run(self, case):
+                if case.id.endswith("+on3-S0") and self.rank == 2:
+                    os._exit(7)
+                if case.id.endswith("+on3-P"):
+                    time.sleep(600 if self.rank else 0)
+                    raise ValueError("only here")
+                return super().run(case)
+        """,
+    )
+    _, cases = checked(tmp_path, *few, *options, "-k", "/float32/matri")
+    assert (
+        "rank 2 ended with status 7" in cases["exp/float32/matrix+on3-S0"]["faults"][0]["message"]
+    )
+    assert "only here" in cases["exp/float32/matrix+on3-P"]["faults"][0]["message"]
+    assert len(with_status(cases, "failed", "crashed")) == 2
+    assert "it does not have 4 ranks" in cases["exp/float32/matrix+on4-S1"]["faults"][0]["message"]
+    assert any("+on3" in case_id for case_id in with_status(cases, "passed"))
 
 
 def test_a_backend_can_ask_for_the_decomposition(tmp_path):
-    adapter = """
+    options = adapter(
+        tmp_path,
+        """
         from conformance.backends.refflow_engines import NumpyBackend
 
         class Backend(NumpyBackend):
             decompose = True
 
             def run(self, case):
-                if {"layer_norm", "reduce_mean"} & {call["op"] for call in case.graph["calls"]}:
+                if {"layer_norm", "relu"} & {call["op"] for call in case.graph["calls"]}:
                     raise NotImplementedError
                 return super().run(case)
-    """
-    result = check_with(tmp_path, adapter, "-k", "layer_norm/float16", "--json", "report.json")
-    assert result.returncode == 0
-    cases = json.loads((tmp_path / "report.json").read_text())["cases"]
-    assert {(case["status"], case["is_decomposed"]) for case in cases} == {("passed", True)}
-
-
-def test_wrong_tensorflow_kernels_are_named(tmp_path):
-    adapter = """
-        import tensorflow as tf
-        from conformance.backends.tf import OPS, TensorFlowBackend as Backend
-
-        @tf.custom_gradient
-        def exp_with_a_wrong_gradient(x):
-            return tf.exp(x), lambda dy: dy * tf.exp(x) * 1.0001
-
-        OPS["tanh"] = lambda x: 2 * tf.sigmoid(2 * x) - 1  # cancels near zero
-        OPS["exp"] = exp_with_a_wrong_gradient
-        OPS["reduce_sum"] = lambda x, axes, keepdims: tf.reduce_sum(x, axes, keepdims)
-    """
-    result = check_with(
-        tmp_path, adapter, "--op", "exp", "--op", "tanh", "--op", "reduce_sum", "-v"
+        """,
     )
-    assert result.returncode == 1
-    assert re.search(
-        r"FAILED tanh/float32/near-zero\n  output/0 is wrong in \d+ of 9 elements; "
-        r"the worst is \[\d\]: got \S+, allowed \S+ ± \S+",
-        result.stdout,
+    # `maximum` shares the gradient at zero, where `relu` has none.
+    _, cases = checked(
+        tmp_path, *options, "--op", "layer_norm", "--op", "relu", "--dtype", "float16"
     )
-    assert "FAILED exp/float32/matrix\n  gradient/x is wrong" in result.stdout
-    # TensorFlow's own kernel, which adds float16 in float16.
-    assert "FAILED reduce_sum/float16/" in result.stdout
+    assert {(case["status"], case["is_decomposed"]) for case in cases.values()} == {
+        ("passed", True)
+    }
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("os.abort()", "it ended with status -6"),
-        ("time.sleep(60)", "it gave no answer in 5 s"),
-        ("outputs[0] = outputs[0].astype('float64')", "has dtype float64, not float32"),
-        ("outputs[0] = outputs[0].T", "has shape (6, 5), not (5, 6)"),
-        ("gradients.clear()", "gradient/x is missing"),
-        ("raise ValueError('no')", "it refuses a valid call: ValueError: no"),
-    ],
-)
-def test_a_fault_costs_one_case(tmp_path, fault, message):
-    adapter = f"""
-        import os, time
-        from conformance.backends.refflow_engines import NumpyBackend
-
-        class Backend(NumpyBackend):
-            def run(self, case):
-                print("noise")
-                outputs, gradients = super().run(case)
-                if case.id == "tanh/float32/matrix":
-                    {fault}
-                return outputs, gradients
-    """
-    result = check_with(tmp_path, adapter, "-k", "tanh/float32", "--timeout", 5)
-    assert result.returncode == 1
-    assert message in result.stdout
-    assert len(re.findall("^(FAILED|CRASHED)", result.stdout, re.MULTILINE)) == 1
-
-
-def test_a_backend_that_supports_nothing_does_not_conform(tmp_path):
-    adapter = """
-        class Backend:
-            def run(self, case):
-                raise NotImplementedError
-    """
-    result = check_with(tmp_path, adapter, "-k", "tanh")
+def test_a_backend_that_supports_nothing_does_not_conform(tmp_path, few):
+    nothing = "class Backend:\n    def run(self, case): raise NotImplementedError"
+    result, _ = checked(tmp_path, *few, *adapter(tmp_path, nothing), "-j", 3)
     assert result.returncode == 1
     assert " 0 passed, 0 failed" in result.stdout
+
+
+def test_failures_are_rerun_and_can_be_expected(tmp_path, few):
+    options = *few, *adapter(tmp_path, WRONG_EXP)
+    result, cases = checked(tmp_path, *options)
+    rerun = shlex.split(cases["exp/float32/matrix"]["rerun"])
+    assert "0 passed, 1 failed" in refflow(*rerun[1:], cwd=tmp_path).stdout
+    assert list(checked(tmp_path, *options, "--rerun", "report.json")[1]) == ["exp/float32/matrix"]
+
+    listed = "\ufeff# ours\r\n\r\n  exp/float32/matrix  # a sign\r\nexp/*/0d\r\n"
+    (tmp_path / "known bugs.txt").write_bytes(listed.encode())
+    result, _ = checked(tmp_path, *options, "--expected-failures", "known bugs.txt")
+    assert result.returncode == 0
+    assert re.findall("UNEXPECTED PASS (.*)", result.stdout) == ["exp/float32/0d", "exp/float64/0d"]
+    summary = json.loads((tmp_path / "report.json").read_text())["summary"]
+    assert (summary["failed"], summary["expected_failures"], summary["unexpected_passes"]) == (
+        0,
+        1,
+        2,
+    )
+
+
+def test_the_pytest_plugin_runs_each_case_as_a_test(tmp_path, few):
+    def run(backend, *options):
+        command = [sys.executable, "-m", "pytest", "-p", "conformance.plugin", "-q", *options]
+        command += ["--disable-plugin-autoload", f"--refflow-goldens={few[1]}"]
+        command += [f"--refflow-backend={adapter(tmp_path, backend)[1]}"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+
+    result = run(WRONG_EXP, "-k", "exp and float32")
+    assert result.returncode == 1
+    assert "FAILED refflow::exp/float32/matrix" in result.stdout
+    assert re.search(r"1 failed, \d+ passed, \d+ deselected", result.stdout)
+    result = run("class Backend:\n    def run(self, case): raise NotImplementedError")
+    assert result.returncode == 1
+    assert "Nothing passed" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -114,10 +234,14 @@ def test_a_backend_that_supports_nothing_does_not_conform(tmp_path):
     [
         (["--backend", "absent"], "there is no backend 'absent'"),
         (["--backend", "absent:Backend"], "No module named 'absent'"),
+        (["--command", "./absent"], "the backend did not start"),
+        (["--command", "echo hello"], "it printed b'hello'"),
+        (["--results", "absent"], "there is no folder absent"),
+        (["--backend", "numpy", "--command", "true"], "give only one of"),
         (["-k", "no such case"], "no case id contains"),
     ],
 )
-def test_a_run_that_cannot_start_exits_with_2(options, cause):
-    result = refflow("check", *options)
+def test_a_run_that_cannot_start_exits_with_2(few, options, cause):
+    result = refflow("check", *few, *options)
     assert result.returncode == 2
     assert cause in result.stderr

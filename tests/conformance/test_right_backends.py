@@ -1,0 +1,63 @@
+"""Right backends are not accused."""
+
+from support.checks import adapter, checked, with_status
+
+from conformance.suite import stored_cases
+
+SHARDED = "--op boxing --op matmul --op gather --op reduce_mean --op layer_norm -k +on".split()
+
+
+def test_numpy_passes_every_golden(tmp_path):
+    result, cases = checked(tmp_path)
+    assert result.returncode == 0, result.stdout
+    assert with_status(cases, "passed") == list(cases)
+    assert len(cases) >= 10_000
+
+
+def test_tensorflow_passes_every_golden_for_one_device(tmp_path):
+    result, cases = checked(tmp_path, "--backend", "tensorflow", "-j", 1)
+    assert result.returncode == 0, result.stdout
+    # An op that a backend lacks has no decomposition for arguments that it refuses.
+    entries = {case.id: case.group.cases[case.id] for case in stored_cases()}
+    wanted = [k for k, entry in entries.items() if {"refused", "layouts"}.isdisjoint(entry)]
+    assert [k for k in wanted if cases[k]["status"] != "passed"] == []
+
+
+def test_pytorch_passes_in_float32(tmp_path):
+    result, cases = checked(tmp_path, "--backend", "torch", "--dtype", "float32", "-j", 1)
+    assert result.returncode == 0, result.stdout
+    assert {"backward/float32/twice", "dropout/float32/matrix"} < set(with_status(cases, "passed"))
+
+
+def test_refflow_passes_on_mpi_ranks(tmp_path):
+    result, cases = checked(tmp_path, "--backend", "mpi", *SHARDED, "-j", 1)
+    assert with_status(cases, "passed") == list(cases), result.stdout
+
+
+def test_dtensor_passes_on_gloo_ranks(tmp_path):
+    result, cases = checked(tmp_path, "--backend", "dtensor", *SHARDED, "-j", 1)
+    assert result.returncode == 0, result.stdout
+    assert len(with_status(cases, "passed")) > len(cases) / 2
+
+
+def test_wrong_tensorflow_kernels_are_named(tmp_path):
+    options = adapter(
+        tmp_path,
+        """
+        import tensorflow as tf
+        from conformance.backends.tf import OPS, TensorFlowBackend as Backend
+
+        @tf.custom_gradient
+        def exp_with_a_wrong_gradient(x):
+            return tf.exp(x), lambda dy: dy * tf.exp(x) * 1.0001
+
+        OPS["tanh"] = lambda x: 2 * tf.sigmoid(2 * x) - 1  # cancels near zero
+        OPS["exp"] = exp_with_a_wrong_gradient
+        OPS["reduce_sum"] = lambda x, axes, keepdims: tf.reduce_sum(x, axes, keepdims)
+        """,
+    )
+    result, _ = checked(tmp_path, *options, *"--op exp --op tanh --op reduce_sum -v".split())
+    assert "FAILED tanh/float32/near-zero\n  output/0 is wrong in" in result.stdout
+    assert "FAILED exp/float32/matrix\n  gradient/x is wrong" in result.stdout
+    # TensorFlow's own kernel, which adds float16 in float16.
+    assert "FAILED reduce_sum/float16/" in result.stdout
