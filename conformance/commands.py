@@ -1,5 +1,6 @@
 """The `check`, `golden` and `fuzz` commands. Each imports late, to keep `--help` quick."""
 
+import contextlib
 import functools
 import os
 import shlex
@@ -176,19 +177,21 @@ def check(
         transient=True,
         disable=not console.is_terminal,
     )
-    verdicts = {verdict.id: verdict for verdict in shown}
-    for verdict in verdicts.values():
-        verdict.is_expected_to_fail = verdict.id in excused
+    verdicts = {}
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(found):
+        for verdict in shown:
+            verdict.is_expected_to_fail = verdict.id in excused
+            verdicts[verdict.id] = verdict
     command = _check_command(**way_in | {"timeout": None}, goldens=goldens)
-    report = Report(
-        name, [verdicts[case.id] for case in cases], command + ["--no-gradients"] * (not gradients)
-    )
+    command += ["--no-gradients"] * (not gradients)
+    reached = [verdicts[case.id] for case in cases if case.id in verdicts]
+    report = Report(name, reached, command, not_run=len(cases) - len(reached))
     for wanted, form in forms:
         if wanted:
             wanted.write_text(form(report), "utf-8")
     for line in terminal.lines_of(report, verbose):
         click.echo(line)
-    sys.exit(0 if report.conforms else 1)
+    sys.exit(130 if report.not_run else 0 if report.conforms else 1)
 
 
 @click.group()
@@ -280,7 +283,6 @@ def fuzz(
     **way_in: Any,
 ) -> None:
     """Try fresh cases at random sizes. Each failure is shrunk and saved as a golden."""
-    import contextlib
     import secrets
 
     from conformance.fuzz import Fuzzer, save

@@ -41,12 +41,13 @@ class TieWatcher(BoundsEngine):
     def run(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> Bounded:
-        if inputs and inputs[0].dtype.is_floating_point and not self.has_met_a_tie:
+        if inputs and not self.has_met_a_tie:
             values = [x.data if x.is_literal else x.data.value for x in inputs]
-            if op.kind is Kind.INDEX:
+            if op.kind is Kind.INDEX and op.input_names[0] != "index":
                 self.has_met_a_tie = np.unique(values[0]).size < inputs[0].size
             elif result.dtype is dtypes.bool_ and len(values) == 2:
-                self.has_met_a_tie = bool(np.equal(*values).any())
+                is_float = inputs[0].dtype.is_floating_point
+                self.has_met_a_tie = is_float and bool(np.equal(*values).any())
         return super().run(op, inputs, attrs, result)
 
 

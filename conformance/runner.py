@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
 from conformance.cases import Question
@@ -75,7 +75,7 @@ def run(
     cases: Sequence[Stored],
     jobs: int = 1,
     with_gradients: bool = True,
-) -> Iterator[Verdict]:
+) -> Generator[Verdict, None, None]:
     """Verdicts as they are reached. Each job has a backend of its own."""
     # Neighbouring cases need the same kernels, which jobs that compile would all build at once.
     stretch = -(-len(cases) // jobs)

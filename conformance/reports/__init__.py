@@ -16,6 +16,8 @@ class Report:
     verdicts: list[Verdict]
     command: list[str]
     """What was run, without the options that select cases or write reports."""
+    not_run: int = 0
+    """The cases that were left when the run was interrupted."""
 
     @cached_property
     def failures(self) -> list[Verdict]:
@@ -27,17 +29,18 @@ class Report:
 
     @cached_property
     def summary(self) -> dict[str, int]:
-        """The first five counts add up to the cases run. The others are among those passed."""
+        """The first five counts add up to the cases run. The next two are among those passed."""
         counts = Counter(map(outcome, self.verdicts))
         names = ("passed", "failed", "crashed", "unsupported", "expected_failures")
         return {name: counts[name] for name in names} | {
             "unexpected_passes": len(self.unexpected_passes),
             "decomposed": sum(v.is_decomposed and v.status == "passed" for v in self.verdicts),
+            "not_run": self.not_run,
         }
 
     @property
     def conforms(self) -> bool:
-        return self.summary["passed"] > 0 and not self.failures
+        return self.summary["passed"] > 0 and not self.failures and not self.not_run
 
     @property
     def judged_gradients(self) -> bool:

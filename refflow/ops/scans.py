@@ -6,7 +6,8 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, Array, float32, float64, int32, int64
-from refflow.core.op import Kind, primitive
+from refflow.core.errors import require
+from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import P, Signature, linear, never_chosen, splits
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axes, normal_axis, replaced
@@ -58,9 +59,14 @@ def _products_before(x: Value, axis: int) -> Value:
     return concat(ones, cumprod(narrow(x, axis, 0, x.shape[axis] - 1), axis=axis), axis=axis)
 
 
-@cumprod.vjp("x")
-def _(dy: Value, x: Value, axis: int) -> Value:
-    """Solves s[i] = dy[i] + x[i + 1] * s[i + 1], doubling the reach of each sum at every step."""
+@composite()
+def cumprod_gradient(x: Value, dy: Value, *, axis: int) -> Value:
+    """The gradient of `cumprod`, which is right at zeros too.
+
+    It solves s[i] = dy[i] + x[i + 1] * s[i + 1], doubling the reach of each sum at every step.
+    """
+    require(x.shape == dy.shape, "the shapes differ")
+    axis = normal_axis(axis, x.ndim)
     size, reach, sums = x.shape[axis], 1, dy
     links = narrow(x, axis, 1, max(size - 1, 0))
     while reach < size:
@@ -71,6 +77,22 @@ def _(dy: Value, x: Value, axis: int) -> Value:
         links = narrow(links, axis, 0, count) * narrow(links, axis, reach, count)
         reach *= 2
     return _products_before(x, axis) * sums
+
+
+@cumprod_gradient.variant
+def _(x: Value, dy: Value, *, axis: int) -> Value:
+    """The usual formula, for where no factor is zero."""
+    return _reversed(cumsum(_reversed(dy * cumprod(x, axis=axis), axis), axis=axis), axis) / x
+
+
+@cumprod_gradient.cases
+def _(n: Extent) -> Cases:
+    yield Case("rows", signed(n(3), 6, low=0.5, high=1.5), signed(n(3), 6), axis=1)
+
+
+@cumprod.vjp("x")
+def _(dy: Value, x: Value, axis: int) -> Value:
+    return cumprod_gradient(x, dy, axis=axis)
 
 
 @cumprod.sharding
