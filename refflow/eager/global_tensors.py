@@ -13,6 +13,7 @@ from refflow.eager.tensors import Tensor, attribute, method, wrap
 from refflow.ops.shaping import identity
 from refflow.runtime import pieces
 from refflow.runtime.relayout import to_layout
+from refflow.runtime.views import Path, Piece
 
 Sbps = sbps.sbp | Sequence[sbps.sbp]
 
@@ -102,8 +103,15 @@ def _own_device(tensor: Tensor) -> Device:
 
 @method()
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
-    """This rank's piece. When ranks are simulated, that is rank 0's."""
-    return input if input.is_local else wrap(pieces.to_local(input.value), _own_device(input))
+    """This rank's piece, as a view. When ranks are simulated, that is rank 0's."""
+    if input.is_local:
+        return input
+    value = pieces.to_local(input.value)
+    if copy:
+        return wrap(value, _own_device(input))
+    piece = input._alias(value, input._shared(), Path(input._path, Piece(value.shape), value.shape))
+    piece._device, piece._held.writes = _own_device(input), input._writes()
+    return piece
 
 
 @method()

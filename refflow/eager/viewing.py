@@ -14,7 +14,16 @@ from refflow.eager.tensors import Tensor, attribute, leader, method
 from refflow.ops import _shapes, shaping
 from refflow.ops._shapes import replaced
 from refflow.runtime import views
-from refflow.runtime.views import Broadcast, Diagonal, Reshape, Slice, Strided, Transpose, Unfold
+from refflow.runtime.views import (
+    Broadcast,
+    Diagonal,
+    Piece,
+    Reshape,
+    Slice,
+    Strided,
+    Transpose,
+    Unfold,
+)
 
 
 def _is_view(input: Tensor) -> bool:
@@ -320,6 +329,10 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None
     """The offset counts from the start of the storage, and is by default the input's own."""
     offset = input.storage_offset() if storage_offset is None else storage_offset
     if _is_view(input):
+        require(
+            not any(isinstance(step, Piece) for step in input._path.steps()),
+            "as_strided cannot view the piece of a global tensor; use to_local(copy=True)",
+        )
         is_owned = input._base is not None and not _is_view(input._base)
         require(
             is_owned or not input.requires_grad,

@@ -11,9 +11,12 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from refflow.core.dtypes import Array
 from refflow.core.value import Shape, Value
+from refflow.dist.transport import needs_processes
+from refflow.dist.world import world
 from refflow.ops import arranging, diagonals, indexing, scattering, shaping, slicing
 from refflow.ops.positions import iota
 from refflow.ops.windows import unfold_axis
+from refflow.runtime import pieces
 
 Sizes = tuple[int, ...]
 
@@ -185,6 +188,25 @@ class Pick(Step):
         end = self.axis + self.count
         shape = (*x.shape[: self.axis], math.prod(x.shape[self.axis : end]), *x.shape[end:])
         return shaping.reshape(x, shape=shape)
+
+
+@dataclass(slots=True)
+class Piece(Step):
+    """This rank's piece of a global tensor. It has that shape, and strides of its own."""
+
+    shape: Shape
+    is_one_to_one = True
+
+    def read(self, x: Value) -> Value:
+        return pieces.own_piece(x)
+
+    def on_array(self, array: Array) -> Array:
+        return row_major_model(self.shape)
+
+    def write(self, x: Value, new: Value) -> Value:
+        if len(x.data) > 1:
+            raise needs_processes("a write to one rank's piece of a global tensor")
+        return pieces.as_piece(new, x.layout, x.shape) if world().rank in x.data else x
 
 
 def read(x: Value, steps: Sequence[Step]) -> Value:

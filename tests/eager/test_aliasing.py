@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from support.commands import script, succeeds
 from support.twins import assert_as_in_pytorch, evaluate, split_over_three
 
 import refflow.eager as flow
@@ -170,3 +171,22 @@ def test_dlpack_shares_memory_with_pytorch_both_ways():
     x[0] += 1
     flow.from_dlpack(torch.to_dlpack(theirs))[1] = 7
     assert (x.tolist(), theirs.tolist()) == ([[1, 2, 1], [0, 7, 0]], [2, 7]) and not before.any()
+
+
+def test_each_rank_writes_a_global_tensor_through_its_piece(tmp_path):
+    program = """
+        import os
+        import oneflow as flow
+
+        x = flow.zeros(3, 2, placement=flow.placement("cpu", [0, 1]), sbp=flow.sbp.split(0))
+        piece = x.to_local()
+        piece[0] = int(os.environ["RANK"]) + 1
+        x *= 2
+        assert x.tolist() == [[2, 2], [0, 0], [4, 4]]
+        assert piece[0, 0] == 2 * flow.env.get_rank() + 2
+    """
+    path = script(tmp_path, program)
+    succeeds("run", "-n", 2, path)
+    simulated = flow.zeros(2, placement=flow.placement("cpu", [0, 1]), sbp=flow.sbp.broadcast)
+    with pytest.raises(RuntimeError, match="-n"):
+        simulated.to_local().add_(1)

@@ -47,6 +47,8 @@ class Suite:
 def restore_numpy_names() -> None:
     """The tests were written for numpy 1."""
     vars(np).update(float=float, int=int, product=np.prod)
+    reshape = np.reshape
+    np.reshape = lambda a, *shape, newshape=None, **rest: reshape(a, *shape or [newshape], **rest)
     vars(np).update(fromstring=lambda text, dtype: np.frombuffer(text.encode(), dtype))
 
 
