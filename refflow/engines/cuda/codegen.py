@@ -38,6 +38,9 @@ class Geometry(NamedTuple):
     slot_shift: int
 
 
+_AHEAD = {1: 8, 2: 4, 3: 4, 4: 4}
+"""How many elements of each array a thread loads at a time, by the number of arrays."""
+
 _PROLOGUE = """\
 thread = int64(cuda.threadIdx.x)
 lane = (thread >> lane_shift) & (lanes - 1)
@@ -129,21 +132,21 @@ class _Writer:
 
         # Memory is kept busy only if a thread has several loads in flight before it uses the first.
         loads = [at for at in body if self.steps[at].kind == "load"]
-        ahead = 4 if len(loads) <= 4 else 2
+        ahead = _AHEAD.get(len(loads), 2)
         self.add(1, "j = start + lane", "while j < stop:")
         for k in range(ahead):
             self.add(2, f"k = min(j + {k} * lanes, stop - 1)")
             self.add(2, *(f"x{at}{'_' * k} = in{at}[in{at}_row + k * in{at}_step]" for at in loads))
-        self.add(2, f"last = min(j + {ahead} * lanes, stop)", "while j < last:")
+        self.add(2, f"left = {ahead}", "while left > 0:", "    if j < stop:")
         for at in body:
-            self.compute(3, at)
+            self.compute(4, at)
         for at in stores:
-            self.store(3, at, "j")
+            self.store(4, at, "j")
         for at in sums:
-            self.combine(3, at, f"v{self.steps[at].operands[0]}")
+            self.combine(4, at, f"v{self.steps[at].operands[0]}")
         for at in loads:
             self.add(3, *(f"x{at}{'_' * k} = x{at}{'_' * (k + 1)}" for k in range(ahead - 1)))
-        self.add(3, "j += lanes")
+        self.add(3, "j += lanes", "left -= 1")
         for at in sums:
             self.across_lanes(at)
 
