@@ -46,7 +46,8 @@ def compare(first: Path | str, second: Path | str) -> Comparison:
     matcher = _Matcher(a, b)
     finding = matcher.first_difference()
     finding = matcher.fault_in_passing() or finding or _differing_end(a, b)
-    return Comparison(finding, len(b.matched), len(b.calls) - len(b.matched))
+    own = [event in b.matched for event in b.calls if not event.notes.get("within")]
+    return Comparison(finding, own.count(True), own.count(False))
 
 
 class _Matcher:

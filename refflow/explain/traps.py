@@ -18,7 +18,7 @@ class Detours:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self.traps: dict[tuple[str, Entry], Trap] = {}
+        self.traps: dict[tuple[str, str], Trap] = {}
 
     def boxed(self, boxing: Boxing, transfer: Transfer, entry: Entry) -> None:
         source, target = boxing.before.layout, transfer.target
@@ -44,7 +44,8 @@ class Detours:
                 f"{byte_text(transfer.bytes)} each time",
             )
         after.left = source, entry
-        before.boxed_to.setdefault(target, entry)
+        if not entry.within:
+            before.boxed_to.setdefault(target, entry)
 
     def called(self, call: OpCall) -> None:
         """An op that would have run in the layout that its input left does not end the trip."""
@@ -62,7 +63,7 @@ class Detours:
 
     def _add(self, kind: str, entry: Entry, message: str) -> None:
         if not entry.within:  # the inside of an op is not the user's to mend
-            self.traps.setdefault((kind, entry), Trap(kind, entry, message))
+            self.traps.setdefault((entry.site, message), Trap(kind, entry, message))
 
 
 def evident_traps(entries: Sequence[Entry], peak_memory: int) -> Iterator[Trap]:

@@ -106,7 +106,7 @@ def _shown_ranks(plan: Plan) -> list[int]:
     shown: set[int] = set()
     for rank in itertools.chain(itertools.chain.from_iterable(pairs), everyone):
         shown.add(rank)
-        if len(shown) == MAX_PANELS_IN_ROW:
+        if len(shown) == MAX_MESH_SIDE:
             break
     return sorted(shown)
 
