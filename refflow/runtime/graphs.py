@@ -11,7 +11,7 @@ from refflow.core.dtypes import Array
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Attrs, Composite, Op, as_tuple
-from refflow.core.origin import current_site, on_behalf, origin
+from refflow.core.origin import Phase, current_site, on_behalf, origin
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
 from refflow.engines.base import Engine
@@ -20,12 +20,22 @@ from refflow.runtime.context import context, using
 from refflow.runtime.dispatch import apply
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Symbol:
     """Stands in for the data of a traced value."""
 
     trace: "Trace"
     name: str
+    present: Any = None
+    """The data that a source has while it is traced, if the program may look at it."""
+
+
+@dataclass(frozen=True)
+class _TracedCall(Call):
+    """A graph may hold a backward pass, and listeners are told so on each run."""
+
+    phase: Phase = "forward"
+    subject: str = ""
 
 
 class _Tracing(ShapesEngine):
@@ -33,12 +43,15 @@ class _Tracing(ShapesEngine):
 
     def __init__(self, outer: Engine) -> None:
         self._outer = outer
+        self.made: dict[int, Any] = {}
 
     def put(self, array: Array) -> Any:
-        return self._outer.put(array)
+        data = self._outer.put(array)
+        return self.made.setdefault(id(data), data)
 
     def get(self, data: Any) -> Array:
-        if data is None or isinstance(data, _Symbol):
+        data = data.present if isinstance(data, _Symbol) else data
+        if data is None:
             raise RefflowError("a tensor has no values while it is traced")
         return self._outer.get(data)
 
@@ -57,18 +70,30 @@ class Trace:
     @contextmanager
     def recording(self) -> Iterator[None]:
         token = _current.set(self)
+        self._engine = _Tracing(context.engine)
         try:
-            with using(engine=_Tracing(context.engine), tracer=self._record):
+            with using(engine=self._engine, tracer=self._record):
                 yield
         finally:
             _current.reset(token)
 
+    def has_made(self, value: Value) -> bool:
+        """Whether it is a constant that the program made while it was traced."""
+        return id(value.data) in self._engine.made
+
     def source(
-        self, key: Hashable, make: Callable[[], Value], type: TensorType, layout: Layout | None
+        self,
+        key: Hashable,
+        make: Callable[[], Value],
+        type: TensorType,
+        layout: Layout | None,
+        present: Any = None,
     ) -> Value:
         """An input that `make` supplies anew for each run. Equal keys name one input."""
         if key not in self._sources:
-            self._sources[key] = self.input(f"source{len(self._sources)}", type, layout), make
+            value = self.input(f"source{len(self._sources)}", type, layout)
+            value.data = _Symbol(self, value.data.name, present)
+            self._sources[key] = value, make
         return self._sources[key][0]
 
     def feeds(self) -> dict[str, Value]:
@@ -109,7 +134,8 @@ class Trace:
         self._count += len(results)
         for result, name in zip(results, names, strict=True):
             result.data = _Symbol(self, name)
-        self.graph.calls.append(Call(op.name, references, attrs, names, current_site()))
+        labels = current_site(), origin.phase, origin.subject
+        self.graph.calls.append(_TracedCall(op.name, references, attrs, names, *labels))
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -147,6 +173,8 @@ def run_graph(
     with on_behalf():
         for call in graph.calls:
             origin.site = call.site
+            if isinstance(call, _TracedCall):
+                origin.phase, origin.subject = call.phase, call.subject
             inputs = tuple(map(resolve, call.inputs))
             try:
                 result = perform(registry.find(call.op), inputs, call.attrs)

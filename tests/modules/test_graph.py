@@ -192,3 +192,21 @@ def test_misuse_is_named_and_leaves_the_module_as_it_was():
     graph.model.to_global(RANKS, B)
     with pytest.raises(ValueError, match="after calling to_global"):
         graph(x, labels)
+
+
+def test_tensors_outside_the_graphs_modules_are_read_and_written_on_each_call():
+    layer, total, array = nn.Linear(1, 1, bias=False), flow.zeros(2), np.ones(1, np.float32)
+    untouched, shared = total.clone(), flow.from_numpy(array)
+
+    def build(x):
+        own = flow.tensor([1.0])
+        own += layer(x) * shared
+        total[1:] += own
+        return own + untouched
+
+    graph = nn.Graph.trace(build)
+    for weight in (2, 3):
+        nn.init.constant_(layer.weight, weight)
+        array[0] *= 10
+        last = graph(flow.ones(1))
+    assert last.tolist() == [301, 301] and total.tolist() == [0, 21 + 301]

@@ -11,7 +11,7 @@ from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors, tensors_in
+from refflow.eager.trees import map_tensors, through_function, tracked_in
 from refflow.runtime.random import Generator, default_generator
 
 
@@ -26,7 +26,7 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     kept = map_tensors(lambda x: x.wrap(x.value), (args, kwargs))
     start = autodiff.now()
     result = function(*args, **kwargs)
-    outputs = [x.value for x in tensors_in(result)]
+    outputs = [x.value for x in tracked_in(result)]
     sources = _sources(outputs, start)
     if not sources or not autodiff.mode.enabled:
         return result
@@ -39,17 +39,14 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             casting_to(precision),
             _repeating(generator, buffers),
         ):
-            again = tensors_in(function(*kept[0], **kept[1]))
+            again = tracked_in(function(*kept[0], **kept[1]))
         seeds = [(y.value, dy) for y, dy in zip(again, cotangents, strict=True) if dy is not None]
         with _as_leaves(sources):
             found = autodiff.backpropagate(seeds, sources, create_graph=is_nested, keep=is_nested)
         return [found.get(node) for node in sources]
 
-    fresh = [y.with_node(None) for y in outputs]
     inputs = [Value(None, node.type, node=node) for node in sources]
-    autodiff.record_function("checkpoint", inputs, fresh, pullback)
-    remaining = iter(fresh)
-    return map_tensors(lambda x: x.wrap(next(remaining)), result)
+    return through_function("checkpoint", result, inputs, pullback)
 
 
 def _sources(outputs: Sequence[Value], start: int) -> list[Node]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import autodiff
-from refflow.core.value import Value
+from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
+from refflow.eager.nn.graph.free_tensors import FreeTensors
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
 from refflow.eager.trees import map_tensors, tensors_in
@@ -55,12 +56,13 @@ class _State:
     gradient: int | None = None
 
 
-@dataclass
 class Program:
-    trace: Trace = field(default_factory=Trace)
-    states: list[_State] = field(default_factory=list)
-    results: Any = None
-    """What `build` returned. Its tensors are the graph's first outputs."""
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.states: list[_State] = []
+        self.results: Any = None
+        """What `build` returned. Its tensors are the graph's first outputs."""
+        self._free = FreeTensors(self.trace)
 
     def record(
         self,
@@ -71,12 +73,17 @@ class Program:
     ) -> None:
         """A parameter in `gathered` is held split, and is brought to that layout for use."""
         self.states = [_State(name, x, x.value.layout) for x, name in state_of(modules).items()]
-        with using(policy="lazy"), self.trace.recording(), ExitStack() as stack:
+        inputs = map_tensors(self._argument, arguments)
+        with (
+            using(policy="lazy"),
+            self._free.watching(),
+            self.trace.recording(),
+            ExitStack() as stack,
+        ):
             leaves = [self._enter(stack, state, gathered) for state in self.states]
             before = [state.tensor.value.data for state in self.states]
             with _reassigned(modules) as replacements:
-                args, kwargs = map_tensors(self._argument, arguments)
-                self.results = build(*args, **kwargs)
+                self.results = build(*inputs[0], **inputs[1])
             for result in tensors_in(self.results):
                 self.trace.output(result.value)
             for state, leaf, data in zip(self.states, leaves, before, strict=True):
@@ -88,14 +95,16 @@ class Program:
             self.results = map_tensors(lambda x: x.wrap(x.value.with_node(None)), self.results)
 
     def _argument(self, tensor: Tensor) -> Tensor:
-        value, name = tensor.value, f"input{len(self.trace.graph.inputs) - len(self.states)}"
+        value, name = tensor.value, f"input{len(self.trace.graph.inputs)}"
         symbol = self.trace.input(name, value.type, value.layout)
         return tensor.wrap(symbol).requires_grad_(tensor.requires_grad)
 
     def _enter(self, stack: ExitStack, state: _State, gathered: Mapping[Tensor, Layout]) -> Tensor:
         """Makes the tensor an input of the graph, and gives the leaf that gets its gradient."""
         tensor, node = state.tensor, state.tensor.node
-        value = self.trace.input(state.name, tensor.value.type, state.layout)
+        value = self.trace.input(
+            state.name, TensorType(tuple(tensor.shape), tensor.dtype), state.layout
+        )
         if tensor in gathered:
             leaf = tensor.wrap(value).requires_grad_()
             with autodiff.recording(True):
@@ -114,6 +123,7 @@ class Program:
             for state in self.states:
                 feeds[state.name] = _laid_out(state.tensor.value, state.layout)
             outputs = run_graph(self.trace.graph, {k: x.with_node(None) for k, x in feeds.items()})
+            self._free.store(outputs)
             for state in self.states:
                 if state.new_value is not None:
                     state.tensor.rebind(_laid_out(outputs[state.new_value], state.layout))

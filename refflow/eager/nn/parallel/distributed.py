@@ -9,7 +9,7 @@ from refflow.core.value import Value
 from refflow.dist.world import world
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors, tensors_in
+from refflow.eager.trees import through_function, tracked_in
 from refflow.ops.shaping import full_like
 from refflow.runtime import collectives
 
@@ -61,13 +61,10 @@ def _reach_every_parameter(module: Module, inputs: object, result: Any) -> Any:
     """A parameter that only other ranks used gets zeros here, so this rank joins their sum."""
     if not autodiff.mode.enabled:
         return result
-    outputs = [y.value for y in tensors_in(result)]
+    outputs = [y.value for y in tracked_in(result)]
     parameters = [x.value for x in _trained(module)]
 
     def pullback(cotangents: list[Value | None]) -> Sequence[Value | None]:
         return [*cotangents, *(full_like(x.with_node(None), 0) for x in parameters)]
 
-    fresh = [y.with_node(None) for y in outputs]
-    autodiff.record_function("DistributedDataParallel", outputs + parameters, fresh, pullback)
-    remaining = iter(fresh)
-    return map_tensors(lambda y: y.wrap(next(remaining)), result)
+    return through_function("DistributedDataParallel", result, outputs + parameters, pullback)
