@@ -108,7 +108,7 @@ class Program:
 
         # Neighbouring threads should read neighbouring elements, along the rows or across them.
         is_across = bool(self.reduces and outer) and neighbours(outer[-1]) > neighbours(inner)
-        lanes = min(power_of_two(ceil_divide(length, _PER_LANE if self.reduces else 4)), THREADS)
+        lanes = min(power_of_two(ceil_divide(length, _PER_LANE)), THREADS)
         if is_across:
             lanes = min(lanes, THREADS // min(power_of_two(rows), 64))
         elif length >= 32:
