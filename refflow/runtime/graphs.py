@@ -77,6 +77,9 @@ class Trace:
         finally:
             _current.reset(token)
 
+    def holds(self, value: Value) -> bool:
+        return isinstance(value.data, _Symbol) and value.data.trace is self
+
     def has_made(self, value: Value) -> bool:
         """Whether it is a constant that the program made while it was traced."""
         return id(value.data) in self._engine.made
@@ -146,7 +149,8 @@ def current_trace() -> Trace | None:
 
 
 def is_traced(value: Value) -> bool:
-    return isinstance(value.data, _Symbol)
+    """Whether its data is unknown until the graph runs."""
+    return isinstance(value.data, _Symbol) and value.data.present is None
 
 
 def per_run(

@@ -196,13 +196,13 @@ def test_misuse_is_named_and_leaves_the_module_as_it_was():
 
 def test_tensors_outside_the_graphs_modules_are_read_and_written_on_each_call():
     layer, total, array = nn.Linear(1, 1, bias=False), flow.zeros(2), np.ones(1, np.float32)
-    untouched, shared = total.clone(), flow.from_numpy(array)
+    untouched, shared, two = total.clone(), flow.from_numpy(array), flow.tensor(2)
 
     def build(x):
         own = flow.tensor([1.0])
         own += layer(x) * shared
         total[1:] += own
-        return own + untouched
+        return own + untouched * int(two)
 
     graph = nn.Graph.trace(build)
     for weight in (2, 3):

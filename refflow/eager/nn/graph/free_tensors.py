@@ -11,7 +11,7 @@ from typing import Any
 
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor, attribute, method
-from refflow.runtime.graphs import Trace, current_trace, is_traced
+from refflow.runtime.graphs import Trace, current_trace
 from refflow.runtime.storage import Storage
 
 
@@ -21,13 +21,15 @@ class FreeTensors:
         self._outputs: dict[Storage, int] = {}
 
     def _is_free(self, value: Value, storage: Storage | None) -> bool:
-        if current_trace() is not self._trace or is_traced(value) or value.is_literal:
+        if current_trace() is not self._trace or self._trace.holds(value) or value.is_literal:
             return False
         is_foreign = storage is not None and storage.foreign is not None
         return is_foreign or not self._trace.has_made(value)
 
     def _input(self, holder: object, value: Value, latest: Callable[[], Value]) -> Value:
-        symbol = self._trace.source(id(holder), latest, value.type, value.layout, value.data)
+        """A local tensor that has not been written can still be looked at, as by `item`."""
+        present = value.data if isinstance(holder, Tensor) and value.layout is None else None
+        symbol = self._trace.source(id(holder), latest, value.type, value.layout, present)
         return Value(symbol.data, value.type, value.layout, value.node, value.writes)
 
     @contextmanager
