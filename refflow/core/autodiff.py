@@ -112,12 +112,7 @@ class _OpNode(Node):
         if rule.result_at is not None:
             # The result is saved without its node, which would be a reference cycle.
             arguments[rule.result_at] = arguments[rule.result_at].with_node(self)
-        part = rule.function(dy, *arguments)
-        read = [x.node for x in arguments if x.__class__ is Value and x.node is not None]
-        if not read:
-            return part
-        parents = read if part.node is None else [part.node, *read]
-        return part.with_node(_GradientNode(f"{self.name}_grad", part.type, parents, [part.node]))
+        return depending_on(arguments, rule.function(dy, *arguments))
 
     def _check_intact(self, rule: Vjp, arguments: list[Any]) -> None:
         for position, saved in enumerate(arguments):
@@ -136,6 +131,15 @@ class _GradientNode(Node):
 
     def pull(self, dy: Value, wanted: Container[Node]) -> list[tuple[Node, Value]]:
         return [(source, dy) for source in self.saved if source in wanted]
+
+
+def depending_on(operands: Iterable[Any], gradient: Value) -> Value:
+    """The gradient, with a derivative of zero for each operand that it does not otherwise use."""
+    nodes = [x.node for x in operands if x.__class__ is Value and x.node is not None]
+    if not nodes:
+        return gradient
+    source = [] if gradient.node is None else [gradient.node]
+    return gradient.with_node(_GradientNode("gradient", gradient.type, source + nodes, source))
 
 
 def check_intact(saved: Value, writes: Writes | None, saved_at: int, name: str) -> None:

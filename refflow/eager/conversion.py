@@ -205,6 +205,14 @@ method("is_pinned")(lambda self: self._is_pinned)
 method("tolist")(lambda self: self.numpy().tolist())
 method("__float__")(lambda self: float(self.item()))
 method("__int__")(lambda self: int(self.item()))
+
+
+def _cuda_array_interface(self: Tensor) -> Any:
+    """It exists only for a local tensor whose data is on a real GPU."""
+    return self.value.data.__cuda_array_interface__
+
+
+attribute("__cuda_array_interface__", _cuda_array_interface)
 attribute("is_cuda", _is_cuda)
 attribute("is_lazy", lambda self: is_traced(self.value))
 attribute("is_eager", lambda self: not self.is_lazy)

@@ -44,6 +44,12 @@ def test_as_in_pytorch(program):
     assert_as_in_pytorch(program)
 
 
+def test_a_gradient_that_is_a_step_has_a_derivative_of_zero():
+    x = flow.tensor([-1.0, 2.0], requires_grad=True)
+    (dx,) = flow.autograd.grad(flow.where(x > 0, x, x / 2).sum(), x, create_graph=True)
+    assert (dx.tolist(), flow.autograd.grad(dx.sum(), x)[0].tolist()) == ([0.5, 1], [0, 0])
+
+
 def test_the_modes_nest_and_decorate():
     x = flow.ones(1, requires_grad=True)
 

@@ -4,6 +4,7 @@ import gc
 import os
 import re
 import sys
+import typing
 import unittest
 from collections.abc import Callable
 from functools import partial
@@ -41,6 +42,9 @@ def reseed() -> None:
     sys.modules["oneflow"].manual_seed(0)
     if harness := sys.modules.get(HARNESS):
         harness.rng.bit_generator.state = np.random.PCG64(0).state
+        # PyTorch now writes `tuple[int]`, which the harness reads with a class of its own.
+        generators = sys.modules[HARNESS.replace("torch_flow_dual_object", "generators")]
+        generators.tuple.__class_getitem__ = typing.Tuple.__getitem__  # noqa: UP006
         harness.testing = harness.testing_graph = False
 
 

@@ -121,6 +121,9 @@ def grad(
             "One of the differentiated Tensors appears to not have been used in the graph. "
             "Set allow_unused=True if this is the desired behavior."
         )
+    if create_graph:
+        values = [x.value for x in inputs]
+        found = [None if dx is None else autodiff.depending_on(values, dx) for dx in found]
     return tuple(
         None if dx is None else _as_gradient_of(x, dx, create_graph)
         for x, dx in zip(inputs, found, strict=True)
