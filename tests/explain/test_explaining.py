@@ -50,6 +50,26 @@ def test_each_boxing_has_its_line_cause_collective_and_bytes():
     ]
 
 
+def test_a_graph_is_explained_by_its_runs_with_the_phases_that_were_traced():
+    class Step(flow.nn.Graph):
+        def __init__(self):
+            super().__init__()
+            self.layer = flow.nn.Linear(4, 2, bias=False).to_global(FOUR, WHOLE)
+            self.add_optimizer(flow.optim.SGD(self.layer.parameters(), lr=0.1))
+
+        def build(self, x):
+            loss = self.layer(x).sum()
+            loss.backward()
+            return loss
+
+    step, x = Step(), spread((8, 4), ROWS)
+    explanation = explained(lambda: [step(x) for _ in range(3)])
+    ((entry, transfer),) = explanation.costliest()
+    assert (entry.phase, entry.count, transfer.collective) == ("backward", 3, "all-reduce")
+    assert transfer.is_implicit
+    assert [totals.other_bytes for totals in explanation.ranks.values()] == [0] * 4
+
+
 def test_repeated_steps_fold_into_one():
     few, many = (explained(faulty["train"], 3, steps=steps) for steps in (2, 8))
     assert [e.title for e in few.entries] == [e.title for e in many.entries]
