@@ -64,6 +64,14 @@ def test_split_tensors_are_saved_whole_and_load_into_another_split(tmp_path):
     np.testing.assert_array_equal(layer.weight.to_local().numpy(), normal(5, 4)[:, :2])
 
 
+def test_a_checkpoint_of_the_lazy_api_loads_once_it_is_finished(tmp_path):
+    tensor_folders.write_tensor(tmp_path / "dense-weight", normal(2, 3))
+    with pytest.raises(FormatError, match="unfinished"):
+        flow.load(tmp_path)
+    (tmp_path / "snapshot_done").touch()
+    np.testing.assert_array_equal(flow.load(tmp_path)["dense-weight"].numpy(), normal(2, 3))
+
+
 def test_pytorchs_archive_loads(tmp_path):
     theirs, ours, view = mlp(torch.nn), mlp(), torch.arange(12).reshape(3, 4).T[1:, ::2]
     torch.save({"state": theirs.state_dict(), "view": view}, tmp_path / "model.pt")

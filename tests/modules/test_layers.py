@@ -166,6 +166,7 @@ def test_ctc_loss_and_the_sampling_functions_follow_pytorch():
                 tensor(LINE).log_softmax(2), targets, tensor([5, 4, 3, 5]), lengths
             ),
             F.normalize(tensor(LINE), p=1.0, dim=2),
+            F.interpolate(tensor(LINE), scale_factor=1.7, recompute_scale_factor=True),
             F.one_hot(tensor(LABELS)),
         ]
 

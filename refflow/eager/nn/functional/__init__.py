@@ -84,6 +84,5 @@ from refflow.eager.nn.functional.pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from refflow.eager.nn.functional.resampling import affine_grid, grid_sample, interpolate
-from refflow.eager.nn.functional.resampling import interpolate as upsample
+from refflow.eager.nn.functional.resampling import affine_grid, grid_sample, interpolate, upsample
 from refflow.eager.pointwise import relu, sigmoid, tanh

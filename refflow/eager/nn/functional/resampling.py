@@ -57,6 +57,13 @@ def interpolate(
     )
 
 
+def upsample(*args: Any, **kwargs: Any) -> Any:
+    """`interpolate`. In OneFlow it is the layer, so without a tensor it gives a function of one."""
+    if isinstance(args[0] if args else kwargs.get("input"), Tensor):
+        return interpolate(*args, **kwargs)
+    return lambda input: interpolate(input, *args, **kwargs)
+
+
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False) -> Any:
     batch, _, *extents = as_ints(size)
     require(theta.shape[:1] == (batch,), f"size {size} is for another batch than {theta.shape}")
