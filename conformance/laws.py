@@ -28,7 +28,7 @@ class Broken(Exception):
 def as_chosen(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
     """What the results must be, given the choices that they show."""
     if golden.free == "mask":
-        return _under_mask(golden, got["output/0"] != 0)
+        return _under_mask(golden, got)
     if golden.free not in _CHECKS:
         raise FormatError(
             f"{golden.id} leaves {golden.free!r} free, which this release cannot judge"
@@ -127,15 +127,20 @@ class _GivenMask(TieWatcher):
         return from_numpy(self._mask) if is_mask else super().decompose(op, inputs, attrs)
 
 
-def _under_mask(golden: Golden, is_kept: Array) -> dict[str, Expected]:
+def _under_mask(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
     """Any mask of the right density will do, if the values and the gradients all follow it."""
-    attrs = golden.graph.calls[-1].attrs
-    if attrs["rate"] in (0, 1):
+    call = golden.graph.calls[-1]
+    if call.attrs["rate"] in (0, 1):
         return golden.results
-    shared = attrs.get("shared_axes", ())
-    mask, ours = (
-        np.asarray(x.any(shared, keepdims=True)) for x in (is_kept, golden.outputs[0].value != 0)
-    )
+
+    def shown(results: Mapping[str, Array]) -> Array:
+        is_kept = results["output/0"] != 0
+        # Where the operand is zero, only its gradient shows whether it was kept.
+        if call.op == "dropout" and (name := f"gradient/{call.inputs[0]}") in results:
+            is_kept |= (results[name] != 0) & (_first_operand(golden) == 0)
+        return np.asarray(is_kept.any(call.attrs.get("shared_axes", ()), keepdims=True))
+
+    mask, ours = shown(got), shown({name: y.value for name, y in golden.results.items()})
     _check_sample(mask, ours)
     asked = Question(replace(golden, layouts={}), list(golden.gradients))
     results = solve(asked, _GivenMask(mask)).results

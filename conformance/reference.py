@@ -14,6 +14,7 @@ from refflow.core import dtypes, registry
 from refflow.core.cases import signed, unit_stream
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, OpError, RefflowError
+from refflow.core.graph import Graph
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.value import TensorType, Value
 from refflow.engines.bounds import Bounded, BoundsEngine
@@ -25,10 +26,6 @@ from refflow.runtime.movement import box
 
 LONG = 100
 """From this many elements in one input, the errors on random data have statistics worth judging."""
-
-# Each element of the result has roundings of its own. A scan shares them, and the approximation
-# behind an elementary function may lean one way.
-_ROUND_INDEPENDENTLY = ("add", "subtract", "multiply", "cast", "matmul", "reduce_sum")
 
 
 class UselessCase(RefflowError):
@@ -218,9 +215,22 @@ def _add_statistics(golden: Golden, plain: Mapping[str, Array]) -> None:
         if expected.type.dtype.is_floating_point and expected.bound.any():
             at_kink = expected.bound > plain[name]
             expected.typical = np.where(at_kink, expected.bound, typical[name].bound)
-    first, *others = golden.graph.calls
-    if first.op in _ROUND_INDEPENDENTLY and not others and set(first.inputs) <= set(golden.inputs):
+    if _rounds_independently(golden.graph):
         golden.outputs[0].is_unbiased = golden.outputs[0].typical is not None
+
+
+def _rounds_independently(graph: Graph) -> bool:
+    """Whether each element of the result has roundings of its own.
+
+    A scan shares them, the approximation behind an elementary function may lean one way, and a
+    broadcast operand loses the same low bits in every sum.
+    """
+    call, *others = graph.calls
+    if others or not set(call.inputs) <= set(graph.inputs):
+        return False
+    if call.op in ("add", "subtract", "multiply", "cast"):
+        return len({type.shape for type in graph.inputs.values()}) == 1
+    return call.op in ("matmul", "reduce_sum")
 
 
 def _checks_nothing(expected: Expected) -> bool:

@@ -11,9 +11,12 @@ from conformance.backends.pytorch import PyTorchBackend
 from conformance.backends.pytorch._table import Tensor, torch
 from conformance.worker import Case, Json
 
-# OneFlow means the first to depend on the split, and DTensor has no streams for a CPU mesh.
-_NOT_OFFERED = re.compile("batch_norm_training|normalization_add_relu|own_.*|partial_fc_.*")
+# The table has only local batch statistics and sampling, and a CPU mesh has no random streams.
+_NOT_OFFERED = re.compile(
+    "batch_norm_training|sync_batch_norm|normalization_add_relu|own_.*|partial_fc_.*"
+)
 _DRAWN = re.compile("random_(uniform|normal|integers|permutation)|bernoulli|multinomial|dropout")
+_DECLINES = re.compile("Sharding propagation failed|not supported with DTensor")
 
 
 def _axis(sbp: str) -> int | None:
@@ -64,8 +67,13 @@ class DTensorBackend(PyTorchBackend):
         if self.rank not in first["ranks"]:
             return [], {}
         self._shapes = {f"input/{k}": x["shape"] for k, x in case.graph["inputs"].items()}
-        with implicit_replication():
-            return super().run(case)
+        try:
+            with implicit_replication():
+                return super().run(case)
+        except RuntimeError as error:
+            if _DECLINES.search(str(error)):
+                raise NotImplementedError(str(error).strip().partition("\n")[0]) from error
+            raise
 
     def _mesh_of(self, layout: Json) -> Any:
         """Every rank takes part in making a mesh, even one that lies outside it."""

@@ -50,6 +50,8 @@ class GlobalOneFlowBackend(OneFlowBackend):
     def run(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
         if not case.layouts:
             raise NotImplementedError("the oneflow backend takes the cases for one device")
+        if any(call["op"] == "sync_batch_norm" for call in case.graph["calls"]):
+            raise NotImplementedError("its batch_norm uses each rank's own statistics")
         for name, type in case.graph["inputs"].items():
             _refuse_empty_shards(type["shape"], case.layouts[f"input/{name}"])
         first = next(iter(case.layouts.values()))

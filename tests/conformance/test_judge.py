@@ -91,6 +91,12 @@ def test_any_dropout_mask_passes_if_the_gradient_follows_it():
     assert fault.startswith("gradient/x is wrong")
 
 
+def test_a_mask_shows_in_the_gradient_where_the_operand_is_zero():
+    golden, got = answered("dropout/float32/wide_and_deep-forward23")
+    assert (golden.inputs["x"] == 0).any()
+    assert faults(golden, got) == []
+
+
 def test_errors_within_the_worst_case_still_fail_in_the_mean_square():
     golden, got = answered("matmul/float32/matrices+7to1025")
     y = golden.outputs[0]
