@@ -32,6 +32,7 @@ class _NormBase(Affine):
 
     def __post_init__(self) -> None:
         self._add_affine(self.num_features, exists=self.affine)
+        self.channel_axis = channel_axis(getattr(self, "_axes", 2))
         is_kept = self.track_running_stats
         for name in ("running_mean", "running_var"):
             self.register_buffer(name, flow.zeros(self.num_features) if is_kept else None)
@@ -78,7 +79,7 @@ class _BatchNorm(_NormBase):
             self.running_var,
             self.weight,
             self.bias,
-            channel_axis(input.ndim - 2),
+            self.channel_axis,
             self.eps,
             momentum,
             self.training or self.running_mean is None,

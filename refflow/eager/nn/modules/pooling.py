@@ -18,9 +18,10 @@ class _Windowed(Layer):
     def __post_init__(self) -> None:
         sizes = self.kernel_size, self.stride or self.kernel_size, self.padding
         self.kernel_size, self.stride, self.padding = (per_axis(x, self._axes) for x in sizes)
+        self.channel_pos = default_format(self._axes)
 
     def forward(self, input: Tensor) -> Any:
-        return super().forward(input, data_format=default_format(self._axes))
+        return super().forward(input, data_format=self.channel_pos)
 
 
 @layer
