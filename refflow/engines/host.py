@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Kind, Primitive
@@ -22,24 +23,25 @@ class _Quiet(threading.local):
 
 
 _quiet = _Quiet()
+_ELEMENTWISE = Kind.ELEMENTWISE  # looking up an enum's member is slow
 _MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
 
 
 class NumpyEngine(Engine):
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
-        operands = []
+        operands, quietly = [], _quiet.run
         for value in inputs:
             data, dtype = value.data, value.type.dtype
-            if data.__class__ is np.ndarray:
+            if data.__class__ is ndarray:
                 if dtype.is_half and op.kind not in _MOVES:
                     data = data.astype(np.float32)
-            elif op.kind is not Kind.ELEMENTWISE or len(inputs) == 1:
-                data = _quiet.run(np.asarray, data, dtype.numpy)
+            elif op.kind is not _ELEMENTWISE or len(inputs) == 1:
+                data = quietly(np.asarray, data, dtype.numpy)
             operands.append(data)
-        data = _quiet.run(op.formula, *operands, **attrs)
-        if data.__class__ is np.ndarray and data.dtype is result.dtype.numpy:
+        data = quietly(op.formula, *operands, **attrs) if attrs else quietly(op.formula, *operands)
+        if data.__class__ is ndarray and data.dtype is result.dtype.numpy:
             return data
-        return _quiet.run(np.asarray, data, result.dtype.numpy)
+        return quietly(np.asarray, data, result.dtype.numpy)
 
     def put(self, array: Array) -> Array:
         return array

@@ -1,6 +1,7 @@
 """Reductions over `axes`, where None stands for all of them."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -93,13 +94,17 @@ def _(n: Extent) -> Cases:
     yield Case("empty-axis", uniform(n(2), 0), axes=(1,))
 
 
+@lru_cache(maxsize=1024)
+def _broadcast_axes(shape: Shape, result: Shape) -> tuple[int, ...]:
+    require(broadcast_shapes(shape, result) == result, "the shape must broadcast to the input's")
+    new = len(result) - len(shape)
+    return (*range(new), *(axis for axis, size in enumerate(shape, new) if size != result[axis]))
+
+
 @composite()
 def sum_to(x: Value, *, shape: Shape) -> Value:
     """x summed over the axes along which `shape` broadcasts to it: the adjoint of broadcasting."""
-    require(broadcast_shapes(shape, x.shape) == x.shape, "the shape must broadcast to the input's")
-    new = x.ndim - len(shape)
-    stretched = [axis for axis, size in enumerate(shape, new) if size != x.shape[axis]]
-    total = reduce_sum(x, axes=(*range(new), *stretched))
+    total = reduce_sum(x, axes=_broadcast_axes(shape, x.shape))
     return total if total.shape == shape else reshape(total, shape=shape)
 
 

@@ -10,7 +10,7 @@ from refflow.core.op import Attrs, Composite, Op, Primitive, as_tuple
 from refflow.core.value import TensorType, Value, as_values
 from refflow.runtime import blocks, sharded
 from refflow.runtime.context import context, using
-from refflow.runtime.inference import describe_call, primitive_type
+from refflow.runtime.inference import describe_call, learn_type
 from refflow.runtime.listening import report_call
 from refflow.runtime.relayout import Relayout, aligned
 
@@ -61,7 +61,12 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
 
 
 def _primitive(op: Primitive, inputs: Sequence[Value], attrs: Attrs) -> Value:
-    type = primitive_type(op, inputs, attrs)
+    # Every call pays for this function, and a comprehension costs more than a tiny op's numpy.
+    types: tuple[TensorType, ...] = ()
+    for x in inputs:
+        types += (x.type,)
+    key = (types, *attrs.items()) if attrs else types
+    type = op.known_types.get(key) or learn_type(op, types, attrs, key)
     data = context.engine.run(op, inputs, attrs, type)
     if op.is_dynamic and data is not None:
         type = TensorType(data.shape, type.dtype)

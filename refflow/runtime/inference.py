@@ -15,14 +15,12 @@ AttrItems = tuple[tuple[str, Any], ...]
 _MAX_KNOWN_TYPES = 4096
 
 
-def primitive_type(op: Primitive, inputs: Sequence[Value], attrs: Attrs) -> TensorType:
-    key = (*[x.type for x in inputs], *attrs.items())
-    result = op.known_types.get(key)
-    if result is None:
-        result = op.type_rule(*[x.type for x in inputs], **attrs)
-        if len(op.known_types) >= _MAX_KNOWN_TYPES:
-            op.known_types.clear()
-        op.known_types[key] = result
+def learn_type(op: Primitive, types: tuple[TensorType, ...], attrs: Attrs, key: Any) -> TensorType:
+    """Asks a primitive's type rule, and keeps the answer among its `known_types`."""
+    result = op.type_rule(*types, **attrs)
+    if len(op.known_types) >= _MAX_KNOWN_TYPES:
+        op.known_types.clear()
+    op.known_types[key] = result
     return result
 
 
