@@ -55,6 +55,19 @@ def test_global_parameters_train_alike_and_their_state_lies_as_they_do(call, sbp
         assert (tensor.placement, tensor.sbp) == (RANKS, (sbp,))
 
 
+@pytest.mark.parametrize("order", [0, 1, 2.5, float("inf"), float("-inf")])
+def test_the_clipping_norm_is_pytorchs_across_placements(order):
+    arrays = normal(4, 3), normal(5), normal(2, 2)
+    placements = RANKS, flow.placement("cpu", [3, 4]), RANKS
+    ours = [spread(x, S0, where) for x, where in zip(arrays, placements, strict=True)]
+    theirs = [torch.tensor(x) for x in arrays]
+    for x in (*ours, *theirs):
+        x.requires_grad_().square().sum().backward()
+    norm = flow.nn.utils.clip_grad_norm_(ours, 0.01, order)
+    assert_close(norm, torch.nn.utils.clip_grad_norm_(theirs, 0.01, order))
+    assert_close(ours[1].grad, theirs[1].grad)
+
+
 def test_lamb_takes_a_first_step_of_the_rate_times_the_weights_norm():
     weight = flow.nn.Parameter(flow.tensor([3.0, 4.0]))
     weight.grad = flow.tensor([0.2, -7.0])

@@ -25,11 +25,13 @@ def _beside(scalar: Value, other: Value) -> Value:
 
 
 def _norm(gradients: Sequence[Value], order: float) -> Value:
+    if not order:  # OneFlow and PyTorch count the tensors that are not zero, not the elements
+        gradients = [global_norm(x, order=0) for x in gradients]
     stages = defaultdict(list)
     for x in gradients:
         stages[x.layout and x.layout.placement].append(x)
     norms = [_beside(global_norm(*own, order=order), gradients[0]) for own in stages.values()]
-    return norms[0] if len(norms) == 1 else global_norm(*norms, order=order)
+    return norms[0] if len(norms) == 1 else global_norm(*norms, order=order or 1)
 
 
 @on_behalf("update")
