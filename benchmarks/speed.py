@@ -136,7 +136,7 @@ def script(name):
 
 
 PARTS = {part.__name__: part for part in (training, lazy_jobs, steadiness, commands)} | {
-    name: script(name) for name in ("op_sweep", "distribution", "conformance", "explain_gpt")
+    name: script(name) for name in ("op_sweep", "distribution", "conformance_suite", "explain_gpt")
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
