@@ -28,7 +28,7 @@ class device:
         if index is not None and (match[2] or index < 0):
             raise RefflowError(f"a device takes one index that is not negative: {type}, {index}")
         if index is None:
-            index = int(match[2] or (current_cuda() if match[1] == "cuda" else 0))
+            index = int(match[2] or (current_cuda() if match[1] == "cuda" else world().local_rank))
         key = match[1], index
         if key not in cls._all:
             cls._all[key] = super().__new__(cls)
