@@ -69,14 +69,14 @@ def _ties(golden: Golden, theirs: Array, ours: Array) -> None:
 def _draws(golden: Golden, theirs: Array, ours: Array) -> None:
     call = golden.graph.calls[-1]
     _require(np.isfinite(theirs), "a draw is not finite")
-    if call.op == "truncated_normal":
-        low, high = np.array([call.attrs["low"], call.attrs["high"]]).astype(
-            golden.outputs[0].type.dtype.numpy
-        )
-        _require((theirs >= float(low)) & (theirs <= float(high)), "a draw lies outside its range")
-    if call.op in ("random_uniform", "random_integers"):
-        low, high = call.attrs.get("low", 0), call.attrs.get("high", 1)
-        _require((theirs >= low) & (theirs < high), "a draw lies outside its range")
+    if "high" in call.attrs:
+        limits = [call.attrs["low"], call.attrs["high"]]
+        # A scaled draw may be rounded onto its upper limit.
+        is_open = call.op == "random_integers" or (call.op, limits) == ("random_uniform", [0, 1])
+        if not is_open:
+            limits = [float(x) for x in np.array(limits).astype(golden.outputs[0].type.dtype.numpy)]
+        is_below = theirs < limits[1] if is_open else theirs <= limits[1]
+        _require((theirs >= limits[0]) & is_below, "a draw lies outside its range")
     if call.op == "random_integers":
         _require(theirs % 1 == 0, "a draw is not a whole number")
     if call.attrs.get("rate") in (0, 1):

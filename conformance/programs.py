@@ -8,7 +8,7 @@ from typing import Any
 
 from conformance.cases import Question, seed_of
 from conformance.variants import laid_out, layout_name, mesh_name
-from refflow.core import dtypes
+from refflow.core import dtypes, registry
 from refflow.core.cases import Draw, distinct, signed
 from refflow.core.dtypes import DType
 from refflow.core.graph import Call, Graph, Reference
@@ -198,6 +198,9 @@ def models(seed: int) -> Iterator[Question]:
     """The op calls of the example models' training steps, as `refflow golden record` cut them."""
     for path in manifests(Path(__file__).with_name("recorded")):
         for golden in read_group(path):
+            (call,) = golden.graph.calls
+            # An op may have gained attributes since, and a backend is given all of them.
+            golden.graph.calls = [replace(call, attrs=registry.find(call.op).defaults | call.attrs)]
             inputs = {k: x for k, x in golden.layouts.items() if k.startswith("input/")}
             asked = replace(golden, cotangents={}, layouts=inputs, notes={})
             yield Question(asked, list(golden.gradients), seed_of(seed, golden.id))

@@ -202,17 +202,18 @@ def every_shard_has_the_same_mask(op: Op[Any], x: Value, key: Value, **attrs: An
 
 
 @in_ops("random_uniform", sharded=True)
-def every_rank_has_its_own_seed(op: Op[Any], like: Value, key: Value) -> Any:
-    y = op(like, key)
+def every_rank_has_its_own_seed(op: Op[Any], like: Value, key: Value, **attrs: Any) -> Any:
+    y = op(like, key, **attrs)
     return _with_pieces(
-        y, {r: to_numpy(op(from_numpy(piece), from_numpy(r))) for r, piece in y.data.items()}
+        y,
+        {r: to_numpy(op(from_numpy(piece), from_numpy(r), **attrs)) for r, piece in y.data.items()},
     )
 
 
 @in_ops("random_normal", sharded=True)
-def every_rank_has_the_same_seed(op: Op[Any], like: Value, key: Value) -> Any:
-    y = op(like, key)
-    return _with_pieces(y, _locally(op, y, from_numpy(to_numpy(key))))
+def every_rank_has_the_same_seed(op: Op[Any], like: Value, key: Value, **attrs: Any) -> Any:
+    y = op(like, key, **attrs)
+    return _with_pieces(y, _locally(op, y, from_numpy(to_numpy(key)), **attrs))
 
 
 @in_steps("multiply")

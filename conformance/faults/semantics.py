@@ -203,13 +203,13 @@ def dropout_draws_again_going_backward(op: Op[Any], x: Value, key: Value, **attr
 
 
 @in_ops("random_normal")
-def normal_is_uniform(op: Op[Any], like: Value, key: Value) -> Any:
-    return (OPS["random_uniform"](like, key) - 0.5) * 12**0.5 * 1.2
+def normal_is_uniform(op: Op[Any], like: Value, key: Value, **attrs: Any) -> Any:
+    return OPS["random_uniform"](like, key) * 4 - 2
 
 
 @in_ops("random_uniform")
-def stream_restarts_at_1024(op: Op[Any], like: Value, key: Value) -> Any:
-    y = op(like, key)
+def stream_restarts_at_1024(op: Op[Any], like: Value, key: Value, **attrs: Any) -> Any:
+    y = op(like, key, **attrs)
     return holding(y, np.resize(to_numpy(y).ravel()[:1024], y.shape))
 
 
