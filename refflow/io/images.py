@@ -50,6 +50,15 @@ def _weights(old: int, new: int, method: str) -> Array:
         pixels, first = np.arange(old), outputs * scale
         overlap = np.minimum(first + scale, pixels + 1) - np.maximum(first, pixels)
         return np.asarray(overlap.clip(0) / scale)
+    if (
+        method == "two_areas"
+    ):  # the first source pixel's share of the area, and the rest to the next
+        first = outputs * old // new
+        share = np.minimum((first + 1) / scale - outputs, 1)
+        pixels = np.arange(old)
+        return np.asarray(
+            (pixels == first) * share + (pixels == (first + 1).clip(0, old - 1)) * (1 - share)
+        )
     if method in ("nearest_neighbor", "nn"):
         return np.take(np.eye(old), np.arange(new) * old // new, axis=0)
     centres = (outputs + 0.5) * scale - 0.5
@@ -72,6 +81,8 @@ def resize(image: Array, size: Size, method: str = "auto") -> Array:
     require(min(size) > 0, f"an image cannot be resized to {width} x {height}")
     if method == "auto":
         method = "bilinear" if width * height >= old_width * old_height else "area"
+    if method == "area" and (width > old_width or height > old_height):
+        method = "two_areas"
     rows = _weights(old_height, height, method).astype(np.float32)
     columns = _weights(old_width, width, method).astype(np.float32)
     result: Array = columns @ np.tensordot(rows, image, 1)
