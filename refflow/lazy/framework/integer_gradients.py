@@ -7,6 +7,7 @@ from refflow.core.dtypes import float64
 from refflow.core.value import Value
 from refflow.ops.rounding import trunc
 from refflow.ops.shaping import as_dtype, identity
+from refflow.runtime.relayout import to_layout
 
 _CARRIERS = frozenset(
     """add add_n cast concat expand expand_dims flatten fused_scale_tril identity masked_fill
@@ -24,7 +25,7 @@ def linked(
     if not (is_tracked and name in _CARRIERS and results[0].dtype.kind == "int"):
         return results
     floats = [as_dtype(x, float64) for x in inputs]
-    (shadow,) = floats if name == "cast" else function(*floats)
+    (shadow,) = [to_layout(floats[0], results[0].layout)] if name == "cast" else function(*floats)
     if (node := identity(shadow).node) is not None:
         node.hooks = (trunc,)
     return [results[0].with_node(node)]
