@@ -28,13 +28,14 @@ def prepare(checkout: Path) -> None:
     from refflow.cli.alias import serve_oneflow
 
     _restore_old_libraries(tf.keras)
+    _pad_apart(tf)
     serve_oneflow("lazy")
 
 
 def _restore_old_libraries(keras: Any) -> None:
     """What Python 3.8, numpy 1 and Keras 2 allowed the tests' oracles."""
     reshape, set_floatx = np.reshape, keras.backend.set_floatx
-    initialize = keras.optimizers.Optimizer.__init__
+    initialize, rmsprop = keras.optimizers.Optimizer.__init__, keras.optimizers.RMSprop
 
     def set_default_dtype(name: str) -> None:
         set_floatx(name)
@@ -48,6 +49,21 @@ def _restore_old_libraries(keras: Any) -> None:
     keras.optimizers.Optimizer.__init__ = lambda self, learning_rate, **options: initialize(
         self, learning_rate=float(learning_rate), **options
     )
+    keras.optimizers.RMSprop = lambda epsilon=1e-7, **options: rmsprop(
+        epsilon=epsilon or 1e-30, **options
+    )
+
+
+def _pad_apart(tf: Any) -> None:
+    """On a CPU, TensorFlow has no gradient for a dilated convolution with explicit padding."""
+    convolve = tf.nn.conv2d
+
+    def conv2d(input: Any, filters: Any, strides: Any, padding: Any, **options: Any) -> Any:
+        if isinstance(padding, str):
+            return convolve(input, filters, strides, padding, **options)
+        return convolve(tf.pad(input, padding), filters, strides, "VALID", **options)
+
+    tf.nn.conv2d = conv2d
 
 
 def environments(file: Path) -> dict[str, Environment]:
