@@ -53,11 +53,11 @@ def _weights(old: int, new: int, method: str) -> Array:
     if (
         method == "two_areas"
     ):  # the first source pixel's share of the area, and the rest to the next
-        first = outputs * old // new
-        share = np.minimum((first + 1) / scale - outputs, 1)
+        left = outputs * old // new
+        share = np.minimum((left + 1) / scale - outputs, 1)
         pixels = np.arange(old)
         return np.asarray(
-            (pixels == first) * share + (pixels == (first + 1).clip(0, old - 1)) * (1 - share)
+            (pixels == left) * share + (pixels == (left + 1).clip(0, old - 1)) * (1 - share)
         )
     if method in ("nearest_neighbor", "nn"):
         return np.take(np.eye(old), np.arange(new) * old // new, axis=0)
