@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 from tools.upstream import eager, eager_suite
 from tools.upstream.runner import (
@@ -46,7 +47,8 @@ def _work(checkout: Path) -> None:
     while job := transport.share(everyone, "a job", "" if transport.rank else input())[0]:
         file, method = json.loads(job)
         try:
-            outcome = run_method(SUITE, loaded(Path(file)), method)
+            with patch.dict(os.environ):  # a test's settings must not reach the next
+                outcome = run_method(SUITE, loaded(Path(file)), method)
         except Exception:
             outcome = "failed", traceback.format_exc()
         if outcome[0] == "failed":
