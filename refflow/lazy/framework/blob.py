@@ -3,6 +3,7 @@
 import copy
 import importlib
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Self
 
 from refflow.core.dtypes import Array, DType
@@ -64,6 +65,12 @@ class Blob:
     def parallel_size(self) -> int:
         layout = self.sample.layout
         return len(self.slots[0]) * (len(layout.placement.ranks) if layout else 1)
+
+    @property
+    def parallel_conf(self) -> SimpleNamespace:
+        layout = self.sample.layout
+        tag = "gpu" if layout and layout.placement.device != "cpu" else "cpu"
+        return SimpleNamespace(device_tag=lambda: tag)
 
     @property
     def logical_blob_name(self) -> str:
