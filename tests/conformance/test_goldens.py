@@ -65,9 +65,9 @@ def test_only_a_change_of_meaning_is_rewritten(tmp_path, monkeypatch):
     _, found = verify(tmp_path, both)
     assert "tanh/float32/matrix: output/0 differs" in found
     assert "tanh/float32/matrix+5to1025: output/0 differs" in found
-    assert generate(tmp_path, both)[1] == [tanh.family]
+    assert generate(tmp_path, both)[1] == [tanh.family, "models"]
     assert verify(tmp_path, both)[1] == []
-    assert len(list(tmp_path.iterdir())) == 2 * len({exp.family, tanh.family})
+    assert len(list(tmp_path.iterdir())) == 2 * len({exp.family, tanh.family, "models"})
 
 
 def test_a_filtered_run_keeps_the_other_cases_of_a_group(tmp_path):
