@@ -25,7 +25,7 @@ def redefine(monkeypatch, op, formula):
 
 
 def edit(folder, change):
-    (path,) = folder.glob("*.json")
+    path = folder / f"{exp.family}.json"
     manifest = json.loads(path.read_text())
     change(manifest)
     path.write_text(json.dumps(manifest))
@@ -84,7 +84,7 @@ def test_a_set_has_its_own_seed_and_scale(tmp_path):
     succeeds("golden", "verify", tmp_path, *options)
     succeeds("check", "--goldens", tmp_path)
     assert refflow("golden", "verify", tmp_path, "--op", "exp").returncode == 1
-    goldens = {golden.id: golden for golden in read_group(next(tmp_path.glob("*.json")))}
+    goldens = {golden.id: golden for golden in read_group(tmp_path / f"{exp.family}.json")}
     assert goldens["exp/float32/matrix"].outputs[0].value.shape == (20, 24)
     assert not any(golden.recipes for golden in goldens.values())
 
