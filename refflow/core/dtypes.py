@@ -1,8 +1,8 @@
 """Element types. Each exists once, so they compare by identity."""
 
+from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -33,7 +33,7 @@ class DType:
     @property
     def limits(self) -> Any:
         """numpy's `finfo` or `iinfo`."""
-        return ml_dtypes.finfo(self.numpy) if self.is_floating_point else np.iinfo(self.numpy)
+        return np.finfo(self.numpy) if self.is_floating_point else np.iinfo(self.numpy)
 
     @property
     def roundoff(self) -> float:
@@ -47,6 +47,28 @@ class DType:
         return named, (self.name,)
 
 
+class _BFloat16(DType):
+    """ml_dtypes takes longer to import than all of refflow, so it waits until it is used."""
+
+    def __init__(self) -> None:
+        super().__init__("float", np.float16)
+        self.name = "bfloat16"
+        del self.numpy
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
+
+    @property
+    def limits(self) -> Any:
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.numpy)
+
+
 bool_ = DType("bool", np.bool_)
 uint8 = DType("int", np.uint8)
 int8 = DType("int", np.int8)
@@ -57,7 +79,7 @@ uint16 = DType("int", np.uint16)
 uint32 = DType("int", np.uint32)
 uint64 = DType("int", np.uint64)
 float16 = DType("float", np.float16)
-bfloat16 = DType("float", ml_dtypes.bfloat16)
+bfloat16: DType = _BFloat16()
 float32 = DType("float", np.float32)
 float64 = DType("float", np.float64)
 
@@ -67,7 +89,7 @@ NUMBERS = INTEGERS + FLOATS
 ALL = (bool_, *NUMBERS)
 
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
 
 
 def named(name: str) -> DType:

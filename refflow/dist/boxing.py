@@ -110,7 +110,11 @@ def plan(shape: Shape, source: Layout, target: Layout) -> Plan:
 
     # Each element is summed once, by one of the ranks that need it, and then shared.
     middle, sharers = _shares(shape, source, target, wishes)
-    shares = {rank: _Wish(holder.region, holder.destination) for rank, holder in sharers.items()}
+    shares = {
+        rank: _Wish(holder.region, holder.destination)
+        for rank, holder in sharers.items()
+        if holder.destination is not None
+    }
     steps = _step(holders, shares, source, middle), _step(sharers, wishes, middle, target)
     return Plan(shape, source, target, steps)
 
@@ -194,8 +198,8 @@ def _shares(
             region = region if cut is None else divided(region, cut, place[i], mesh[i])
         for i, sbp in enumerate(target.sbp):
             replica = replica * mesh[i] + place[i] if sbp is B and i not in cuts else replica
-        if shape or not any(place[i] for i in cuts):  # a scalar cannot be divided
-            sharers[rank] = _Holder(region, (), wishes[rank].term, replica)
+        has_share = shape or not any(place[i] for i in cuts)  # a scalar cannot be divided
+        sharers[rank] = _Holder(region, (), wishes[rank].term if has_share else None, replica)
     middle = tuple(split(cuts[i] or 0) if i in cuts else own for i, own in enumerate(target.sbp))
     return Layout(target.placement, middle), sharers
 

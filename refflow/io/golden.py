@@ -80,7 +80,7 @@ class Golden:
 def to_storage(array: Array) -> Array:
     """numpy alone has no bfloat16, so it is stored as its bits."""
     array = np.asarray(array, order="C")
-    return array.view(np.uint16) if array.dtype == dtypes.bfloat16.numpy else array
+    return array.view(np.uint16) if array.dtype.name == dtypes.bfloat16.name else array
 
 
 def from_storage(array: Array, dtype: dtypes.DType) -> Array:

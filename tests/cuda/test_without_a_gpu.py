@@ -88,6 +88,8 @@ def test_no_gpu_is_one_clear_message(tmp_path):
     )
 
 
-def test_numba_is_not_imported_by_default(tmp_path):
-    program = "import sys, oneflow; oneflow.ones(2).sum(); print('numba' in sys.modules)"
-    assert succeeds("run", script(tmp_path, program)) == "False\n"
+def test_slow_libraries_are_not_imported_by_default(tmp_path):
+    program = (
+        "import sys, oneflow; oneflow.ones(2).sum(); print({'numba', 'ml_dtypes'} & {*sys.modules})"
+    )
+    assert succeeds("run", script(tmp_path, program)) == "set()\n"

@@ -95,6 +95,11 @@ def test_a_collective_runs_along_its_mesh_axes(source, target, collective, group
     assert (route.collective, route.steps[0].groups) == (collective, groups)
 
 
+def test_a_scalar_is_reduced_within_its_groups():
+    route = plan((), layout([[0, 1], [2, 3]], "B,P"), layout([[0, 1], [2, 3]], "B,B"))
+    assert (route.collective, route.steps[1].groups) == ("all-reduce", ((0, 1), (2, 3)))
+
+
 def test_one_rank_to_many_is_a_broadcast():
     assert plan((3,), layout([0], "B"), layout(range(4), "B")).collective == "broadcast"
 
