@@ -135,9 +135,9 @@ def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
     return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
 
 
-@reduce_prod.vjp("x")
-def _(dy: Value, x: Value, axes: Axes) -> Value:
-    """Each element's gradient is the product of those before it times that of those after it."""
+@composite()
+def other_factors(x: Value, *, axes: Axes = None) -> Value:
+    """For each element, the product of the others over `axes`. It is right at zeros too."""
     reduced = normal_axes(axes, x.ndim)
     perm = (*(axis for axis in range(x.ndim) if axis not in reduced), *reduced)
     moved = transpose(x, perm=perm)
@@ -145,10 +145,23 @@ def _(dy: Value, x: Value, axes: Axes) -> Value:
         moved, shape=(*reduced_shape(x.shape, axes, False), reduced_count(x.shape, axes))
     )
     others = _products_before(rows, -1) * _reversed(_products_before(_reversed(rows, -1), -1), -1)
-    others = transpose(
-        reshape(others, shape=moved.shape), perm=tuple(map(perm.index, range(x.ndim)))
-    )
-    return unreduced(dy, x.shape, axes) * others
+    return transpose(reshape(others, shape=moved.shape), perm=tuple(map(perm.index, range(x.ndim))))
+
+
+@other_factors.variant
+def _(x: Value, *, axes: Axes) -> Value:
+    """The usual formula, for where no factor is zero."""
+    return reduce_prod(x, axes=axes, keepdims=True) / x
+
+
+@other_factors.cases
+def _(n: Extent) -> Cases:
+    yield Case("rows", signed(n(3), 4, low=0.5, high=1.5), axes=(1,))
+
+
+@reduce_prod.vjp("x")
+def _(dy: Value, x: Value, axes: Axes) -> Value:
+    return unreduced(dy, x.shape, axes) * other_factors(x, axes=axes)
 
 
 @reduce_prod.sharding
