@@ -1,5 +1,7 @@
 """Every op's gradient, and the gradient of that, against central differences in float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.trials import float_inputs, operands, ops_with, precise_trials
@@ -13,6 +15,8 @@ from refflow.ops.shaping import full
 from refflow.runtime.host import from_numpy, to_numpy
 
 STEP = 1e-6
+SURROGATES = ("fake_quantize", "straight_through")
+"""Their gradients are not derivatives, and are tested by their formulas elsewhere."""
 
 
 def projection(values, seed):
@@ -36,7 +40,9 @@ def check_trial(trial, order):
         values = {name: from_numpy(array) for name, array in arrays.items()}
         leaves = {name: autodiff.track(values[name]) for name in names}
         inputs, attrs = operands(trial, values | leaves)
+        # A result without a node, such as a moving statistic, is a constant by declaration.
         results = as_tuple(trial.op(*inputs, **attrs))
+        results = [y for y in results if y.node is not None] or results
         if order == 1:
             return projection(results, 1), leaves
         # Through tanh, the cotangent depends on the inputs too, so its path is checked as well.
@@ -57,7 +63,21 @@ def check_trial(trial, order):
 
 
 def smooth_trials(op):
-    return [trial for trial in precise_trials(op) if trial.case.is_smooth and float_inputs(trial)]
+    """An op whose cases all sit on ties, or judge only values, gets one that is moved off them."""
+    found = [trial for trial in precise_trials(op) if float_inputs(trial)]
+    if smooth := [trial for trial in found if trial.case.is_smooth]:
+        return smooth
+    if not found or op.name in SURROGATES:
+        return []
+    first, random = found[0], np.random.default_rng(4)
+    moved = {
+        k: first.inputs[k] + random.uniform(0, 0.01, first.inputs[k].shape)
+        for k in float_inputs(first)
+    }
+    values = {name: autodiff.track(from_numpy(x)) for name, x in moved.items()}
+    inputs, attrs = operands(first, {k: from_numpy(x) for k, x in first.inputs.items()} | values)
+    is_differentiable = any(y.node for y in as_tuple(op(*inputs, **attrs)))
+    return [replace(first, inputs=first.inputs | moved)] if is_differentiable else []
 
 
 @ops_with(smooth_trials)
