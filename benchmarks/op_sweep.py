@@ -99,7 +99,7 @@ def in_refflow(trial, wanted):
 
 
 def in_pytorch(trial, wanted):
-    case = Case(trial.id, trial.graph.to_json(), trial.inputs, {}, wanted)
+    case = Case(trial.id, trial.graph.to_json(), trial.inputs, {}, wanted, {})
     tensors = {name: torch.from_numpy(array) for name, array in trial.inputs.items()}
     leaves = [tensors[name].requires_grad_() for name in wanted]
 
