@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import torch
 from onnx.reference import ReferenceEvaluator
+from rich.progress import track
 
 from conformance.backends.pytorch import OPS as TORCH_OPS
 from conformance.backends.pytorch import PyTorchBackend
@@ -149,7 +150,9 @@ def measure(op):
 def main(names):
     PyTorchBackend()
     ops = [op for op in declared_ops() if op.name in names or not names]
-    rows = sorted(filter(None, map(measure, ops)), key=lambda row: -row.get("to PyTorch", 0))
+    rows = sorted(
+        filter(None, map(measure, track(ops, "Timing"))), key=lambda row: -row.get("to PyTorch", 0)
+    )
     columns = ["ms", "ms at 10x", "memory at 10x", "to PyTorch", "forward, to ONNX"]
     print(f"| op | {' | '.join(columns)} |")
     for row in rows:
