@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from conformance.worker import Json, Responder, Tensors
 
 _STRAGGLER_SECONDS = 5.0
+_REPORT_SECONDS = 30.0
 
 
 class Hub:
@@ -42,6 +43,14 @@ class Hub:
         self._ranks = sorted(joined, key=lambda connection: connection.recv())
 
     def respond(self, request: Json, tensors: Tensors) -> tuple[Json, Tensors]:
+        try:
+            return self._joined(request, tensors)
+        except (EOFError, ConnectionError):
+            # A rank has died. Its watcher is about to say which, and how, and end this process.
+            threading.Event().wait(_REPORT_SECONDS)
+            raise
+
+    def _joined(self, request: Json, tensors: Tensors) -> tuple[Json, Tensors]:
         """A case without layouts is for rank 0 alone."""
         waiting = list(self._ranks if request["layouts"] else self._ranks[:1])
         for connection in waiting:

@@ -122,7 +122,10 @@ class MpiTransport(Transport):
                 atexit.unregister(self._leave)
                 return
         time.sleep(0.1)  # the launcher drops output that it has not yet forwarded
-        MPI.COMM_WORLD.Abort(status)
+        try:
+            MPI.COMM_WORLD.Abort(status)
+        finally:  # it can return before the launcher acts, and this rank must not seem to end well
+            os._exit(status)
 
     def _check_rank(self, rank: int, user: str) -> None:
         if not 0 <= rank < self.size:
