@@ -131,8 +131,7 @@ def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
     attrs = op.defaults | case.attrs
     count = 1
     if not case.is_refused:
-        types = result_types(op, tuple(x.type for x in values), tuple(attrs.items()))
-        count = len(types) if isinstance(types, list) else 1
+        count = len(result_types(op, tuple(x.type for x in values), tuple(attrs.items())))
     outputs = tuple(f"y{position}" for position in range(count))
     graph.calls.append(Call(op.name, tuple(references), attrs, outputs))
     graph.outputs += outputs

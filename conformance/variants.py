@@ -69,7 +69,7 @@ def fitting_trial(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial | N
     except OpError:
         return None
     results = result_types(op, tuple(_types(trial)), tuple(trial.graph.calls[0].attrs.items()))
-    if any(y.size > MAX_ELEMENTS for y in (results if isinstance(results, list) else [results])):
+    if any(y.size > MAX_ELEMENTS for y in results):
         return None
     return trial
 

@@ -7,9 +7,11 @@ history has a base. A write goes to the storage, and every alias reads again whe
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node, Writes, mode
@@ -30,6 +32,31 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _UNREAD = object()
 _new = object.__new__
+
+
+class Watcher(Protocol):
+    """Is told what a traced function does with tensors."""
+
+    def read(self, tensor: Tensor, value: Value) -> Value:
+        """What the tensor is to give in place of its value."""
+
+    def before_write(self, storage: Storage) -> None: ...
+
+
+class _Watching(threading.local):
+    watcher: Watcher | None = None
+
+
+_watching = _Watching()
+
+
+@contextmanager
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
+    previous, _watching.watcher = _watching.watcher, watcher
+    try:
+        yield
+    finally:
+        _watching.watcher = previous
 
 
 class Leaf(Node):
@@ -94,7 +121,8 @@ class Tensor:
     def value(self) -> Value:
         """The current data, with its history."""
         held = self._held
-        return self._read() if held.data is _UNREAD else held
+        value = self._read() if held.data is _UNREAD else held
+        return value if _watching.watcher is None else _watching.watcher.read(self, value)
 
     def wrap(self, value: Value) -> Tensor:
         """A result that was computed from this tensor, on the same device."""
@@ -174,6 +202,8 @@ class Tensor:
 
         `since` is the time before `value` was computed. Its own ops may keep the old data.
         """
+        if _watching.watcher is not None:
+            _watching.watcher.before_write(self._shared())
         base = self if self._base is None else self._base
         is_tracked = mode.enabled and (value.node is not None or base._held.node is not None)
         if is_tracked and isinstance(base._held.node, Leaf):

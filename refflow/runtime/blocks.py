@@ -27,8 +27,7 @@ def decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
     engine, shape = context.engine, inputs[0].type.shape
     if math.prod(shape) <= 2 * BLOCK or not isinstance(engine, NumpyEngine) or context.listeners:
         return engine.decompose(op, inputs, attrs)
-    inferred = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
-    types = inferred if isinstance(inferred, list) else [inferred]
+    types = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
     if any(type.shape != shape for type in types):
         return engine.decompose(op, inputs, attrs)
 
@@ -37,7 +36,7 @@ def decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
         parts = [_part(x, block, op.input_name(at) == "like") for at, x in enumerate(inputs)]
         for result, y in zip(results, as_tuple(engine.decompose(op, parts, attrs)), strict=True):
             result.data[index_within(block, whole(shape))] = y.data
-    return tuple(results) if isinstance(inferred, list) else results[0]
+    return types.packed(results)
 
 
 def _blocks(shape: Shape) -> Iterator[Region]:

@@ -1,4 +1,4 @@
-"""What is in force while ops run: the engine, the rule for signatures, a tracer, listeners."""
+"""What is in force while ops run: the engine, the rule for signatures, and who watches."""
 
 import importlib
 import os
@@ -21,6 +21,7 @@ ENGINE_VARIABLE = "REFFLOW_ENGINE"
 ENGINES = {"numpy": "refflow.engines.host:NumpyEngine", "cuda": "refflow.engines.cuda:create"}
 
 Tracer = Callable[[Op[Any], Sequence[Value], Attrs, Sequence[Value]], None]
+Casting = Callable[[Op[Any], tuple[Any, ...]], tuple[Any, ...]]
 
 
 @cache
@@ -35,6 +36,8 @@ def load_engine(name: str) -> Engine:
 class _Context(threading.local):
     policy: Policy = "eager"
     tracer: Tracer | None = None
+    casting: Casting | None = None
+    """Gives a call's inputs other dtypes, for mixed precision. The ops inside are left alone."""
     listeners: "tuple[Listener, ...]" = ()
     call: "OpCall | None" = None
     """The innermost call under way, while anyone listens."""

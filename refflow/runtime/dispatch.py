@@ -16,6 +16,9 @@ from refflow.runtime.relayout import Relayout, aligned
 
 
 def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool = False) -> Any:
+    if (casting := context.casting) is not None:
+        with using(casting=None):
+            return apply(op, casting(op, inputs), attrs)
     is_tracked = is_sharded = False
     for x in inputs:
         if x.__class__ is not Value:
@@ -42,9 +45,7 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
             and not (is_tracked and op.vjps)
             and not (is_sharded and op.sharding_rule)
         ):
-            if op.is_pointwise and not (is_tracked or is_sharded):
-                return blocks.decompose(op, inputs, attrs)
-            return context.engine.decompose(op, inputs, attrs)
+            return _decompose(op, inputs, attrs, is_plain=not (is_tracked or is_sharded))
         else:
             result = _whole(op, inputs, attrs, is_sharded)
     except OpError as error:
@@ -82,8 +83,14 @@ def _whole(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, is_sharded: bool)
     if isinstance(op, Primitive):
         return _primitive(op, inputs, attrs)
     assert isinstance(op, Composite)
-    decompose = blocks.decompose if op.is_pointwise and not is_sharded else context.engine.decompose
-    return decompose(op, [x.with_node(None) for x in inputs], attrs)
+    return _decompose(op, [x.with_node(None) for x in inputs], attrs, is_plain=not is_sharded)
+
+
+def _decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs, is_plain: bool) -> Any:
+    """Plain inputs are local, and need no gradient."""
+    if op.is_pointwise and is_plain:
+        return blocks.decompose(op, inputs, attrs)
+    return context.engine.decompose(op, inputs, attrs)
 
 
 def _op_by_op(op: Composite[Any], attrs: Attrs, *inputs: Value) -> tuple[Value, ...]:

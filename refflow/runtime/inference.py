@@ -24,14 +24,21 @@ def learn_type(op: Primitive, types: tuple[TensorType, ...], attrs: Attrs, key: 
     return result
 
 
+class ResultTypes(tuple[TensorType, ...]):
+    is_tuple: bool
+
+    def packed(self, results: Sequence[Value]) -> Any:
+        """Results of these types, as the op returns them."""
+        return tuple(results) if self.is_tuple else results[0]
+
+
 @lru_cache(maxsize=_MAX_KNOWN_TYPES)
-def result_types(
-    op: Op[Any], types: tuple[TensorType, ...], attrs: AttrItems
-) -> TensorType | list[TensorType]:
-    """A list, if the op returns a tuple."""
-    with using(engine=SHAPES, tracer=None):
+def result_types(op: Op[Any], types: tuple[TensorType, ...], attrs: AttrItems) -> ResultTypes:
+    with using(engine=SHAPES, tracer=None, casting=None):
         result = op(*(Value(None, type) for type in types), **dict(attrs))
-    return [y.type for y in as_tuple(result)] if isinstance(result, tuple) else result.type
+    found = ResultTypes(y.type for y in as_tuple(result))
+    found.is_tuple = isinstance(result, tuple)
+    return found
 
 
 def describe_call(error: OpError, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.dtypes import DType
+from refflow.core.dtypes import Array, DType
 from refflow.core.sharding import P
 from refflow.core.value import TensorType, Value
 from refflow.dist.boxing import Part, Piece, Step, plan
@@ -73,11 +73,7 @@ def stored(value: Value) -> Any:
 def _perform(step: Step, shards: Shards, dtype: DType, purpose: str) -> Shards:
     transport = world()
     if transport.size > 1:
-        received = _exchange(step, shards, dtype, purpose)
-        if transport.rank not in step.pieces:
-            return Shards()
-        piece = step.pieces[transport.rank]
-        return Shards({transport.rank: _build(piece, step.held, shards, received, dtype)})
+        return _between_processes(step, shards, dtype, purpose)
 
     transport.bytes_sent.update({r: n * dtype.bytes for r, n in step.elements_sent.items()})
     built: dict[Any, Any] = {}
@@ -93,25 +89,47 @@ def _perform(step: Step, shards: Shards, dtype: DType, purpose: str) -> Shards:
     return result
 
 
-def _exchange(step: Step, shards: Shards, dtype: DType, purpose: str) -> dict[Part, Any]:
-    """Sends what other processes need of this one, and returns the parts that it needs."""
-    transport, engine = world(), context.engine
-    rank = transport.rank
-    group = next((group for group in step.groups if rank in group), None)
+def _between_processes(step: Step, shards: Shards, dtype: DType, purpose: str) -> Shards:
+    engine, rank = context.engine, world().rank
+    piece = step.pieces.get(rank)
+    if piece is None:
+        _exchange(step, shards, {}, purpose)
+        return Shards()
+    foreign = [part for part in piece.parts if part.source != rank]
+    if foreign and not piece.has_gaps and not any(part.adds for part in piece.parts):
+        # Parts that are runs of the new shard's memory are received in place.
+        shard: Any = np.empty(region_shape(piece.region), dtype.numpy)
+        places = {p: shard[*index_within(p.region, piece.region), ...] for p in piece.parts}
+        if all(places[part].flags.c_contiguous for part in foreign):
+            _exchange(step, shards, {part: places.pop(part) for part in foreign}, purpose)
+            for part, place in places.items():
+                place[...] = _on_host(step, shards, part.region)
+            return Shards({rank: engine.put(shard)})
+    inbox = {part: np.empty(region_shape(part.region), dtype.numpy) for part in foreign}
+    _exchange(step, shards, inbox, purpose)
+    received = {part: engine.put(buffer) for part, buffer in inbox.items()}
+    return Shards({rank: _build(piece, step.held, shards, received, dtype)})
+
+
+def _on_host(step: Step, shards: Shards, region: Region) -> Array:
+    """A region of this process's shard."""
+    rank = world().rank
+    return context.engine.get(shards[rank][*index_within(region, step.held[rank]), ...])
+
+
+def _exchange(step: Step, shards: Shards, inbox: Mapping[Part, Array], purpose: str) -> None:
+    """Sends what other processes need of this one, and fills the inbox."""
+    transport = world()
+    group = next((group for group in step.groups if transport.rank in group), None)
     if group is None:
-        return {}
-    packed: dict[Region, Any] = {}
-    sends = []
-    for source, destination, region in step.transfers():
-        if source == rank:
-            if region not in packed:
-                data = shards[rank][*index_within(region, step.held[rank]), ...]
-                packed[region] = np.ascontiguousarray(engine.get(data))
-            sends.append(Message(destination, packed[region]))
-    parts = step.pieces[rank].parts if rank in step.pieces else ()
-    inbox = {p: np.empty(region_shape(p.region), dtype.numpy) for p in parts if p.source != rank}
+        return
+    wanted = [(to, region) for source, to, region in step.transfers() if source == transport.rank]
+    packed = {
+        region: np.ascontiguousarray(_on_host(step, shards, region))
+        for region in {region for _, region in wanted}
+    }
+    sends = [Message(destination, packed[region]) for destination, region in wanted]
     transport.exchange(group, purpose, sends, [Message(p.source, b) for p, b in inbox.items()])
-    return {part: engine.put(buffer) for part, buffer in inbox.items()}
 
 
 def _build(

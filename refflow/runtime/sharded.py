@@ -18,9 +18,8 @@ from refflow.runtime.movement import Shards, box, stored, without_data
 
 def signatures(op: Op[Any], types: Sequence[TensorType], attrs: Attrs) -> list[Signature]:
     """The op's own 1-D signatures, then the one with everything broadcast."""
-    results = result_types(op, tuple(types), tuple(attrs.items()))
+    count = len(result_types(op, tuple(types), tuple(attrs.items())))
     own = op.sharding_rule(*types, **attrs) if op.sharding_rule else []
-    count = len(results) if isinstance(results, list) else 1
     return [*own, Signature((B,) * len(types), (B,) * count)]
 
 
@@ -57,8 +56,7 @@ def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: At
         _brought(x, Layout(placement, sbp), op.input_name(position))
         for position, (x, sbp) in enumerate(zip(inputs, signature.inputs, strict=True))
     ]
-    inferred = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
-    types = inferred if isinstance(inferred, list) else [inferred]
+    types = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
     results = [
         Value(Shards(), type, Layout(placement, sbp))
         for type, sbp in zip(types, signature.outputs, strict=True)
@@ -69,7 +67,7 @@ def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: At
             results = [_with_actual_shape(results[0], op.name)]
     else:
         results = [Value(without_data(y.type, y.layout), y.type, y.layout) for y in results]
-    return tuple(results) if isinstance(inferred, list) else results[0]
+    return types.packed(results)
 
 
 def _brought(x: Value, layout: Layout, name: str) -> Value:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 
@@ -30,3 +32,16 @@ def test_an_mlp_learns_as_in_pytorch():
     losses = train(flow, ours, x, labels)
     assert losses[-1] < losses[0] / 4
     np.testing.assert_allclose(losses, train(torch, theirs, x, labels), rtol=1e-4)
+
+
+def test_autocast_holds_in_its_own_thread_alone():
+    x = flow.ones(2, 2, device="cuda")
+
+    def elsewhere():
+        before = (x @ x).dtype
+        with flow.autocast("cuda", flow.bfloat16):
+            return before, (x @ x).dtype
+
+    with flow.autocast("cuda"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(elsewhere).result() == (flow.float32, flow.bfloat16)
+        assert (x @ x).dtype is flow.float16

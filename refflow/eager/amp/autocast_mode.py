@@ -2,29 +2,40 @@
 
 import functools
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
-from refflow.core.op import Attrs, Op
+from refflow.core.op import Op
 from refflow.core.origin import origin
 from refflow.core.value import Value
 from refflow.ops.shaping import as_dtype
-from refflow.runtime.dispatch import apply
+from refflow.runtime.context import context, using
 
 _HALF_FAMILIES = {"convolution"}
 _HALF_OPS = {"matmul", "linear", "bias_add", "prelu"}
 _FULL_FAMILIES = {"losses", "softmax", "normalization", "norms", "reductions", "powers", "scans"}
 _FULL_OPS = {"exp", "expm1", "log", "log1p"}
 
-half_dtype: ContextVar[DType | None] = ContextVar("half_dtype", default=None)
 
+@dataclass(frozen=True)
+class _Casting:
+    half: DType
 
-def is_autocast_enabled() -> bool:
-    return half_dtype.get() is not None
+    def __call__(self, op: Op[Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Gradients follow the casts of the forward pass."""
+        found = [x.dtype for x in inputs if _is_eligible(x)]
+        if origin.phase != "forward" or not found:
+            return inputs
+        if op.family in _HALF_FAMILIES or op.name in _HALF_OPS:
+            dtype = self.half
+        elif op.family in _FULL_FAMILIES or op.name in _FULL_OPS:
+            dtype = dtypes.float32
+        else:
+            dtype = functools.reduce(dtypes.promote, found)
+        return tuple(as_dtype(x, dtype) if _is_eligible(x) else x for x in inputs)
 
 
 def _is_eligible(operand: object) -> bool:
@@ -32,33 +43,18 @@ def _is_eligible(operand: object) -> bool:
     return is_tensor and getattr(operand, "dtype", None) in dtypes.FLOATS[:-1]
 
 
-def _dispatch(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any:
-    """Gradients follow the casts of the forward pass, and so do the ops inside a composite."""
-    half = half_dtype.get()
-    found = [x.dtype for x in inputs if _is_eligible(x)]
-    if half is None or origin.phase != "forward" or not found:
-        return apply(op, inputs, attrs)
-    if op.family in _HALF_FAMILIES or op.name in _HALF_OPS:
-        dtype = half
-    elif op.family in _FULL_FAMILIES or op.name in _FULL_OPS:
-        dtype = dtypes.float32
-    else:
-        dtype = functools.reduce(dtypes.promote, found)
-    with casting_to(None):
-        return apply(op, tuple(as_dtype(x, dtype) if _is_eligible(x) else x for x in inputs), attrs)
+def half_dtype() -> DType | None:
+    return context.casting.half if isinstance(context.casting, _Casting) else None
 
 
-@contextmanager
-def casting_to(dtype: DType | None) -> Iterator[None]:
+def is_autocast_enabled() -> bool:
+    return half_dtype() is not None
+
+
+def casting_to(dtype: DType | None) -> AbstractContextManager[None]:
     if dtype is not None and not dtype.is_half:
         raise ValueError(f"mixed precision uses float16 or bfloat16, not {dtype}")
-    token, previous = half_dtype.set(dtype), Op.dispatch
-    Op.dispatch = apply if dtype is None else _dispatch
-    try:
-        yield
-    finally:
-        Op.dispatch = previous
-        half_dtype.reset(token)
+    return using(casting=dtype and _Casting(dtype))
 
 
 def autocast(

@@ -20,7 +20,7 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
     If the function is a module or its method, it also leaves that module's buffers as they were.
     """
-    generator, precision = copy.copy(default_generator), half_dtype.get()
+    generator, precision = copy.copy(default_generator), half_dtype()
     owner: Any = getattr(function, "__self__", function)
     buffers = list(owner.buffers()) if hasattr(owner, "named_buffers") else []
     kept = map_tensors(lambda x: x.wrap(x.value), (args, kwargs))

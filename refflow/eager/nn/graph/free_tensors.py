@@ -7,10 +7,9 @@ their latest data, and its writes must reach them.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from refflow.core.value import Value
-from refflow.eager.tensors import Tensor, attribute, method
+from refflow.eager.tensors import Tensor, watched_by
 from refflow.runtime.graphs import Trace, current_trace
 from refflow.runtime.storage import Storage
 
@@ -19,6 +18,8 @@ class FreeTensors:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._outputs: dict[Storage, int] = {}
+        self._contents: dict[Storage, Value] = {}
+        self._gradients: dict[Tensor, Tensor | None] = {}
 
     def _is_free(self, value: Value, storage: Storage | None) -> bool:
         if current_trace() is not self._trace or self._trace.holds(value) or value.is_literal:
@@ -32,38 +33,31 @@ class FreeTensors:
         symbol = self._trace.source(id(holder), latest, value.type, value.layout, present)
         return Value(symbol.data, value.type, value.layout, value.node, value.writes)
 
+    def read(self, tensor: Tensor, value: Value) -> Value:
+        if not self._is_free(value, tensor._storage):
+            return value
+        if tensor not in self._gradients:
+            self._gradients[tensor], tensor._grad = tensor._grad, None
+        return self._input(tensor, value, lambda: tensor.value)
+
+    def before_write(self, storage: Storage) -> None:
+        if self._is_free(storage.value, storage):
+            self._contents[storage] = storage.value
+            storage.write((), self._input(storage, storage.value, partial(storage.read, ())))
+
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Tensor's own read and write are wrapped meanwhile, so eager programs pay nothing."""
-        read, write = vars(Tensor)["value"].fget, Tensor.assign
-        gradients: dict[Tensor, Tensor | None] = {}
-        contents: dict[Storage, Value] = {}
-
-        def reading(tensor: Tensor) -> Any:
-            if not self._is_free(value := read(tensor), tensor._storage):
-                return value
-            if tensor not in gradients:
-                gradients[tensor], tensor._grad = tensor._grad, None
-            return self._input(tensor, value, partial(read, tensor))
-
-        def writing(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            storage = tensor._shared()
-            if self._is_free(storage.value, storage):
-                contents[storage] = storage.value
-                storage.write((), self._input(storage, storage.value, partial(storage.read, ())))
-            return write(tensor, *args, **kwargs)
-
-        attribute("value", reading)
-        method("assign")(writing)
+        """Afterwards the tensors are as they were."""
         try:
-            yield
-            self._outputs = {storage: self._trace.output(storage.value) for storage in contents}
+            with watched_by(self):
+                yield
+            self._outputs = {x: self._trace.output(x.value) for x in self._contents}
         finally:
-            attribute("value", read)
-            method("assign")(write)
-            for storage, value in contents.items():
+            while self._contents:
+                storage, value = self._contents.popitem()
                 storage.write((), value)
-            for tensor, gradient in gradients.items():
+            while self._gradients:
+                tensor, gradient = self._gradients.popitem()
                 tensor._grad = gradient
 
     def store(self, outputs: Sequence[Value]) -> None:

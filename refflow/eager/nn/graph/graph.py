@@ -131,7 +131,7 @@ class Graph:
         )
         half = self._half_dtype([*names, *tensors_in(arguments)])
 
-        outer = half_dtype.get()
+        outer = half_dtype()
 
         def build(*args: Any, **kwargs: Any) -> Any:
             with (
