@@ -1,12 +1,13 @@
 """Runs the tensor and module tests of OneFlow v0.9.0 against refflow's eager API."""
 
-import base64
 import importlib
 import sys
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+
+import numpy as np
 
 from tools.upstream import eager_suite
 from tools.upstream.runner import main
@@ -15,11 +16,15 @@ _HELPERS = ("test_utils", "support")
 
 
 def _cpu_broadcast(data: bytes | None, source: int) -> bytes:
+    """The helpers send every value that they draw through this, so the source waits for nobody."""
     from refflow.dist.world import world
 
-    note = None if data is None else base64.b64encode(data).decode()
-    notes = world().share(tuple(range(world().size)), "cpu_broadcast", note)
-    return base64.b64decode(notes[source])
+    transport = world()
+    if data is None:
+        return transport.receive(source).tobytes()
+    for rank in set(range(transport.size)) - {source}:
+        transport.send(np.frombuffer(data, np.uint8), rank)
+    return data
 
 
 class _ArgsTree:

@@ -1,12 +1,14 @@
 """Runs the tests of OneFlow v0.9.0 on as many MPI ranks as ONEFLOW_TEST_DEVICE_NUM says.
 
-The ranks stay up from one method to the next, and start again after one that fails.
+The ranks stay up from one method to the next, and start again only when they fall out of step.
 """
 
 import json
+import math
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -16,6 +18,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 from tools.upstream import eager, eager_suite
@@ -30,31 +33,62 @@ from tools.upstream.runner import (
     run_method,
 )
 
+if TYPE_CHECKING:
+    from refflow.dist.transport import Transport
+
 _WORKER = "--as-rank"
+_PATIENCE_SECONDS = 5
 SUITE = eager_suite.suite(eager.serve)
 
 
+@cache
+def _loaded(file: str) -> tuple[dict[str, Any], Environment]:
+    """A file's names, and the environment that it sets up for itself alone."""
+    with patch.dict(os.environ):
+        return load(Path(file)), dict(os.environ)
+
+
+def _attempt(file: str, method: str) -> Outcome:
+    try:
+        names, environment = _loaded(file)
+        with patch.dict(os.environ, environment):
+            status, message = run_method(SUITE, names, method)
+    except Exception:
+        status, message = "failed", traceback.format_exc()
+    return status, message
+
+
+def _are_in_step(transport: "Transport", outcome: Outcome) -> bool:
+    """They are if no rank failed, or if all did at the same place."""
+    from refflow.core.errors import CommunicationError
+
+    status, message = outcome
+    place = re.findall(r'File ".*", line \d+', message) if status == "failed" else None
+    patience = math.inf if place is None else _PATIENCE_SECONDS
+    try:
+        places = transport.share(tuple(range(transport.size)), "a method's end", place, patience)
+    except (TimeoutError, CommunicationError):
+        return False
+    return all(other == place for other in places)
+
+
 def _work(checkout: Path) -> None:
-    """Rank 0 reads the jobs. A rank that fails answers, and rank 0 does if none has."""
+    """Rank 0 reads the jobs and answers. Out of step, any rank that has failed answers."""
     from refflow.dist.world import world
 
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     restore_numpy_names()
     SUITE.prepare(checkout)
-    transport, loaded = world(), cache(load)
+    transport = world()
     everyone = tuple(range(transport.size))
     while job := transport.share(everyone, "a job", "" if transport.rank else input())[0]:
-        file, method = json.loads(job)
-        try:
-            with patch.dict(os.environ):  # a test's settings must not reach the next
-                outcome = run_method(SUITE, loaded(Path(file)), method)
-        except Exception:
-            outcome = "failed", traceback.format_exc()
-        if outcome[0] == "failed":
-            print(json.dumps(("failed", outcome[1][-3000:])), file=answers)
-        elif transport.share(everyone, "the end of a method", None) and not transport.rank:
-            print(json.dumps(outcome), file=answers)
+        status, message = outcome = _attempt(*json.loads(job))
+        in_step = _are_in_step(transport, outcome)
+        if not transport.rank if in_step else status == "failed":
+            print(json.dumps([status, message[-3000:], in_step]), file=answers)
+        if not in_step:
+            signal.pause()
 
 
 def _environments(file: Path) -> Mapping[str, Environment]:
@@ -98,13 +132,13 @@ class Ranks:
                 env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
             )
         print(json.dumps([str(file), method]), file=self._process.stdin, flush=True)
-        status, message = "failed", f"no result in {timeout:g} s"
+        status, message, in_step = "failed", f"no result in {timeout:g} s", False
         if select.select([self._process.stdout], [], [], timeout)[0]:
             line = self._process.stdout.readline()
-            status, message = (
-                json.loads(line) if line.startswith("[") else ("failed", "a rank died")
+            status, message, in_step = (
+                json.loads(line) if line.startswith("[") else ("failed", "a rank died", False)
             )
-        if status == "failed":
+        if not in_step:
             self.stop()
         return status, message
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -77,7 +78,8 @@ def run_method(suite: Suite, names: dict[str, Any], method: str) -> Outcome:
     suite.before_method()
     case, name = method.split(".")
     result = unittest.TestResult()
-    unittest.TestSuite([names[case](name)]).run(result)
+    with patch.dict(os.environ):  # a method's settings must not reach the next
+        unittest.TestSuite([names[case](name)]).run(result)
     if faults := result.errors + result.failures:
         return "failed", faults[0][1]
     return ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
