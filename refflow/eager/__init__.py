@@ -42,9 +42,11 @@ from refflow.eager.nn.functional import (
     softsign,
     threshold,
 )
+from refflow.eager.nn.functional.resampling import roi_align
 from refflow.eager.nn.modules.linear import distributed_partial_fc_sample
 from refflow.eager.optim.updates import stateful_op
 from refflow.eager.serialization import load, save
+from refflow.eager.signals import stft
 from refflow.eager.tensor_buffers import (
     record,
     tensor_buffer,

@@ -39,7 +39,7 @@ from refflow.eager.operators import (
     logical_xor, lt, lt as less, maximum, minimum, mul, ne, ne as not_equal, pow, sub,
 )
 from refflow.eager.ordering import (
-    argmax, argmin, argsort, in_top_k, max, median, min, searchsorted, sort, topk,
+    argmax, argmin, argsort, in_top_k, max, median, min, quantile, searchsorted, sort, topk,
 )
 from refflow.eager.placements import placement
 from refflow.eager.pointwise import (

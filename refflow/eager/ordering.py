@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
+from refflow.core.errors import require
 from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
 from refflow.eager import operators, reductions
 from refflow.eager.promotion import promoted
 from refflow.eager.sizes import as_axis
 from refflow.eager.tensors import Tensor, call, leader, method
-from refflow.ops import ordering, shaping
+from refflow.ops import ordering, quantiles, shaping
 from refflow.ops.shaping import as_dtype
 
 
@@ -86,6 +89,24 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         return middle
     is_middle = operators.eq(input, middle) | (input.isnan() & middle.isnan())
     return reductions.amax(is_middle.where(input, float("-inf")))
+
+
+def quantile(
+    input: Tensor,
+    q: Any,
+    dim: int | None = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
+) -> Any:
+    """`q` is a number, or a tensor of levels, whose dimension comes first in the result."""
+    levels = np.asarray(q, float)
+    require(levels.ndim <= 1, "quantile: q must be a number or a vector")
+    rows = input.reshape(-1) if dim is None or not input.ndim else input
+    attrs = {"axis": as_axis(dim or 0, rows.ndim), "interpolation": interpolation}
+    found = call(quantiles.quantile, rows, levels=tuple(levels.ravel().tolist()), **attrs)
+    reduced = range(input.ndim) if dim is None else [attrs["axis"]]
+    kept = [1 if axis in reduced else size for axis, size in enumerate(input.shape)]
+    return found.reshape(*levels.shape, *(kept if keepdim else found.shape[1:]))
 
 
 @method()

@@ -12,6 +12,7 @@ from refflow.dist.layout import Layout
 from refflow.eager import placements
 from refflow.eager.devices import CPU, Device, DeviceLike, as_device
 from refflow.eager.global_tensors import Sbps, layout_of
+from refflow.eager.sbp import broadcast
 from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.shaping import full
 from refflow.runtime.relayout import to_layout
@@ -71,3 +72,10 @@ def site_of(
         return Site(Device(layout.placement.device), layout, requires_grad, pin_memory)
     device = as_device(device, CPU if like is None else like._device)
     return Site(device, None, requires_grad, pin_memory)
+
+
+def whole_beside(like: Tensor) -> dict[str, Any]:
+    """The keywords that make a tensor on the device of another, or whole on each of its ranks."""
+    if like.is_local:
+        return {"device": like.device}
+    return {"placement": like.placement, "sbp": [broadcast] * len(like.sbp)}

@@ -1,7 +1,12 @@
 """Each function's values, dtypes and gradients are PyTorch's, on one device and on three."""
 
+import numpy as np
 import pytest
 from support.twins import assert_as_in_pytorch, split_over_three
+
+import refflow.eager as flow
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(window was not provided|return_complex=False)")
 
 UNARY = """abs acos asin asinh atan atanh ceil cos cosh erf erfc erfinv exp expm1 floor lgamma log
 log10 log1p log2 neg reciprocal relu round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc
@@ -30,6 +35,8 @@ flow.baddbmm(s, c, c.transpose(1, 2), beta=2, alpha=0.5)
 flow.einsum("ij,kj->ik", a, b), flow.einsum("ii", m), flow.einsum("...j,jk", [c, m])
 flow.tensordot(c, a, 1), flow.tensordot(a, b, ([1, 0], [1, 0]))
 flow.cross(c, c * c, dim=1), flow.linalg.cross(a[:, :3], b[:, 3:]), flow.linalg.inv(m)
+flow.stft(a, 4, return_complex=False), flow.stft(a[0], 5, 2, 3, v[:3], return_complex=False)
+flow.stft(a, 6, 2, None, v, True, "constant", True, False, False)
 a.norm(), a.norm(1), c.norm(3, (0, 2), True), flow.linalg.norm(a, 1), flow.linalg.norm(c, dim=1)
 flow.linalg.vector_norm(a, inf, 0), flow.linalg.matrix_norm(c), flow.linalg.diagonal(c)
 """
@@ -38,6 +45,9 @@ a.max(), a.min(), *a.max(1), *a.min(0, keepdim=True), a.max(b), *s.max(0)
 a.argmax(), a.argmin(1), c.argmax(1, keepdim=True), a.argmax(keepdim=True), s.argmax()
 a.sort()[0], a.sort(0, True)[1].long(), a.argsort(0).long(), *a.topk(2), *a.topk(3, 0, False)
 a.median(), *a.median(1), *c.median(0, True), (a * 3).round().median()
+flow.quantile(a, 0.3), flow.quantile(c, 0.5, 1, True), flow.quantile(s, 0.5, keepdim=True)
+flow.quantile(a, k.double() / 4, -1), flow.quantile(c, k.double() / 4, keepdim=True)
+[flow.quantile(a, 0.35, 1, interpolation=x) for x in ("lower", "higher", "nearest", "midpoint")]
 flow.searchsorted(v.sort()[0], a), flow.searchsorted(v.sort()[0], 0.5, right=True)
 a.cumsum(0), a.cumprod(1), s.cumsum(0), s.sum(0), e.sum(0), e.prod(), e.sum(1, keepdim=True)
 """
@@ -109,6 +119,16 @@ def test_split_over_three_ranks(program):
     assert_as_in_pytorch(program, split_over_three)
 
 
+@pytest.mark.parametrize("ratio", [2, 0])
+def test_roi_align_averages_samples_of_each_bin(ratio):
+    """On a plane, that is the value at the bin's centre. Far outside the image it is zero."""
+    rows, columns = np.mgrid[:8, :9]
+    x = flow.tensor(np.stack([0 * rows, 10 * rows + columns])[:, None] * 1.0)
+    rois = flow.tensor([[1, 3, 5, 15, 13], [1, 40, 40, 44, 44]])
+    y = flow.roi_align(x, rois, 0.5, 2, 3, ratio, True)
+    np.testing.assert_allclose(y.numpy()[:, 0], [[[32, 34, 36], [52, 54, 56]], np.zeros((2, 3))])
+
+
 NOT_FINITE = "x = flow.tensor([[nan, 1, -inf], [inf, -inf, 2], [-inf, -inf, -inf]]); "
 EXTREME = "x = flow.tensor([-1e4, -200, -1e-20, 0, 1e-20, 200, 1e4]); "
 EDGES = [
@@ -117,6 +137,7 @@ EDGES = [
     *(f"{NOT_FINITE}flow.{name}(x)" for name in UNARY.split() if name not in ("sign", "lgamma")),
     *(f"{EXTREME}flow.{name}(x)" for name in UNARY.split()),
     f"{NOT_FINITE}x.max(), x[2].max(), *x.min(1), x.sort()[0], x.topk(2)[0], x.median(1)[0]",
+    f"{NOT_FINITE}flow.quantile(x, 0.5, 1, interpolation='lower')[0]",
     f"{NOT_FINITE}x.clamp(0, 1), x.cumsum(1), x.norm(dim=1), x.nonzero(), x.bool()",
     "x = flow.tensor([8191.0, 8193.0]) + 2**20; x.var(), x.std(), x.logsumexp(0)",
     "x = flow.tensor([2**24 + 1, 3 - 2**31], dtype=flow.int32); x + 2, x - x.flip(0), x.sum()",

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.errors import require
+from refflow.eager.indexing import refuse_in_graph
 from refflow.eager.nn.functional._arguments import Ints, per_axis
 from refflow.eager.sizes import as_ints
 from refflow.eager.tensors import Tensor, call
-from refflow.ops import adaptive_pooling, resampling, sampling
+from refflow.ops import adaptive_pooling, regions, resampling, sampling
 
 _MODES = {
     "nearest": ("nearest", (1, 2, 3)),
@@ -81,3 +82,25 @@ def grid_sample(
     require(mode in ("nearest", "bilinear", "bicubic"), f"grid_sample has no mode {mode!r}")
     attrs = {"padding": padding_mode, "align_corners": bool(align_corners)}
     return call(sampling.grid_sample, input, grid, mode=_MODES[mode][0], **attrs)
+
+
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_h: int,
+    pooled_w: int,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Any:
+    """Without a positive `sampling_ratio`, the longest bin sets how much is computed."""
+    require(rois.shape[1:] == (5,), "each row of rois is an image's number and four edges")
+    index, boxes = rois[:, 0].long(), rois[:, 1:].detach().to(x.dtype)
+    extents, adapts = (pooled_h, pooled_w), sampling_ratio <= 0
+    if adapts:
+        refuse_in_graph("roi_align without a sampling_ratio")
+        edges = boxes.numpy()
+        bins = (edges[:, [3, 2]] - edges[:, [1, 0]]) * spatial_scale / extents
+        sampling_ratio = math.ceil(bins.max(initial=0)) + 1  # one more, in case of rounding
+    attrs = {"scale": float(spatial_scale), "samples": sampling_ratio, "aligned": bool(aligned)}
+    return call(regions.roi_align, x, boxes, index, extents=extents, adapts=adapts, **attrs)

@@ -8,6 +8,7 @@ from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
 from refflow.eager.nn.modules.layer import Layer
 from refflow.eager.nn.utils.rnn import PackedSequence
+from refflow.eager.sites import whole_beside
 from refflow.eager.tensors import Tensor, call
 from refflow.ops.recurrent import gru_step, lstm_step
 
@@ -59,8 +60,7 @@ class _Recurrent(Layer):
             raise RuntimeError(f"the input has {input.shape[-1]} features, not {self.input_size}")
         shapes = [(*leading, width) for width in self._widths()]
         if hx is None:
-            where = {"device": input.device} if input.is_local else _everywhere(input)
-            return tuple(flow.zeros(shape, dtype=input.dtype, **where) for shape in shapes)
+            return tuple(flow.zeros(s, dtype=input.dtype, **whole_beside(input)) for s in shapes)
         state = (hx,) if isinstance(hx, Tensor) else tuple(hx)
         if (given := [tuple(x.shape) for x in state]) != shapes:
             raise RuntimeError(f"expected a hidden state of sizes {shapes}, but got {given}")
@@ -80,10 +80,6 @@ class _Recurrent(Layer):
         if self.proj_size:
             hidden = F.linear(hidden, getattr(self, f"weight_hr{suffix}"))
         return hidden, cell
-
-
-def _everywhere(like: Tensor) -> dict[str, Any]:
-    return {"placement": like.placement, "sbp": [flow.sbp.broadcast] * len(like.sbp)}
 
 
 def _as_given(state: Sequence[Tensor]) -> Any:
