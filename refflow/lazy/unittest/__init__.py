@@ -3,12 +3,12 @@
 import runpy
 import unittest
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from refflow.lazy.framework.session import clear_default_session, environment
 from refflow.lazy.unittest import env
+from refflow.runtime.unittest_env import *
 
 
 class _FreshSession:
@@ -21,19 +21,6 @@ class _FreshSession:
 
 class TestCase(_FreshSession, unittest.TestCase):
     pass
-
-
-def skip_unless(n: int, d: int) -> Callable[[Any], Any]:
-    is_met = (env.node_size(), env.device_num()) == (n, d)
-    return unittest.skipUnless(is_met, f"it needs {n} nodes of {d} devices")
-
-
-skip_unless_1n1d, skip_unless_1n2d, skip_unless_1n4d = (
-    partial(skip_unless, 1, d) for d in (1, 2, 4)
-)
-skip_unless_2n1d, skip_unless_2n2d, skip_unless_2n4d = (
-    partial(skip_unless, 2, d) for d in (1, 2, 4)
-)
 
 
 def num_nodes_required(num_nodes: int) -> Callable[[Any], Any]:
