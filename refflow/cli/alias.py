@@ -6,8 +6,10 @@ import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from operator import attrgetter
 from types import ModuleType
 
+OTHER_API = {"eager": "lazy", "lazy": "eager"}
 _SINGLE_CLIENT = "oneflow.compatible.single_client"
 
 
@@ -36,6 +38,23 @@ class _OneFlowFinder(MetaPathFinder, Loader):
         real = self._real_name(module.__name__)
         assert real is not None
         sys.modules[module.__name__] = importlib.import_module(real)
+
+
+def belongs_to_other_api(error: BaseException, api: str) -> bool:
+    """Whether the error is for a name under `oneflow` that only the other API has."""
+    if isinstance(error, ModuleNotFoundError):
+        name, root = error.name or "", "oneflow."
+    elif isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+        name, root = f"{error.obj.__name__}.{error.name}", f"refflow.{api}."
+    else:
+        return False
+    if not name.startswith(root):
+        return False
+    try:
+        attrgetter(name.removeprefix(root))(importlib.import_module(f"refflow.{OTHER_API[api]}"))
+    except AttributeError:
+        return False
+    return True
 
 
 def serve_oneflow(api: str) -> None:

@@ -15,18 +15,18 @@ if TYPE_CHECKING:
     from refflow.explain import Explanation
 
 
-def _checked_output(
+def _with_its_folder(
     ctx: click.Context, parameter: click.Parameter, path: Path | None
 ) -> Path | None:
-    """Found out now, and not after a long run."""
-    if path is not None and not path.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {path.parent}")
+    """A folder that cannot be made is found out now, and not after a long run."""
+    if path is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 _OUTPUT: dict[str, Any] = {
     "type": click.Path(dir_okay=False, writable=True, resolve_path=True, path_type=Path),
-    "callback": _checked_output,
+    "callback": _with_its_folder,
 }
 
 
@@ -45,6 +45,8 @@ def explain(
     """Run a program, and show each op's SBPs and each transfer, with its line and its reason."""
     if Path(program.name).resolve() in (html_file, json_file):
         raise click.UsageError(f"the report would overwrite the program {program.name}")
+    if html_file and html_file == json_file:
+        raise click.UsageError("--html and --json name the same file")
 
     def report(explanation: "Explanation") -> None:
         from refflow.explain.lines import show
@@ -67,6 +69,7 @@ def explain(
         except SystemExit:  # what led up to a failure is worth seeing
             if world().rank == 0 and explanation.entries:
                 report(explanation)
+                click.echo("\nThe program failed. Its error stands above this report.", err=True)
             raise
         if world().rank == 0:
             report(explanation)

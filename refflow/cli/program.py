@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import NoReturn
 
-from refflow.cli.alias import serve_oneflow
+from refflow.cli.alias import OTHER_API, belongs_to_other_api, serve_oneflow
 from refflow.core.errors import RefflowError
 from refflow.dist.world import launched_ranks, world
 
+MAX_STARTED_RANKS = 1024
 _EXIT_GRACE_SECONDS = 5.0
 
 
@@ -30,12 +31,13 @@ class Program:
 
     def launch(self, around: AbstractContextManager[object] | None = None) -> None:
         """Each process runs the program inside `around`. If it fails, `SystemExit` is raised."""
-        if not self.is_module and not os.path.exists(self.name):
-            raise RefflowError(f"there is no script {self.name}")
+        script = os.path.join(self.name, "__main__.py") if os.path.isdir(self.name) else self.name
+        if not self.is_module and not os.path.exists(script):
+            raise RefflowError(f"there is no script {script}")
         if self.engine:
             os.environ["REFFLOW_ENGINE"] = self.engine
         launched = launched_ranks()
-        if self.ranks in (None, launched):
+        if self.ranks is None or self.ranks == launched:
             with around or nullcontext():
                 self._run_here()
         elif launched > 1:
@@ -68,17 +70,18 @@ class Program:
             raise
         except BaseException as error:
             frames = _from_program(error.__traceback__)
-            from refflow.explain import VerificationError
-
-            if isinstance(error, VerificationError):  # it names the op; how it was found is noise
+            if isinstance(error, RefflowError):  # it names the cause; how that was found is noise
                 _cut_after_program(frames)
+            if belongs_to_other_api(error, self.api):
+                other = OTHER_API[self.api]
+                error.add_note(f"The {other} API has this name: put --api {other} before PROGRAM.")
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
 
 def _from_program(frames: TracebackType | None) -> TracebackType | None:
     """A traceback without the frames that started the program."""
-    while frames and frames.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
+    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
         frames = frames.tb_next
     return frames
 
@@ -94,8 +97,12 @@ def _cut_after_program(frames: TracebackType | None) -> None:
         last_own.tb_next = None
 
 
-def _restart_under_mpi(ranks: int | None) -> NoReturn:
+def _restart_under_mpi(ranks: int) -> NoReturn:
     """`mpiexec` takes this process's place, so that signals reach it and it cleans up."""
+    if ranks > MAX_STARTED_RANKS:
+        raise RefflowError(
+            f"-n starts at most {MAX_STARTED_RANKS:,} processes; without it, one simulates them all"
+        )
     search = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     mpiexec = shutil.which("mpiexec", path=search)
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:

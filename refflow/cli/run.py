@@ -1,7 +1,7 @@
 """`refflow run`: Python, with `import oneflow` served by refflow."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 def program_command(function: Callable[..., None]) -> click.Command:
     """A command that runs a user's program. The function takes that `Program`, then its options."""
 
-    @click.command(context_settings={"allow_interspersed_args": False})
+    @click.command(
+        context_settings={"allow_interspersed_args": False},
+        epilog="Options go before PROGRAM. All that follows it is handed to the program.",
+    )
     @click.option(
         "--api",
         type=click.Choice(["eager", "lazy"]),
@@ -26,7 +29,7 @@ def program_command(function: Callable[..., None]) -> click.Command:
     @click.option(
         "-n",
         "ranks",
-        type=click.IntRange(1, 2**16),
+        type=click.IntRange(min=1),
         help="Start this many MPI ranks. Without it, all ranks are simulated in one process.",
     )
     @click.option("--engine", metavar="NAME", help="What does the arithmetic.  [default: numpy]")
@@ -45,9 +48,19 @@ def program_command(function: Callable[..., None]) -> click.Command:
     ) -> None:
         from refflow.cli.program import Program
 
+        if not is_module:
+            _warn_of_late_options(Path(program), arguments)
         function(Program(program, arguments, is_module, api, engine, ranks), **options)
 
     return command
+
+
+def _warn_of_late_options(script: Path, arguments: Sequence[str]) -> None:
+    """As in `explain train.py --html page`, which would otherwise write nothing and say nothing."""
+    own = {name for option in click.get_current_context().command.params for name in option.opts}
+    for name in sorted(own.intersection(word.partition("=")[0] for word in arguments)):
+        if name.startswith("-") and script.is_file() and name.encode() not in script.read_bytes():
+            click.echo(f"Warning: {name} follows {script}, so it goes to the program", err=True)
 
 
 @program_command

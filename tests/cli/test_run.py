@@ -25,6 +25,26 @@ def test_a_failure_shows_the_programs_own_traceback(tmp_path):
     assert result.returncode == 1
     assert result.stderr.splitlines()[1].startswith(f'  File "{tmp_path}/program.py", line 2')
     assert "add: the shapes do not broadcast: a is float32[2], b is float32[3]" in result.stderr
+    assert result.stderr.count("  File ") == 1
+
+
+@pytest.mark.parametrize(
+    ("api", "line", "hint"),
+    [
+        ("eager", "import oneflow.typing", "--api lazy"),
+        ("eager", "oneflow.global_function", "--api lazy"),
+        ("lazy", "oneflow.nn.Linear", "--api eager"),
+    ],
+)
+def test_a_program_for_the_other_api_is_told_so(tmp_path, api, line, hint):
+    result = refflow("run", "--api", api, script(tmp_path, f"import oneflow\n{line}"))
+    assert hint in result.stderr.splitlines()[-1]
+
+
+def test_an_option_after_the_program_is_pointed_out_unless_the_program_knows_it(tmp_path):
+    result = refflow("run", script(tmp_path, "'--verify'"), "--trace=here", "--verify", "--other")
+    (warning,) = result.stderr.splitlines()
+    assert warning.startswith("Warning: --trace follows")
 
 
 def test_the_exit_status_is_the_programs(tmp_path):
@@ -33,7 +53,12 @@ def test_the_exit_status_is_the_programs(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["absent.py"], "no script absent.py"), (["--engine", "tpu", __file__], "no engine 'tpu'")],
+    [
+        (["absent.py"], "no script absent.py"),
+        (["/"], "no script /__main__.py"),
+        (["--engine", "tpu", __file__], "no engine 'tpu'"),
+        (["-n", "1025", "/dev/null"], "at most 1,024 processes"),
+    ],
 )
 def test_what_cannot_run_is_named(arguments, cause):
     result = refflow("run", *arguments)
