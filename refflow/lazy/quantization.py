@@ -15,6 +15,10 @@ from refflow.ops import quantization as ops
 _LAST_UPDATED_STEP = 1
 
 
+def _attrs(bits: int, scheme: str, formula: str) -> dict[str, Any]:
+    return {"bits": bits, "scheme": scheme, "formula": formula}
+
+
 @traced
 def min_max_observer(
     input: Value,
@@ -24,11 +28,7 @@ def min_max_observer(
     per_layer_quantization: bool = True,
     name: str | None = None,
 ) -> tuple[Value, ...]:
-    attrs = {
-        "bits": quantization_bit,
-        "scheme": quantization_scheme,
-        "formula": quantization_formula,
-    }
+    attrs = _attrs(quantization_bit, quantization_scheme, quantization_formula)
     return ops.min_max_observer(input, per_layer=per_layer_quantization, **attrs)
 
 
@@ -51,11 +51,7 @@ def moving_average_min_max_observer(
                 ("current_train_step", int64),
             )
         ]
-    attrs = {
-        "bits": quantization_bit,
-        "scheme": quantization_scheme,
-        "formula": quantization_formula,
-    }
+    attrs = _attrs(quantization_bit, quantization_scheme, quantization_formula)
 
     def observed(x: Value, high: Value, low: Value, step: Value) -> tuple[Value, ...]:
         is_updating = (step <= _LAST_UPDATED_STEP) & job.desc.trains
@@ -79,9 +75,5 @@ def fake_quantization(
     quantization_formula: str = "google",
     name: str | None = None,
 ) -> Value:
-    attrs = {
-        "bits": quantization_bit,
-        "scheme": quantization_scheme,
-        "formula": quantization_formula,
-    }
+    attrs = _attrs(quantization_bit, quantization_scheme, quantization_formula)
     return ops.fake_quantize(input, scale, zero_point, **attrs)

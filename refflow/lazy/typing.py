@@ -5,7 +5,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from refflow.core.dtypes import DType, float32
 from refflow.core.value import Shape
-from refflow.ops._shapes import valid_shape
+from refflow.ops._shapes import normal_axis, valid_shape
 
 Result = TypeVar("Result")
 
@@ -16,37 +16,31 @@ class Placeholder:
     shape: ClassVar[Shape]
     dtype: ClassVar[DType]
     is_list: ClassVar[bool]
+    batch_axis: ClassVar[int | None]
 
 
-def _placeholder(shape: Sequence[int], dtype: DType, is_list: bool) -> type:
-    fields = {"shape": valid_shape(tuple(map(int, shape))), "dtype": dtype, "is_list": is_list}
-    return type("Placeholder", (Placeholder,), fields)
+class _Arrays:
+    @classmethod
+    def Placeholder(
+        cls,
+        shape: Sequence[int],
+        dtype: DType = float32,
+        batch_axis: int | None = 0,
+        name: str | None = None,
+    ) -> type:
+        """The devices split an array along `batch_axis`. With None, each gets a copy."""
+        sizes = valid_shape(tuple(map(int, shape)))
+        axis = normal_axis(batch_axis, len(sizes)) if sizes and batch_axis is not None else None
+        fields = {"shape": sizes, "dtype": dtype, "is_list": cls is ListNumpy, "batch_axis": axis}
+        return type("Placeholder", (Placeholder,), fields)
 
 
-class Numpy:
+class Numpy(_Arrays):
     """The whole tensor, as a numpy array."""
 
-    @staticmethod
-    def Placeholder(
-        shape: Sequence[int],
-        dtype: DType = float32,
-        batch_axis: int | None = 0,
-        name: str | None = None,
-    ) -> type:
-        return _placeholder(shape, dtype, is_list=False)
 
-
-class ListNumpy:
+class ListNumpy(_Arrays):
     """A list with an array for each mirrored device. A placeholder's shape is an upper bound."""
-
-    @staticmethod
-    def Placeholder(
-        shape: Sequence[int],
-        dtype: DType = float32,
-        batch_axis: int | None = 0,
-        name: str | None = None,
-    ) -> type:
-        return _placeholder(shape, dtype, is_list=True)
 
 
 class Callback(Generic[Result]):

@@ -119,3 +119,15 @@ def test_an_argument_of_another_shape_is_refused():
 
     with pytest.raises(RefflowError, match=r"job: x must be float32\[2,3\], not float32\[3,2\]"):
         job(np.ones((3, 2), np.float32))
+
+
+@pytest.mark.parametrize(("batch_axis", "split_axis"), [(1, 1), (None, flow.INVALID_SPLIT_AXIS)])
+def test_an_argument_is_split_along_its_batch_axis(batch_axis, split_axis):
+    flow.config.gpu_device_num(2)
+
+    @flow.global_function()
+    def job(x: flow.typing.Numpy.Placeholder((1, 2), batch_axis=batch_axis)):
+        assert x.split_axis == split_axis
+        return x
+
+    assert job(np.float32([[1, 2]])).get().tolist() == [[1, 2]]

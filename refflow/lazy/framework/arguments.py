@@ -7,12 +7,13 @@ import numpy as np
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
+from refflow.core.sharding import B, split
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
 from refflow.dist.world import world
 from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, ConsistentBlob, MirroredBlob
-from refflow.lazy.framework.devices import by_rows, each_device
+from refflow.lazy.framework.devices import along_all_axes, each_device
 from refflow.lazy.framework.job import Job
 from refflow.lazy.framework.program import Values
 from refflow.lazy.framework.trees import leaves
@@ -45,7 +46,8 @@ def input_blob(job: Job, placeholder: type[Placeholder]) -> Blob:
     if placeholder.is_list:
         layouts = [device.broadcast() for device in each_device(placement)]
     else:
-        layouts = [by_rows(placement, type.shape)]
+        axis = placeholder.batch_axis
+        layouts = [along_all_axes(placement, B if axis is None else split(axis))]
     slots = [job.program.add_slot(Value({}, type, layout)) for layout in layouts]
     return MirroredBlob(job, [slots], True) if placeholder.is_list else ConsistentBlob(job, [slots])
 
@@ -65,9 +67,8 @@ def fed(blobs: Any, given: Any, name: str, pieces: int = 1) -> list[Values]:
         array = _as_declared(np.asarray(item), sample.type, blobs.is_dynamic, name)
         if pieces > 1 and len(array) % pieces:
             raise RefflowError(f"{name} has {len(array)} rows, to be cut in {pieces} equal pieces")
-        for feed, piece in zip(
-            feeds, np.split(array, pieces) if pieces > 1 else [array], strict=True
-        ):
+        parts_of_array = np.split(array, pieces) if pieces > 1 else [array]
+        for feed, piece in zip(feeds, parts_of_array, strict=True):
             feed[slot] = _from_first_rank(piece, sample.layout, blobs.is_dynamic)
     return feeds
 

@@ -28,7 +28,7 @@ _INITIALIZERS: dict[str, Callable[..., Initializer]] = {
 def get_variable(
     name: str,
     shape: Sequence[int] | None = None,
-    dtype: DType = float32,
+    dtype: DType | None = float32,
     initializer: Initializer | None = None,
     regularizer: Mapping[str, float] | None = None,
     trainable: bool | None = None,
@@ -41,6 +41,7 @@ def get_variable(
     job, name, placement = current_job(), scope.qualified(name), scope.current_placement()
     if shape is None or (nd_sbp and distribute):
         raise RefflowError(f"the variable {name} needs a shape, and nd_sbp or distribute, not both")
+    dtype = dtype or job.desc.dtype
     type = TensorType(valid_shape(tuple(map(int, shape))), dtype)
     sbp = nd_sbp.split(",") if isinstance(nd_sbp, str) else nd_sbp
     layout = Layout.of(placement, [s or B for s in sbp or [distribute or B] * len(placement.mesh)])
@@ -71,25 +72,21 @@ def get_variable(
     blob.op_name, blob.variable = name, variable
     options = scope.current_options()
     if job.desc.enable_ssp and job.variables[name].is_trainable and "ssp_num_stages" in options:
-        return ssp_variable_proxy(blob, options["ssp_num_stages"] - options.get("ssp_stage_id", 0))[
-            1
-        ]
+        later_stages = options["ssp_num_stages"] - options.get("ssp_stage_id", 0)
+        return ssp_variable_proxy(blob, later_stages)[1]
     return blob
 
 
 def variable_of(blob: Blob, user: str) -> Variable:
-    if checked(blob).variable is None:
+    if (variable := checked(blob).variable) is None:
         raise OpError(f"{user} needs a blob that get_variable gave")
-    assert blob.variable is not None
-    return blob.variable
+    return variable
 
 
 def assign(ref: Blob, value: Blob, dtype: DType | None = None, name: str | None = None) -> None:
     """The variable takes the value. Blobs of it keep the one with which the run began."""
     variable = variable_of(ref, "assign")
-    if (
-        checked(value).sample.type == variable.type
-    ):  # mirrored devices have one each: take the first
+    if checked(value).sample.type == variable.type:  # of mirrored devices, the first one's counts
         value = value.at_times([devices[:1] for devices in value.slots])
 
     def check(new: Value) -> None:
