@@ -17,7 +17,7 @@ from refflow.lazy.framework.variables import assign, get_variable
 from refflow.lazy.initializers import constant_initializer, glorot_uniform_initializer
 from refflow.lazy.nn.normalization import scale_and_offset
 from refflow.lazy.padding import Padding, Sizes, is_channels_last, per_axis, spatial
-from refflow.ops import activations, reductions, resampling, selection
+from refflow.ops import activations, given_statistics, resampling, selection
 from refflow.ops import batch_normalization as batches
 from refflow.ops._shapes import normal_axis
 
@@ -240,12 +240,7 @@ def layer_norm_grad(
 ) -> Value:
     """The gradient of x, from that of its normalised form and the statistics that gave it."""
     axes = tuple(range(normal_axis(begin_norm_axis, x.ndim), x.ndim))
-    mean, scale = (reductions.unreduced(part, x.shape, axes) for part in (mean, inv_variance))
-    normalized = (x - mean) * scale
-    along, level = (
-        reductions.reduce_mean(g, axes=axes, keepdims=True) for g in (dy * normalized, dy)
-    )
-    return (dy - level - normalized * along) * scale
+    return given_statistics.input_gradient(dy, x, mean, inv_variance, axes)
 
 
 @traced
@@ -257,7 +252,7 @@ def layer_norm_param_grad(
     name: str = "LayerNormParamGrad",
 ) -> tuple[Value, ...]:
     """The gradients of the normalised input, of beta and of gamma."""
-    return dy * gamma, *(reductions.sum_to(part, shape=gamma.shape) for part in (dy, dy * norm))
+    return given_statistics.affine_gradients(dy, norm, gamma)
 
 
 @traced

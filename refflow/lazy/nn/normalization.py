@@ -10,10 +10,9 @@ from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.tracing import checked, emit, traced
 from refflow.lazy.framework.variables import get_variable
 from refflow.lazy.initializers import constant_initializer
+from refflow.ops import given_statistics, statistics
 from refflow.ops import normalization as ops
-from refflow.ops import statistics
 from refflow.ops.batch_normalization import batch_norm
-from refflow.ops.elementary import rsqrt
 from refflow.ops.shaping import full_like, reshape
 
 Name = str | None
@@ -49,9 +48,7 @@ def batch_normalization(
         affine = scale_and_offset(scale, offset)
         return batch_norm(x, mean, variance, *affine, axis=axis, epsilon=variance_epsilon)
     require(mean.ndim == x.ndim, "the statistics need one axis, or as many as x")
-    y = (x - mean) * rsqrt(variance + variance_epsilon)
-    y = y if scale is None else y * scale
-    return y if offset is None else y + offset
+    return given_statistics.normalized(x, mean, variance, scale, offset, variance_epsilon)
 
 
 @traced
