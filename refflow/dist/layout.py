@@ -11,6 +11,8 @@ from refflow.core.sharding import B, Sbp, parse_sbp
 from refflow.core.value import Shape
 
 MAX_RANKS = 2**16
+MAX_MESH_AXES = 6
+"""An op weighs every combination of one signature for each axis."""
 
 Region = tuple[tuple[int, int], ...]
 """A start and a stop for each dimension."""
@@ -35,7 +37,10 @@ class Placement(NamedTuple):
         if not ranks or ranks[0] < 0 or ranks[-1] >= MAX_RANKS or len(ranks) > MAX_RANKS:
             raise DistributionError(f"a placement needs ranks, each from 0 to {MAX_RANKS - 1}")
         if len(set(ranks)) < len(ranks):
-            raise DistributionError(f"a placement names a rank twice: {list(ranks)}")
+            twice = next(a for a, b in itertools.pairwise(ranks) if a == b)
+            raise DistributionError(f"a placement names a rank twice: {twice}")
+        if len(mesh) > MAX_MESH_AXES:
+            raise DistributionError(f"a mesh has at most {MAX_MESH_AXES} axes, not {len(mesh)}")
         if not mesh or min(mesh) < 1 or math.prod(mesh) != len(ranks):
             raise DistributionError(f"{len(ranks)} ranks do not fill a mesh of shape {mesh}")
         return cls("cpu" if device == "cpu" else "cuda", ranks, mesh)

@@ -6,7 +6,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,12 @@ from refflow.eager.nn.modules.module import HOOK_TABLES
 from refflow.eager.placements import placement
 from refflow.eager.sizes import Size
 from refflow.eager.tensors import Tensor, wrap
-from refflow.eager.trees import map_leaves
 from refflow.eager.utils.global_view import from_rank
 from refflow.io import pickles, tensor_folders
 from refflow.io.pickles import Builder, Name
-from refflow.io.tensor_folders import PathLike, StoredTensor
+from refflow.io.tensor_folders import PICKLE_FILE, PathLike, StoredTensor
 from refflow.runtime.host import from_numpy, to_numpy
 
-_PICKLE_FILE = "pickled_data"
 _VERSION = 1
 _NAMES: dict[type, Name] = {
     nn.Parameter: ("oneflow.nn", "Parameter"),
@@ -62,7 +60,7 @@ class _Writer(pickle.Pickler):
             left_out = *HOOK_TABLES, "_graph_block"
             state = {name: x for name, x in vars(obj).items() if name not in left_out}
         elif isinstance(obj, DType):
-            state = tensor_folders._CODES[obj]
+            state = tensor_folders.CODES[obj]
         elif isinstance(obj, placement):
             state = {"type": obj.type, "ranks": obj.ranks}
         elif isinstance(obj, sbp.sbp):
@@ -105,7 +103,7 @@ def _on_rank(rank: int | None, action: Callable[[], Any], shares: bool = False) 
     result = failure = None
     try:
         result = action() if transport.rank == rank else None
-    except (RefflowError, OSError) as error:
+    except Exception as error:
         failure = error
     failure, shared = from_rank(rank, (failure, shares and result), "a checkpoint")
     if failure is not None:
@@ -121,24 +119,15 @@ def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
     writer = _Writer(buffer, takes_global=global_dst_rank is not None or world().size == 1)
     writer.dump({"protocol_version": _VERSION, "data": obj})
     pickled = pickles.renamed(buffer.getvalue(), _saved_name)
+    pickles.check_limits(pickled)
 
     def write() -> None:
         with tensor_folders.new_checkpoint(path) as folder:
             for name, array in writer.arrays.items():
                 tensor_folders.write_tensor(folder / name, array)
-            (folder / _PICKLE_FILE).write_bytes(pickled)
+            (folder / PICKLE_FILE).write_bytes(pickled)
 
     _on_rank(global_dst_rank, write)
-
-
-@dataclass
-class _Loose:
-    """The data of a tensor in PyTorch's file, which stays on the rank that read it."""
-
-    array: Array | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Loose, (None,)
 
 
 def load(
@@ -152,19 +141,26 @@ def load(
     folder = Path(path)
     tensor_at = partial(_read_tensor, folder, global_src_rank, map_location)
     if support_pytorch_format and _on_rank(global_src_rank, folder.is_file, shares=True):
-        from refflow.io.torch_files import read_torch_file  # zipfile is slow to import
-
-        arrays = _on_rank(global_src_rank, partial(read_torch_file, folder, _Loose), shares=True)
-        placed = partial(_placed, global_src_rank, map_location)
-        return map_leaves(lambda x: placed(x.array) if isinstance(x, _Loose) else x, arrays)
+        return _load_torch_file(folder, global_src_rank, map_location)
     contents = _on_rank(global_src_rank, partial(_contents, folder), shares=True)
     if isinstance(contents, list):
         return {name: tensor_at(name) for name in contents}
-    where = str(folder / _PICKLE_FILE)
+    where = str(folder / PICKLE_FILE)
     found = pickles.read_pickle(contents, partial(_builder_for, tensor_at), where)
     if not isinstance(found, dict) or found.get("protocol_version") != _VERSION:
         raise FormatError(f"{where} is not of version {_VERSION} of OneFlow's format")
     return found.get("data")
+
+
+def _load_torch_file(path: Path, rank: int | None, location: Any) -> Any:
+    from refflow.io import torch_files  # zipfile is slow to import
+
+    def tensor_of(view: torch_files.View) -> Tensor:
+        return _placed(rank, location, _on_rank(rank, partial(archive.array, view)))
+
+    with closing(torch_files.Archive(path)) as archive:
+        pickled = _on_rank(rank, archive.pickle, shares=True)
+        return pickles.read_pickle(pickled, partial(torch_files.builder_for, tensor_of), str(path))
 
 
 def _contents(folder: Path) -> bytes | list[str]:
@@ -172,16 +168,16 @@ def _contents(folder: Path) -> bytes | list[str]:
     if folder.is_file():
         raise FormatError(f"{folder} is a file, and a checkpoint is a folder")
     if not folder.is_dir():
-        raise FileNotFoundError(f"there is no checkpoint at {folder}")
+        raise FileNotFoundError(tensor_folders.absence(folder))
     if not tensor_folders.is_checkpoint(folder):
-        raise FormatError(f"{folder} has no {_PICKLE_FILE}: it is unfinished, or no checkpoint")
-    if (folder / _PICKLE_FILE).is_file():
-        return (folder / _PICKLE_FILE).read_bytes()
-    return sorted(entry.name for entry in folder.iterdir() if tensor_folders.holds_tensor(entry))
+        raise FormatError(f"{folder} has no {PICKLE_FILE}: it is unfinished, or no checkpoint")
+    if (folder / PICKLE_FILE).is_file():
+        return (folder / PICKLE_FILE).read_bytes()
+    return tensor_folders.tensor_names(folder)
 
 
 def _read_tensor(folder: Path, rank: int | None, location: Any, name: str) -> Tensor:
-    if name in ("", "..") or Path(name).name != name:
+    if not tensor_folders.is_within(name):
         raise FormatError(f"the tensor {name!r} lies outside the checkpoint")
     array = _on_rank(rank, lambda: StoredTensor(folder / name).mapped())
     return _placed(rank, location, array)
@@ -204,7 +200,7 @@ def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | No
         Tensor: lambda _, state: tensor_at(state["path"]),
         Size: lambda args, _: Size(*args),
         device: lambda args, _: device(*args),
-        DType: lambda _, code: tensor_folders._DTYPES[code],
+        DType: lambda _, code: tensor_folders.DTYPES_BY_CODE[code],
         placement: lambda _, state: placement(state["type"], state["ranks"].tolist()),
         sbp.sbp: lambda _, state: sbp.sbp(sharding.parse_sbp(_sbp_text(*state))),
     }

@@ -3,7 +3,6 @@
 In a graph the steps are made before each run, so they can start only from readers.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.dtypes import Array, DType
-from refflow.core.errors import RefflowError, require
+from refflow.core.dtypes import DType
+from refflow.core.errors import RefflowError
 from refflow.core.value import Shape, TensorType, Value
 from refflow.eager.sites import Site, site_of
 from refflow.eager.sizes import Size
 from refflow.eager.tensors import Tensor
+from refflow.io.tensor_buffers import elements, outer_shape, stacked
 from refflow.runtime.graphs import current_trace, is_traced, per_run
 from refflow.runtime.host import from_numpy
 
@@ -107,15 +107,10 @@ def each_item(function: Callable[..., Any], *sources: HostBatch | Tensor) -> Any
 
 
 def tensor_to_tensor_buffer(x: Tensor, instance_dims: int) -> Any:
-    require(0 < instance_dims < x.ndim, f"{x.shape} has no elements of {instance_dims} dimensions")
-    outer, inner = x.shape[:-instance_dims], x.shape[-instance_dims:]
-    return on_host(lambda array: [list(array.reshape(-1, *inner))], [x], [buffers(outer)])[0]
+    type = buffers(outer_shape(tuple(x.shape), instance_dims))
+    return on_host(lambda array: [elements(array, instance_dims)], [x], [type])[0]
 
 
 def tensor_buffer_to_tensor(x: HostBatch, dtype: DType, instance_shape: Sequence[int]) -> Any:
-    def stacked(items: Sequence[Array]) -> list[Array]:
-        size = math.prod(instance_shape)
-        require(all(item.size == size for item in items), f"an element is no {instance_shape}")
-        return [np.stack([item.ravel() for item in items])]
-
-    return on_host(stacked, [x], [((*x.shape, *instance_shape), dtype)])[0]
+    each = TensorType(tuple(instance_shape), dtype)
+    return on_host(lambda items: [stacked(items, each)], [x], [((*x.shape, *each.shape), dtype)])[0]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from refflow.core.dtypes import Array
+from refflow.core.errors import FormatError, OpError
 from refflow.core.op import Kind, Primitive, as_tuple
 from refflow.core.registry import OPS
 from refflow.core.sharding import B, P
@@ -13,7 +14,7 @@ from refflow.core.value import Value
 from refflow.dist.layout import Layout
 from refflow.engines.bounds import Bounded, BoundsEngine
 from refflow.explain.facts import sbp_text
-from refflow.explain.lines import printable, rank_runs
+from refflow.explain.lines import counted, printable, rank_runs
 from refflow.explain.snapshots import Event, Snapshot
 from refflow.io.expected import Expected, Part, excess
 from refflow.runtime import listening
@@ -92,7 +93,7 @@ def reference(event: Event, split_as: Event | None = None) -> list[Expected]:
         replace(expected, bound=np.asarray(expected.bound + y.summing_error()))
         if expected.type == y.type
         else expected
-        for expected, y in zip(found, event.outputs, strict=False)
+        for expected, y in zip(found, event.outputs, strict=True)
     ]
 
 
@@ -116,7 +117,15 @@ def _evaluated(
 
     with using(engine=_BOUNDS):
         inputs = tuple(map(operand, event.inputs, (x.layout for x in split_as.inputs)))
-        results = inputs if event.is_boxing else as_tuple(OPS[event.op](*inputs, **event.attrs))
+        try:
+            results = inputs if event.is_boxing else as_tuple(OPS[event.op](*inputs, **event.attrs))
+            if len(results) != len(event.outputs):
+                raise ValueError(f"it has {counted(len(results), 'result')}")
+        except (OpError, TypeError, ValueError, LookupError, AttributeError) as error:
+            # A trace may come from another program, with any operands and attributes.
+            raise FormatError(
+                f"{title(event)} at {place(event)} is no valid call: {error}"
+            ) from error
         return list(map(expected, results))
 
 

@@ -17,6 +17,7 @@ from refflow.explain.lines import Span, counted, heading, line, rank_runs, table
 from refflow.io import panels
 from refflow.io.panels import Axes, Panel, Stage, span
 from refflow.io.svg import rank_colour
+from refflow.io.tensor_folders import MAX_AXES
 
 MAX_RANKS = 1024
 _MAX_CELLS = 8
@@ -32,9 +33,13 @@ class Place(NamedTuple):
 
 def parse_sizes(text: str) -> Shape:
     """Reads `4x6`, `4,6`, `(4, 6)` or `[4 6]`. A scalar is `()`."""
-    words = [word for word in re.split(r"[\s,xX*\u00d7]+", _unbracketed(text)) if word]
-    if not all(re.fullmatch(r"[0-9]{1,15}", word) for word in words):
+    bare = _unbracketed(text)
+    signs = r"xX*\u00d7" if re.search(r"[xX*\u00d7]", bare) else ","  # 1,024x768 is not 3 sizes
+    words = [word for word in re.split(rf"[\s{signs}]+", bare) if word]
+    if not all(re.fullmatch(r"0|[1-9][0-9]{0,14}", word) for word in words):
         raise DistributionError(f"{text!r} is not a list of sizes; write it as 4x6 or 4,6")
+    if len(words) > MAX_AXES:
+        raise DistributionError(f"a shape has at most {MAX_AXES} axes, not {len(words)}")
     return tuple(map(int, words))
 
 
@@ -54,7 +59,13 @@ def parse_ranks(text: str) -> list[int]:
         if found is None or int(found[1]) > int(found[2] or found[1]):
             raise DistributionError(f"{text!r} is not a list of ranks; write it as 0-3 or 0,2")
         ranks += range(int(found[1]), int(found[2] or found[1]) + 1)
+        _check_count(len(ranks))
     return ranks
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_RANKS:
+        raise DistributionError(f"a boxing is drawn for at most {MAX_RANKS:,} ranks")
 
 
 def _unbracketed(text: str) -> str:
@@ -87,8 +98,7 @@ def _layout(sbps: tuple[Sbp, ...], place: Place) -> Layout:
     else:
         mesh = (len(ranks) if ranks else 4,) if len(sbps) == 1 else (2,) * len(sbps)
     count = math.prod(mesh)
-    if count > MAX_RANKS:
-        raise DistributionError(f"a boxing is drawn for at most {MAX_RANKS:,} ranks, not {count:,}")
+    _check_count(count)
     mesh = (count,) if len(sbps) == 1 else mesh
     return Layout.of(Placement.of("cpu", ranks or range(count), mesh), sbps)
 

@@ -52,14 +52,12 @@ def _example_inputs(op: Op[Any], case: Case) -> tuple[Value, ...]:
 
 
 class _Boxings(Listener):
-    count = 0
+    def __init__(self, inputs: list[Value]) -> None:
+        self.given, self.count = {id(x.data) for x in inputs}, 0
 
     def boxed(self, boxing: Boxing) -> None:
         # Slicing a whole tensor that the formula made is part of running on shards.
         self.count += boxing.plan.collective != "local" or id(boxing.before.data) in self.given
-
-    def __init__(self, inputs: list[Value]) -> None:
-        self.given = {id(x.data) for x in inputs}
 
 
 def _found_by_trial(op: Op[Any], inputs: tuple[Value, ...], attrs: Attrs) -> list[Signature]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from refflow.core.dtypes import Array
-from refflow.core.errors import FormatError, RefflowError
+from refflow.core.errors import FormatError, OpError, RefflowError
 from refflow.core.graph import Call, Graph
 from refflow.core.registry import OPS
 from refflow.core.value import TensorType, Value
@@ -91,14 +91,21 @@ def _case(event: Event) -> Golden:
 
 def read_trace(folder: Path) -> list[Event]:
     """The events in the order of their times. Without times, in that of the files and cases."""
-    if not folder.is_dir():
-        raise FormatError(f"there is no trace folder {folder}")
+    if not any(folder.glob("*.json")):
+        raise FormatError(f"there is no trace folder {folder}; `refflow run --trace` records one")
     events = []
     for path in golden.manifests(folder):
         for case in golden.read_group(path):
             try:
                 events.append(_event(case))
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
+            except (
+                ValueError,
+                LookupError,
+                TypeError,
+                AttributeError,
+                OverflowError,
+                OpError,
+            ) as error:
                 raise FormatError(f"{path}: {case.id} is not a traced call: {error}") from error
     return sorted(events, key=lambda event: event.time)
 
@@ -107,6 +114,8 @@ def _event(case: Golden) -> Event:
     if len(case.graph.calls) != 1 or not case.outputs or any(y.is_abridged for y in case.outputs):
         raise ValueError("it must have one call, and its results in full")
     (call,) = case.graph.calls
+    if not isinstance(call.op, str) or not isinstance(call.site, str):
+        raise ValueError("its op and its site must be text")
 
     def operand(position: int, reference: str | Value) -> Snapshot | Value:
         if isinstance(reference, Value):

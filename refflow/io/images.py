@@ -4,12 +4,15 @@ import io
 import math
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from refflow.core.dtypes import Array, DType
-from refflow.core.errors import FormatError, OpError, require
+from refflow.core.errors import FormatError, require
 from refflow.core.value import Shape
+
+MAX_PIXELS = 2**27
 
 HORIZONTAL, VERTICAL = 1, 2
 """The bits of a flip code."""
@@ -24,15 +27,28 @@ def channels_of(color_space: str) -> int:
 
 
 def decode(data: bytes, color_space: str, where: str = "the buffer") -> Array:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     mode = "L" if channels_of(color_space) == 1 else "RGB"
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP", "PPM"]) as file:
-            image = np.atleast_3d(np.asarray(ImageOps.exif_transpose(file).convert(mode)))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            upright = ImageOps.exif_transpose(file)
+            if upright.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            image = np.atleast_3d(np.asarray(upright.convert(mode)))
+    except Image.DecompressionBombError:
+        raise FormatError(f"{where} holds an image of more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise FormatError(f"{where} holds no JPEG, PNG, BMP, WebP or PPM image") from None
+    except Exception as error:  # Pillow's decoders raise many kinds for damage
         raise FormatError(f"{where} does not hold a whole image: {error}") from None
     return image[..., ::-1] if color_space == "BGR" else image
+
+
+def decode_buffer(data: Array, color_space: str, dtype: DType) -> Array:
+    return decode(data.tobytes(), color_space).astype(dtype.numpy)
 
 
 def encode_png(image: Array) -> bytes:
@@ -43,79 +59,15 @@ def encode_png(image: Array) -> bytes:
     return file.getvalue()
 
 
-def _weights(old: int, new: int, method: str) -> Array:
-    """The [new, old] matrix that resamples one axis, with OpenCV's pixel centres and kernels."""
-    scale, outputs = old / new, np.arange(new)[:, None]
-    if method == "area":
-        pixels, first = np.arange(old), outputs * scale
-        overlap = np.minimum(first + scale, pixels + 1) - np.maximum(first, pixels)
-        return np.asarray(overlap.clip(0) / scale)
-    if (
-        method == "two_areas"
-    ):  # the first source pixel's share of the area, and the rest to the next
-        left = outputs * old // new
-        share = np.minimum((left + 1) / scale - outputs, 1)
-        pixels = np.arange(old)
-        return np.asarray(
-            (pixels == left) * share + (pixels == (left + 1).clip(0, old - 1)) * (1 - share)
-        )
-    if method in ("nearest_neighbor", "nn"):
-        return np.take(np.eye(old), np.arange(new) * old // new, axis=0)
-    centres = (outputs + 0.5) * scale - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
-    d = np.abs(taps - centres)
-    if method == "bilinear":
-        kernel = (1 - d).clip(0)
-    elif method == "bicubic":
-        kernel = np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
-    else:
-        raise OpError(f"{method!r} is not auto, bilinear, nearest_neighbor, bicubic or area")
-    weights = np.zeros((new, old))
-    np.add.at(weights, (outputs, taps.clip(0, old - 1)), kernel)
-    return weights
-
-
-def resize(image: Array, size: Size, method: str = "auto") -> Array:
-    """`auto` averages areas to shrink, and is bilinear otherwise."""
-    (width, height), (old_height, old_width) = size, image.shape[:2]
-    require(min(size) > 0, f"an image cannot be resized to {width} x {height}")
-    if method == "auto":
-        method = "bilinear" if width * height >= old_width * old_height else "area"
-    if method == "area" and (width > old_width or height > old_height):
-        method = "two_areas"
-    rows = _weights(old_height, height, method).astype(np.float32)
-    columns = _weights(old_width, width, method).astype(np.float32)
-    result: Array = columns @ np.tensordot(rows, image, 1)
-    if image.dtype == np.uint8:
-        result = np.floor(result + 0.5).clip(0, 255)
-    return result.astype(image.dtype)
-
-
-def size_keeping_aspect(
-    image: Array, target: int, min_size: int = 0, max_size: int = 0, longer: bool = False
-) -> Size:
-    """The size at which the shorter (or longer) side is `target`, unless a limit intervenes."""
-    height, width = image.shape[:2]
-    ratio = min(height, width) / max(height, width)
-    if longer:
-        short, long = round(target * ratio), target
-        if short < min_size:
-            short, long = min_size, round(min_size / ratio)
-    else:
-        short, long = target, round(target / ratio)
-        if 0 < max_size < long:
-            short, long = round(max_size * ratio), max_size
-    return (short, long) if width < height else (long, short)
-
-
 def random_crop(
     image: Array,
     source: random.Random,
-    area: Sequence[float] = (0.08, 1.0),
-    aspect_ratio: Sequence[float] = (0.75, 1.333333),
+    area: Sequence[float] | None = None,
+    aspect_ratio: Sequence[float] | None = None,
     attempts: int = 10,
 ) -> Array:
     """A window whose share of the area and whose width over height lie in the given ranges."""
+    area, aspect_ratio = area or (0.08, 1.0), aspect_ratio or (0.75, 1.333333)
     require(0 < area[0] <= area[1], f"{area} is not a range of areas")
     require(0 < aspect_ratio[0] <= aspect_ratio[1], f"{aspect_ratio} is not a range of ratios")
     (height, width), (narrowest, widest) = image.shape[:2], aspect_ratio
@@ -140,27 +92,43 @@ def normalize(image: Array, mean: Sequence[float], std: Sequence[float]) -> Arra
     return result
 
 
-def crop_mirror_normalize(
-    images: Sequence[Array] | Array,
-    mirrors: Sequence[int] | Array | None,
-    size: Size,
-    position: tuple[float, float],
-    mean: Sequence[float],
-    std: Sequence[float],
-    layout: str,
-) -> Array:
-    """A float32 batch. `position` places the window within the spare width and height."""
-    require(layout in ("NCHW", "NHWC"), f"the layout is NCHW or NHWC, not {layout!r}")
-    require(all(0 <= share <= 1 for share in position), "a crop's position lies from 0 to 1")
-    (width, height), windows = size, []
-    for number, image in enumerate(images):
+@dataclass
+class Cropping:
+    """Crops, mirrors and normalises a batch."""
+
+    size: Size
+    position: tuple[float, float]
+    """Where the window lies within the spare width and height, from 0 to 1."""
+    mean: Sequence[float]
+    std: Sequence[float]
+    color_space: str
+    layout: str
+
+    def __post_init__(self) -> None:
+        require(self.layout in ("NCHW", "NHWC"), f"the layout is NCHW or NHWC, not {self.layout!r}")
+        require(all(0 <= x <= 1 for x in self.position), "a crop's position lies from 0 to 1")
+
+    @property
+    def shape(self) -> Shape:
+        """Of each result."""
+        (width, height), channels = self.size, channels_of(self.color_space)
+        return (channels, height, width) if self.layout == "NCHW" else (height, width, channels)
+
+    def __call__(self, images: Sequence[Array] | Array, mirrors: Array | None = None) -> Array:
+        windows = [
+            flip(self._window(image), HORIZONTAL if mirrors is not None and mirrors[number] else 0)
+            for number, image in enumerate(images)
+        ]
+        batch = normalize(np.stack(windows), self.mean, self.std)
+        return batch.transpose(0, 3, 1, 2) if self.layout == "NCHW" else batch
+
+    def _window(self, image: Array) -> Array:
+        (width, height), colors = self.size, self.color_space
+        require(image.shape[2] == channels_of(colors), f"an image of {image.shape} is not {colors}")
         spare_y, spare_x = image.shape[0] - height, image.shape[1] - width
         require(min(spare_x, spare_y) >= 0, f"an image of {image.shape} is smaller than the crop")
-        left, top = int(spare_x * position[0]), int(spare_y * position[1])
-        window = image[top : top + height, left : left + width]
-        windows.append(window[:, ::-1] if mirrors is not None and mirrors[number] else window)
-    batch = normalize(np.stack(windows), mean, std)
-    return batch.transpose(0, 3, 1, 2) if layout == "NCHW" else batch
+        left, top = int(spare_x * self.position[0]), int(spare_y * self.position[1])
+        return image[top : top + height, left : left + width]
 
 
 def flip(image: Array, code: int) -> Array:

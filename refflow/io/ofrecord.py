@@ -4,8 +4,10 @@ import itertools
 import math
 import os
 import random
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +15,13 @@ import numpy as np
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import FormatError, RefflowError
 from refflow.core.value import Shape
+from refflow.io import images
 from refflow.io.messages import message_classes
 from refflow.io.tensor_folders import PathLike
+
+MAX_RECORD_BYTES = 2**30
+MAX_RECORDS = 2**22
+"""In a batch, or in a buffer for shuffling."""
 
 _LISTS = {"float32": "float_list", "float64": "double_list", "int32": "int32_list"}
 _LISTS |= {"int64": "int64_list"}
@@ -29,7 +36,7 @@ def _record_class() -> Any:
             **lists,
             "Feature": """Bytes bytes_list 1, Floats float_list 2, Doubles double_list 3,
                 Int32s int32_list 4, Int64s int64_list 5""",
-            "Entry": "string key 1, Feature value 2",
+            "Entry": "bytes key 1, Feature value 2",
             "Record": "Entry[] feature 1",
         }
     ).Record
@@ -54,12 +61,24 @@ class Record(NamedTuple):
 
 
 def write_records(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Writes a part file. A feature is bytes, or anything that numpy reads as numbers."""
-    with open(path, "wb") as file:
-        for row in rows:
-            entries = [{"key": name, "value": _as_feature(data)} for name, data in row.items()]
-            payload = _record_class()(feature=entries).SerializeToString()
-            file.write(len(payload).to_bytes(8, "little") + payload)
+    """Writes a part file. A feature is bytes, or anything that numpy reads as numbers.
+
+    An earlier file stays until the new one is whole.
+    """
+    target = Path(path).resolve()
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.saving-", dir=target.parent) as folder:
+        with open(draft := Path(folder, "new"), "wb") as file:
+            for number, row in enumerate(rows):
+                entries = [{"key": n.encode(), "value": _as_feature(x)} for n, x in row.items()]
+                payload = _record_class()(feature=entries).SerializeToString()
+                _check_length(f"record {number} of {path}", len(payload))
+                file.write(len(payload).to_bytes(8, "little") + payload)
+        draft.replace(target)
+
+
+def _check_length(where: str, length: int) -> None:
+    if length > MAX_RECORD_BYTES:
+        raise FormatError(f"{where} has {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
 
 
 def _as_feature(data: Any) -> dict[str, Any]:
@@ -82,11 +101,12 @@ def read_records(path: PathLike) -> Iterator[Record]:
             where, length = f"record {number} of {path}", int.from_bytes(header, "little")
             if len(header) < 8 or length > size - file.tell():
                 raise FormatError(f"{where} is cut short, or the file is not an OFRecord")
+            _check_length(where, length)
             try:
                 message = _record_class().FromString(file.read(length))
             except DecodeError:
                 raise FormatError(f"{where} is damaged") from None
-            yield Record({entry.key: entry.value for entry in message.feature}, where)
+            yield Record({x.key.decode(errors="replace"): x.value for x in message.feature}, where)
 
 
 def part_paths(
@@ -98,6 +118,13 @@ def part_paths(
         if not os.path.isfile(paths[-1]):
             raise RefflowError(f"there is no OFRecord file {paths[-1]}")
     return paths
+
+
+def check_count(name: str, count: int) -> None:
+    if not 0 < count <= MAX_RECORDS:
+        raise RefflowError(
+            f"a reader's {name} lies from 1 to {MAX_RECORDS:,}, and {count} does not"
+        )
 
 
 class RecordReader:
@@ -113,8 +140,10 @@ class RecordReader:
         seed: int = 0,
     ) -> None:
         """A `buffer_size` above one shuffles: each record is drawn from so many read ahead."""
-        if not paths or batch_size < 1 or buffer_size < 1:
-            raise RefflowError("a reader needs a part file, and positive batch and buffer sizes")
+        if not paths:
+            raise RefflowError("a reader needs a part file")
+        check_count("batch_size", batch_size)
+        check_count("shuffle_buffer_size", buffer_size)
         self._paths, self._batch_size, self._buffer_size = list(paths), batch_size, buffer_size
         self._shuffles_parts, self._random = shuffle_after_epoch, random.Random(seed)
         self._records = self._shuffled()
@@ -170,8 +199,12 @@ def decode_raw(
     return rows.reshape(len(records), *shape)
 
 
-def decode_bytes(record: Record, name: str) -> bytes:
+def decode_bytes(record: Record, name: str) -> Array:
     data = record.feature(name)
     if not isinstance(data, bytes):
         raise FormatError(f"{record.where}: {name!r} holds {data.dtype} numbers, not bytes")
-    return data
+    return np.frombuffer(data, np.uint8)
+
+
+def decode_image(record: Record, name: str, color_space: str) -> Array:
+    return images.decode(decode_bytes(record, name).tobytes(), color_space, record.where)

@@ -16,12 +16,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from refflow.core.errors import FormatError
+from refflow.core.errors import FormatError, RefflowError
 
 Name = tuple[str, str]
 """A module, and a class or function in it."""
 Builder = Callable[[tuple[Any, ...], Any], Any]
 """Makes an object from the arguments and the state that were pickled for it."""
+
+MAX_TUPLE_DEPTH = 100
+MAX_TUPLE_ITEMS = 2**24
 
 UNFRAMED_PROTOCOL = 3
 PERSISTENT: Name = ("pickle", "persistent_id")
@@ -55,6 +58,7 @@ _BUILDERS: dict[Name, Builder] = {
     ("numpy", "ndarray"): _array,
     ("numpy.core.multiarray", "_reconstruct"): _array,
     ("numpy.core.multiarray", "scalar"): lambda args, _: _items(args[1], args[0])[0],
+    ("_codecs", "encode"): lambda args, _: str.encode(args[0], "latin-1"),  # protocol 2's bytes
     ("argparse", "Namespace"): lambda _, state: argparse.Namespace(**state or {}),
     ("types", "SimpleNamespace"): lambda _, state: types.SimpleNamespace(**state or {}),
 }
@@ -108,16 +112,60 @@ class _Reader(pickle.Unpickler):
         return self.find_class(*PERSISTENT)(*pid)
 
 
+def check_limits(data: bytes) -> None:
+    """Refuses what would exhaust the unpickler itself.
+
+    It allocates by the lengths and the memo's indices that it is told. And it hashes a tuple by
+    recursion, through a shared part as often as that occurs.
+    """
+    stack: list[tuple[int, int]] = []  # for each object, its depth and its items as a tuple
+    marks: list[int] = []
+    memo: dict[Any, tuple[int, int]] = {}
+    for opcode, argument, _ in pickletools.genops(data):
+        name, before = opcode.name, opcode.stack_before
+        if name == "MARK":
+            marks.append(len(stack))
+        elif name.endswith(("PUT", "MEMOIZE")):
+            index = len(memo) if argument is None else argument
+            if index > len(data):
+                raise FormatError("it is damaged")
+            memo[index] = stack[-1]
+        elif name.endswith("GET") or name == "DUP":
+            stack.append(stack[-1] if name == "DUP" else memo[argument])
+        else:
+            if pickletools.markobject in before:
+                first = marks.pop() - before.index(pickletools.markobject)
+            else:
+                first = len(stack) - len(before)
+            taken, stack[first:] = stack[first:], []
+            # An opcode that fills an object leaves its first operand on the stack.
+            size = _tuple_size(taken) if "TUPLE" in name else next(iter(taken), (0, 1))
+            stack += [size] * len(opcode.stack_after)
+
+
+def _tuple_size(items: list[tuple[int, int]]) -> tuple[int, int]:
+    depth, count = 1 + max(items, default=(0, 0))[0], 1 + sum(count for _, count in items)
+    if depth > MAX_TUPLE_DEPTH or count > MAX_TUPLE_ITEMS:
+        raise FormatError(
+            f"a tuple has more than {MAX_TUPLE_DEPTH} levels or {MAX_TUPLE_ITEMS:,} items"
+        )
+    return depth, count
+
+
 def read_pickle(data: bytes, builder_for: Callable[[Name], Builder | None], where: str) -> Any:
     reader = _Reader(data, builder_for)
     try:
+        check_limits(data)
         records = reader.load()
         memo: dict[Any, Any] = {_Record: reader.builders}
         return copy.deepcopy(records, memo)
+    except RefflowError as error:
+        cause = str(error)
+    except RecursionError:
+        cause = "it is nested too deeply"
     except Exception as error:  # a damaged pickle can raise any kind
-        raise FormatError(
-            f"{where} cannot be loaded: {str(error) or type(error).__name__}"
-        ) from None
+        cause = f"it is damaged ({type(error).__name__}: {error})"
+    raise FormatError(f"{where} cannot be loaded: {cause}")
 
 
 def renamed(data: bytes, rename: Callable[[Name], Name]) -> bytes:

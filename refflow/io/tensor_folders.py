@@ -1,5 +1,7 @@
 """OneFlow's folder for one tensor (its bytes in `out`, its type in `meta`), and checkpoints."""
 
+import glob
+import math
 import os
 import shutil
 import tempfile
@@ -19,18 +21,23 @@ from refflow.io.messages import message_classes
 
 PathLike = str | os.PathLike[str]
 
-DONE_MARKER = "snapshot_done"
-_CHECKPOINT_MARKERS = (DONE_MARKER, "pickled_data")
+MAX_AXES = 64
+MAX_TENSOR_BYTES = 2**48
+MAX_META_BYTES = 2**16
+
+DONE_MARKER, PICKLE_FILE = "snapshot_done", "pickled_data"
+_CHECKPOINT_MARKERS = DONE_MARKER, PICKLE_FILE
+_TENSOR_FILES = "out", "meta"
 _DATA_TYPES = """kInvalidDataType kChar kFloat kDouble kInt8 kInt32 kInt64 kUInt8 kOFRecord kFloat16
     kTensorBuffer kBFloat16 kBool kUInt16 kUInt32 kUInt64 kUInt128 kInt16"""
 _BY_NAME = {dtype.name: dtype for dtype in dtypes.ALL}
 _BY_NAME |= {"char": dtypes.int8, "float": dtypes.float32, "double": dtypes.float64}
-_DTYPES = {
+DTYPES_BY_CODE = {
     code: _BY_NAME[name[1:].lower()]
     for code, name in enumerate(_DATA_TYPES.split())
     if name[1:].lower() in _BY_NAME
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+CODES = {dtype: code for code, dtype in DTYPES_BY_CODE.items()}
 
 
 @cache
@@ -42,14 +49,24 @@ def _meta_class() -> Any:
 def write_tensor(folder: PathLike, array: Array) -> None:
     from google.protobuf import text_format
 
-    meta = _meta_class()(shape={"dim": array.shape}, data_type=_CODES[dtypes.of_array(array)])
+    meta = _meta_class()(shape={"dim": array.shape}, data_type=CODES[dtypes.of_array(array)])
     Path(folder).mkdir(parents=True)
     Path(folder, "out").write_bytes(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     Path(folder, "meta").write_text(text_format.MessageToString(meta), encoding="utf-8")
 
 
 def holds_tensor(folder: PathLike) -> bool:
-    return any(Path(folder, name).is_file() for name in ("out", "meta"))
+    return any(Path(folder, name).is_file() for name in _TENSOR_FILES)
+
+
+def is_within(name: str) -> bool:
+    """Whether a tensor of that name lies inside its checkpoint."""
+    return not {"", ".", ".."}.intersection(name.split("/"))
+
+
+def tensor_names(root: Path) -> list[str]:
+    """The folders of tensors at any depth, since a variable's name may hold a slash."""
+    return sorted(x.relative_to(root).as_posix() for x in root.rglob("*") if holds_tensor(x))
 
 
 class StoredTensor:
@@ -58,7 +75,7 @@ class StoredTensor:
     def __init__(self, folder: PathLike) -> None:
         self.file_path = os.path.join(folder, "out")
         meta = Path(folder, "meta")
-        self.type = _read_meta(meta) if meta.exists() else None
+        self.type = _read_meta(meta) if meta.is_file() else None
         if self.type is not None:
             self._check_size(self.type)
 
@@ -97,18 +114,41 @@ class StoredTensor:
 def _read_meta(path: Path) -> TensorType:
     from google.protobuf import text_format
 
+    if path.stat().st_size > MAX_META_BYTES:
+        raise FormatError(f"{path} has more than {MAX_META_BYTES:,} bytes, so it is no meta file")
     try:
         meta = text_format.Parse(path.read_text(encoding="utf-8-sig"), _meta_class()())
-    except (text_format.ParseError, UnicodeError) as error:
+    except (text_format.ParseError, ValueError) as error:
         raise FormatError(f"{path} is damaged: {error}") from None
     shape = tuple(meta.shape.dim)
-    if meta.data_type not in _DTYPES or not meta.HasField("shape") or min(shape, default=0) < 0:
+    if (
+        meta.data_type not in DTYPES_BY_CODE
+        or not meta.HasField("shape")
+        or min(shape, default=0) < 0
+    ):
         raise FormatError(f"{path} does not give the shape and the dtype of a tensor of numbers")
-    return TensorType(shape, _DTYPES[meta.data_type])
+    dtype = DTYPES_BY_CODE[meta.data_type]
+    if len(shape) > MAX_AXES or math.prod(filter(None, shape)) * dtype.bytes > MAX_TENSOR_BYTES:
+        raise FormatError(
+            f"{path} gives a tensor beyond {MAX_AXES} axes or {MAX_TENSOR_BYTES:,} bytes"
+        )
+    return TensorType(shape, dtype)
 
 
 def is_checkpoint(folder: PathLike) -> bool:
     return any(Path(folder, marker).is_file() for marker in _CHECKPOINT_MARKERS)
+
+
+def absence(path: Path) -> str:
+    """Says that there is no checkpoint, and where it lies if a save was killed at the end."""
+    target = path.resolve()
+    for previous in target.parent.glob(f"{glob.escape(_scratch_prefix(target))}*/previous"):
+        return f"there is no checkpoint at {path}; a save that was killed left it at {previous}"
+    return f"there is no checkpoint at {path}"
+
+
+def _scratch_prefix(target: Path) -> str:
+    return f".{target.name}.saving-"
 
 
 @contextmanager
@@ -121,7 +161,7 @@ def new_checkpoint(path: PathLike) -> Iterator[Path]:
     if target.exists():
         _check_replaceable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{target.name}.saving-", dir=target.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=_scratch_prefix(target), dir=target.parent))
     fresh, previous = scratch / "new", scratch / "previous"
     try:
         fresh.mkdir()
@@ -138,9 +178,12 @@ def new_checkpoint(path: PathLike) -> Iterator[Path]:
 def _check_replaceable(target: Path) -> None:
     if not target.is_dir():
         raise RefflowError(f"{target} is a file, and a checkpoint is a folder")
-    for entry in target.iterdir():
-        belongs = entry.name in _CHECKPOINT_MARKERS or holds_tensor(entry)
-        if not (belongs and is_checkpoint(target)):
+    was_checkpoint = is_checkpoint(target)
+    for entry in target.rglob("*"):
+        own_files = _CHECKPOINT_MARKERS if entry.parent == target else _TENSOR_FILES
+        is_folder = entry.is_dir() and not entry.is_symlink()
+        if not was_checkpoint or not (is_folder or entry.name in own_files):
+            name = entry.relative_to(target)
             raise RefflowError(
-                f"saving to {target} would remove {entry.name}; give a new or an empty folder"
+                f"saving to {target} would remove {name}; give a new or an empty folder"
             )

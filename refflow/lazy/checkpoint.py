@@ -87,20 +87,20 @@ def get(path: PathLike) -> Any:
     """The tensors of a checkpoint by name, or the one in a variable's folder. None is read yet."""
     root = Path(path)
     if not root.is_dir():
-        raise RefflowError(f"there is no checkpoint folder {root}")
+        raise RefflowError(tensor_folders.absence(root))
     if tensor_folders.holds_tensor(root):
         return StoredTensor(root)
-    folders = sorted(filter(tensor_folders.holds_tensor, root.rglob("*")))
-    if not folders and not tensor_folders.is_checkpoint(root):
+    names = tensor_folders.tensor_names(root)
+    if not names and not tensor_folders.is_checkpoint(root):
         raise RefflowError(f"{root} holds no checkpoint")
-    return {folder.relative_to(root).as_posix(): StoredTensor(folder) for folder in folders}
+    return {name: StoredTensor(root / name) for name in names}
 
 
 def save(path: PathLike, var_dict: Mapping[str, Any] | None = None) -> None:
     """Rank 0 writes, one variable at a time. An earlier checkpoint stays until this is whole."""
     tensors = get_all_variables() if var_dict is None else var_dict
     for name in tensors:
-        if any(part in ("", ".", "..") for part in name.split("/")):
+        if not tensor_folders.is_within(name):
             raise RefflowError(f"{name!r} cannot name a folder within a checkpoint")
     arrays = ((name, _on_first_rank(tensor)) for name, tensor in sorted(tensors.items()))
     transport = world()

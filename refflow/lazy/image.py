@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from refflow.core.dtypes import Array, DType, float32, int8, int32, uint8
-from refflow.core.errors import require
 from refflow.core.value import TensorType
 from refflow.io import images as pixels
+from refflow.io.resizing import Resizing
 from refflow.lazy.creation import constant
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import tensor_buffer
 from refflow.lazy.framework.host import each_item, host_random, of_dtype, on_host
-
-_OLD_METHODS = {"Linear": "bilinear", "NN": "nearest_neighbor", "Cubic": "bicubic"}
 
 
 def decode(
@@ -23,11 +19,10 @@ def decode(
     color_space: str = "BGR",
     name: str | None = None,
 ) -> Any:
-    def decoded(data: Array) -> Array:
-        return pixels.decode(data.tobytes(), color_space).astype(dtype.numpy)
-
     return each_item(
-        "image_decode", decoded, of_dtype(images_bytes_buffer, tensor_buffer, "decode")
+        "image_decode",
+        lambda data: pixels.decode_buffer(data, color_space, dtype),
+        of_dtype(images_bytes_buffer, tensor_buffer, "decode"),
     )
 
 
@@ -49,36 +44,18 @@ def resize(
     resize_y: int = 0,
 ) -> Any:
     """The images, their scales and their sizes; or, in the older spelling, only the images."""
-    channels = pixels.channels_of(color_space.upper()) if color_space else channels
-    method = _OLD_METHODS.get(interp_type, interp_type) if interp_type else interpolation_type
-    if resize_shorter:
-        target_size, keep_aspect_ratio, resize_side = resize_shorter, True, "shorter"
-    elif resize_x and resize_y:
-        target_size, keep_aspect_ratio = (resize_x, resize_y), False
-    if keep_aspect_ratio:
-        resized, sizes, scales = target_resize(
-            image, target_size, min_size, max_size, resize_side, method
-        )
-    else:
-        sizes, (resized, scales) = None, _to_fixed(image, target_size, channels, dtype, method)
-    is_old = color_space or interp_type or resize_shorter or resize_x
-    return resized if is_old else (resized, scales, sizes)
-
-
-def _scales(images: Array, sizes: Any) -> Any:
-    return np.divide(sizes, [image.shape[1::-1] for image in images])
-
-
-def _to_fixed(image: Blob, size: Any, channels: int, dtype: DType | None, method: str) -> Any:
-    require(np.shape(size) == (2,), f"resize needs (width, height) as its target, not {size!r}")
-
-    def resized(images: Array) -> list[Any]:
-        require(all(x.shape[2] == channels for x in images), f"it expects {channels} channels")
-        return [np.stack([pixels.resize(x, size, method) for x in images]), _scales(images, size)]
-
+    aspect = min_size, max_size, keep_aspect_ratio, resize_side
+    older = color_space, interp_type, resize_shorter, resize_x, resize_y
+    options = target_size, *aspect, channels, interpolation_type, *older
+    resizing = Resizing(*options)
     count = of_dtype(image, tensor_buffer, "resize").shape[0]
-    batch = TensorType((count, size[1], size[0], channels), dtype or uint8)
-    return on_host("image_resize", resized, [image], [batch, TensorType((count, 2), float32)])
+    scales, sizes = TensorType((count, 2), float32), TensorType((count, 2), int32)
+    if resizing.keep_aspect_ratio:
+        results = on_host("image_resize", resizing, [image], [image.sample.type, scales, sizes])
+    else:
+        batch = TensorType((count, *resizing.shape), dtype or uint8)
+        results = *on_host("image_resize", resizing, [image], [batch, scales]), None
+    return results[0] if any(older) else tuple(results)
 
 
 def target_resize(
@@ -91,20 +68,11 @@ def target_resize(
     name: str | None = None,
 ) -> Any:
     """The images with their aspect kept, their (width, height) and their scales."""
-    require(isinstance(target_size, int), "to keep the aspect, target_size is one number")
-    require(resize_side in ("shorter", "longer"), "resize_side is 'shorter' or 'longer'")
-    limits = min_size or 0, max_size or 0, resize_side == "longer"
-
-    def resized(batch: Array) -> list[Any]:
-        sizes = [pixels.size_keeping_aspect(x, target_size, *limits) for x in batch]
-        found = [
-            pixels.resize(*pair, interpolation_type) for pair in zip(batch, sizes, strict=True)
-        ]
-        return [found, sizes, _scales(batch, sizes)]
-
-    pairs = (of_dtype(images, tensor_buffer, "target_resize").shape[0], 2)
-    types = [images.sample.type, TensorType(pairs, int32), TensorType(pairs, float32)]
-    return tuple(on_host("image_target_resize", resized, [images], types))
+    aspect = min_size, max_size, True, resize_side
+    resized, scales, sizes = resize(
+        images, target_size, *aspect, interpolation_type=interpolation_type
+    )
+    return resized, sizes, scales
 
 
 def crop_mirror_normalize(
@@ -122,21 +90,13 @@ def crop_mirror_normalize(
     name: str | None = None,
 ) -> Any:
     if not (crop_h and crop_w):
-        crop_h, crop_w = of_dtype(input_blob, uint8, "crop_mirror_normalize without a crop").shape[
-            1:3
-        ]
-
-    def prepared(images: Array, mirrors: Array | None = None) -> list[Array]:
-        window = (crop_w, crop_h), (crop_pos_x, crop_pos_y)
-        batch = pixels.crop_mirror_normalize(images, mirrors, *window, mean, std, output_layout)
-        require(batch.shape[1:] == shape, f"the images are not in {color_space}")
-        return [batch]
-
-    channels = pixels.channels_of(color_space)
-    shape = (channels, crop_h, crop_w) if output_layout == "NCHW" else (crop_h, crop_w, channels)
+        batch = of_dtype(input_blob, uint8, "crop_mirror_normalize without a crop")
+        crop_h, crop_w = batch.shape[1:3]
+    window = (crop_w, crop_h), (crop_pos_x, crop_pos_y)
+    cropping = pixels.Cropping(*window, mean, std, color_space, output_layout)
     blobs = [input_blob] if mirror_blob is None else [input_blob, mirror_blob]
-    type = TensorType((input_blob.shape[0], *shape), output_dtype)
-    return on_host("crop_mirror_normalize", prepared, blobs, [type])[0]
+    type = TensorType((input_blob.shape[0], *cropping.shape), output_dtype)
+    return on_host("crop_mirror_normalize", lambda *batches: [cropping(*batches)], blobs, [type])[0]
 
 
 def random_crop(
@@ -147,8 +107,7 @@ def random_crop(
     random_aspect_ratio: Sequence[float] | None = None,
     name: str = "ImageRandomCrop",
 ) -> Any:
-    source = host_random(seed)
-    ranges = random_area or (0.08, 1.0), random_aspect_ratio or (0.75, 1.333333)
+    source, ranges = host_random(seed), (random_area, random_aspect_ratio)
     return each_item(
         "image_random_crop",
         lambda image: pixels.random_crop(image, source, *ranges, num_attempts),

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +17,7 @@ _is_mirrored = [False]
 _options: list[dict[str, Any]] = [{}]
 _regions = itertools.count(1)
 
+_NUMBER = r"\s*+([0-9]{1,9})\s*"
 _OPTIONS = ("checkpointing", "ssp_num_stages", "ssp_stage_id")
 OPTIONS_WITHOUT_EFFECT = ("pipeline_stage_id_hint", "quantization_aware_training")
 
@@ -31,8 +32,9 @@ class placement:
         hierarchy: Sequence[int] | None = None,
     ) -> None:
         self._device, self._hierarchy = device_tag, hierarchy
-        names = [machine_device_ids] if isinstance(machine_device_ids, str) else machine_device_ids
-        self._devices = [_parse(name) for name in names]
+        names = machine_device_ids
+        is_list = isinstance(names, Iterable) and not isinstance(names, str)
+        self._devices = [_parse(name) for name in (names if is_list else [names])]
 
     def resolve(self) -> Placement:
         stride = session().devices_per_machine
@@ -54,8 +56,8 @@ class placement:
         _placements.pop()
 
 
-def _parse(name: str) -> tuple[int, range]:
-    found = re.fullmatch(r"@?([0-9]{1,9}):([0-9]{1,9})(?:-([0-9]{1,9}))?", "".join(name.split()))
+def _parse(name: object) -> tuple[int, range]:
+    found = re.fullmatch(rf"\s*+@?{_NUMBER}:{_NUMBER}(?:-{_NUMBER})?", str(name))
     if not found or int(found[3] or found[2]) < int(found[2]):
         raise DistributionError(f"{name!r} names no devices; write them as '0:0' or '0:0-3'")
     return int(found[1]), range(int(found[2]), int(found[3] or found[2]) + 1)

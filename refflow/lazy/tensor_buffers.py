@@ -9,6 +9,7 @@ import numpy as np
 from refflow.core.dtypes import Array, DType, float32
 from refflow.core.errors import require
 from refflow.core.value import TensorType
+from refflow.io.tensor_buffers import elements, outer_shape, stacked
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import tensor_buffer
 from refflow.lazy.framework.host import of_dtype, on_host
@@ -17,26 +18,20 @@ from refflow.lazy.framework.host import of_dtype, on_host
 def tensor_buffer_to_tensor(
     x: Blob, dtype: DType, instance_shape: Sequence[int], name: str | None = None
 ) -> Any:
-    shape, user = tuple(instance_shape), "tensor_buffer_to_tensor"
+    each, user = TensorType(tuple(instance_shape), dtype), "tensor_buffer_to_tensor"
 
-    def stacked(items: Array) -> list[Array]:
-        for item in items.flat:
-            fits = item.size == math.prod(shape) and item.dtype == dtype.numpy
-            require(fits, f"an element of {item.dtype}{list(item.shape)} is not of that type")
-        return [np.stack([item.ravel() for item in items.flat]).reshape(*items.shape, *shape)]
+    def joined(items: Array) -> list[Array]:
+        return [stacked(items.flat, each).reshape(*items.shape, *each.shape)]
 
-    type = TensorType((*x.shape, *shape), dtype)
-    return on_host(user, stacked, [of_dtype(x, tensor_buffer, user)], [type])[0]
+    type = TensorType((*x.shape, *each.shape), dtype)
+    return on_host(user, joined, [of_dtype(x, tensor_buffer, user)], [type])[0]
 
 
 def tensor_to_tensor_buffer(x: Blob, instance_dims: int, name: str | None = None) -> Any:
-    require(0 < instance_dims < len(x.shape), f"{x.shape} has no elements of {instance_dims} axes")
-
-    def items(array: Array) -> list[Array]:
-        return [array.reshape(-1, *array.shape[-instance_dims:])]
-
-    type = TensorType(tuple(x.shape[:-instance_dims]), tensor_buffer)
-    return on_host("tensor_to_tensor_buffer", items, [x], [type])[0]
+    type = TensorType(outer_shape(tuple(x.shape), instance_dims), tensor_buffer)
+    return on_host("tensor_to_tensor_buffer", lambda a: [elements(a, instance_dims)], [x], [type])[
+        0
+    ]
 
 
 def gen_tensor_buffer(

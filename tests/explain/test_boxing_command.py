@@ -70,6 +70,11 @@ def test_any_boxing_can_be_drawn(arguments, tmp_path):
     ("arguments", "cause"),
     [
         (("4xfour", "S0", "B"), "not a list of sizes"),
+        (("1,024x768", "S0", "B"), "not a list of sizes"),
+        (("1,024", "S0", "B"), "not a list of sizes"),
+        (("1," * 65, "S0", "B"), "at most 64 axes"),
+        (("4", "B," * 7, "B"), "at most 6 axes"),
+        (("4", "B", "B", "--ranks", "0-99999," * 9999), "at most 1,024"),
         (("4", "S", "B"), "not an SBP"),
         (("4", "", "B"), "not an SBP"),
         (("4", "S1", "B"), "no axis for S(1)"),

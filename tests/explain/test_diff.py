@@ -150,5 +150,9 @@ def test_a_trace_from_another_backend(traced, tmp_path):
     for flaw, cause in [({"sbp": "P"}, "each rank's piece"), ({"calls": 2}, "one call")]:
         with pytest.raises(FormatError, match=cause):
             compare(own, foreign_trace(tmp_path, [1.0, 4.0, 9.0, 16.0], **flaw))
+    (manifest,) = golden.manifests(foreign_trace(tmp_path, [1.0, 4.0, 9.01, 16.0]))
+    manifest.write_text(manifest.read_text().replace('"square"', '"matmul"'))
+    with pytest.raises(FormatError, match=r"matmul at net\.cc:7 .* is no valid call"):
+        compare(own, tmp_path)
     with pytest.raises(FormatError, match="no trace folder"):
         compare(own, tmp_path / "absent")

@@ -1,15 +1,19 @@
 """The files under `files/` were written by OneFlow 0.9.0."""
 
+import io
 import random
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
+from support.commands import refflow, script
 
+import refflow.eager as flow
 from refflow.core import dtypes
 from refflow.core.errors import FormatError, RefflowError
-from refflow.io import images, ofrecord
+from refflow.io import images, ofrecord, resizing
 from refflow.io.tensor_folders import DONE_MARKER, StoredTensor, new_checkpoint, write_tensor
 
 FILES = Path(__file__).with_name("files")
@@ -20,7 +24,7 @@ def test_oneflows_records_are_read_epoch_after_epoch():
     batch = reader.next_batch() + reader.next_batch()
     rows = ofrecord.decode_raw(batch, "x", (3,), dtypes.float32)
     assert rows.tolist() == [[i, i + 0.5, -i] for i in (0, 1, 2, 3, 0, 1)]
-    assert ofrecord.decode_bytes(batch[3], "name") == b"row3"
+    assert ofrecord.decode_bytes(batch[3], "name").tobytes() == b"row3"
     padded = ofrecord.decode_raw(batch[:2], "label", (2,), dtypes.int64, truncate=True)
     assert padded.tolist() == [[0, 0], [1, 0]]
     with pytest.raises(FormatError, match=r"record 0 of .*part-0: 'x' has 3 values"):
@@ -31,6 +35,14 @@ def test_a_written_record_has_oneflows_bytes(tmp_path):
     row = {"x": np.float32([0, 0.5, 0]), "label": np.int32(0), "name": b"row0"}
     ofrecord.write_records(tmp_path / "part", [row])
     assert (FILES / "part-0").read_bytes().startswith((tmp_path / "part").read_bytes())
+
+
+def test_a_part_is_replaced_only_by_a_whole_one(tmp_path):
+    ofrecord.write_records(tmp_path / "part", [{"x": b"old"}])
+    with pytest.raises(RefflowError, match="a feature is bytes"):
+        ofrecord.write_records(tmp_path / "part", [{"x": b"new"}, {"x": "text"}])
+    (path,) = tmp_path.iterdir()
+    assert [row.feature("x") for row in ofrecord.read_records(path)] == [b"old"]
 
 
 @pytest.mark.parametrize("kept", [3, 30, 70])
@@ -79,11 +91,26 @@ def test_a_checkpoint_is_replaced_only_by_a_whole_one(tmp_path):
     save(2)
     with pytest.raises(KeyboardInterrupt):
         save(3, fails=True)
-    (tmp_path / "model/notes.txt").touch()
-    with pytest.raises(RefflowError, match=r"would remove notes\.txt"):
-        save(4)
+    for name in ("notes.txt", "w/notes.txt"):
+        (tmp_path / "model" / name).touch()
+        with pytest.raises(RefflowError, match=f"would remove {name}"):
+            save(4)
+        (tmp_path / "model" / name).unlink()
     assert StoredTensor(tmp_path / "model/w").numpy() == 2
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_save_that_is_killed_between_its_renames_is_found(tmp_path):
+    program = """
+        import os, pathlib, oneflow as flow
+        flow.save([flow.ones(1)], "my [model]")
+        pathlib.Path.replace = lambda *_: os._exit(9)
+        flow.save([flow.zeros(1)], "my [model]")
+    """
+    assert refflow("run", script(tmp_path, program), cwd=tmp_path).returncode == 9
+    with pytest.raises(FileNotFoundError, match="left it at") as raised:
+        flow.load(tmp_path / "my [model]")
+    assert flow.load(str(raised.value).partition("left it at ")[2])[0].item() == 1
 
 
 @pytest.mark.parametrize(
@@ -101,7 +128,13 @@ def test_resizing_follows_pytorch(method, mode, size):
     image = np.random.default_rng(0).random((6, 8, 3), np.float32)
     batch = torch.tensor(image).permute(2, 0, 1)[None]
     expected = torch.nn.functional.interpolate(batch, size[::-1], mode=mode)[0].permute(1, 2, 0)
-    np.testing.assert_allclose(images.resize(image, size, method), expected, atol=1e-5)
+    np.testing.assert_allclose(resizing.resize(image, size, method), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("format", ["PNG", "PPM"])
+def test_grey_of_16_bits_keeps_its_high_bits(format):
+    Image.fromarray(np.uint16([[0x0100, 0x80FF, 0xFFFF]])).save(file := io.BytesIO(), format)
+    assert images.decode(file.getvalue(), "GRAY").ravel().tolist() == [1, 128, 255]
 
 
 def test_images_are_decoded_and_cropped():

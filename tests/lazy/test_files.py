@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.jobs import constant_rate, job_of, ones, run, variable
 
+import refflow.eager
 import refflow.lazy as flow
 from refflow.core.errors import FormatError, RefflowError
 from refflow.io import images, ofrecord
@@ -62,6 +63,13 @@ def test_a_value_of_another_type_changes_no_variable():
     with pytest.raises(RefflowError, match=r"net-b is float32\[5\], not float32\[4\]"):
         flow.load_variables({"net-a": np.zeros(5, np.float32), "net-b": np.zeros(4, np.float32)})
     assert variable("net-a").tolist() == [1] * 5
+
+
+def test_names_with_slashes_are_saved_again_and_read_by_both_apis(tmp_path):
+    for number in (1, 2):
+        flow.save({"dense/w": np.array([number])}, tmp_path)
+    for load in (flow.load, refflow.eager.load):
+        assert {name: x.numpy().tolist() for name, x in load(tmp_path).items()} == {"dense/w": [2]}
 
 
 def test_a_name_cannot_leave_the_checkpoint(tmp_path):

@@ -74,11 +74,14 @@ def test_a_checkpoint_of_the_lazy_api_loads_once_it_is_finished(tmp_path):
 
 def test_pytorchs_archive_loads(tmp_path):
     theirs, ours, view = mlp(torch.nn), mlp(), torch.arange(12).reshape(3, 4).T[1:, ::2]
-    torch.save({"state": theirs.state_dict(), "view": view}, tmp_path / "model.pt")
+    others = argparse.Namespace(again=view, score=np.float64(0.75), none=torch.ones(0, 2))
+    torch.save({"state": theirs.state_dict(), "view": view, "more": others}, tmp_path / "model.pt")
     found = flow.load(tmp_path / "model.pt")
     ours.load_state_dict(found["state"])
     assert_same_state(ours, theirs)
     assert found["view"].tolist() == view.tolist()
+    more = found["more"]
+    assert more.again is found["view"] and (more.score, more.none.shape) == (0.75, (0, 2))
 
 
 class Calls:

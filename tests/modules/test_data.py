@@ -77,7 +77,8 @@ def test_oneflows_records_are_read_onto_a_placement():
     rows = nn.OFRecordReader(WRITTEN_BY_ONEFLOW, 3, placement=RANKS, sbp=S0)()
     x = nn.OFRecordRawDecoder("x", (3,), flow.float32)(rows)
     assert x.sbp == (S0,) and x.tolist() == [[i, i + 0.5, -i] for i in range(3)]
-    assert nn.OFRecordBytesDecoder("name")(rows).numpy()[2].tobytes() == b"row2"
+    names = nn.OFRecordBytesDecoder("name")(rows)
+    assert bytes(flow.tensor_buffer_to_tensor(names, flow.uint8, [4])[2].tolist()) == b"row2"
 
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (4, 4, 6, 3), np.uint8)

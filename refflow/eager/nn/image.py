@@ -1,9 +1,8 @@
 """`flow.nn.image`: layers for images in tensor buffers."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
-
-import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType
@@ -13,8 +12,7 @@ from refflow.eager.nn.modules.layer import Layer, layer
 from refflow.eager.tensor_buffers import HostBatch, buffers, each_item, on_host
 from refflow.eager.tensors import Tensor
 from refflow.io import images
-
-_OLD_METHODS = {"Linear": "bilinear", "NN": "nearest_neighbor", "Cubic": "bicubic"}
+from refflow.io.resizing import Resizing
 
 
 @layer
@@ -23,10 +21,7 @@ class decode(Layer):
     color_space: str = "BGR"
 
     def forward(self, input: HostBatch) -> Any:
-        def decoded(data: Array) -> Array:
-            return images.decode(data.tobytes(), self.color_space).astype(self.dtype.numpy)
-
-        return each_item(decoded, input)
+        return each_item(lambda x: images.decode_buffer(x, self.color_space, self.dtype), input)
 
 
 class flip(Layer):
@@ -77,40 +72,18 @@ class Resize(Layer):
     resize_y: int = 0
 
     def __post_init__(self) -> None:
-        if self.color_space:
-            self.channels = images.channels_of(self.color_space.upper())
-        if self.interp_type:
-            self.interpolation_type = _OLD_METHODS.get(self.interp_type, self.interp_type)
-        if self.resize_shorter or (self.resize_x and self.resize_y):
-            self.target_size = self.resize_shorter or (self.resize_x, self.resize_y)
-            self.keep_aspect_ratio = bool(self.resize_shorter)
-        require(self.resize_side in ("shorter", "longer"), "resize_side is shorter or longer")
-        require(
-            np.shape(self.target_size) == (() if self.keep_aspect_ratio else (2,)),
-            "target_size is (width, height), or one number if the aspect is kept",
-        )
+        self._resizing()  # refuses wrong options here, where they were written
 
-    def _size_for(self, image: Array) -> Any:
-        if not self.keep_aspect_ratio:
-            require(image.shape[2] == self.channels, f"Resize expects {self.channels} channels")
-            return tuple(self.target_size)
-        limits = self.min_size or 0, self.max_size or 0, self.resize_side == "longer"
-        return images.size_keeping_aspect(image, self.target_size, *limits)
-
-    def _resized(self, batch: Sequence[Array]) -> list[Any]:
-        sizes = [self._size_for(image) for image in batch]
-        method, pairs = self.interpolation_type, zip(batch, sizes, strict=True)
-        scales = np.divide(sizes, [image.shape[1::-1] for image in batch])
-        return [[images.resize(image, size, method) for image, size in pairs], scales, sizes]
+    def _resizing(self) -> Resizing:
+        return Resizing(**{field.name: getattr(self, field.name) for field in fields(Resizing)})
 
     def forward(self, input: HostBatch) -> Any:
-        pairs = (*input.shape, 2)
-        if self.keep_aspect_ratio:
+        resizing, pairs = self._resizing(), (*input.shape, 2)
+        if resizing.keep_aspect_ratio:
             types = buffers(input.shape), (pairs, dtypes.float32), (pairs, dtypes.int32)
-            return tuple(on_host(self._resized, [input], types))
-        shape = (*input.shape, *self.target_size[::-1], self.channels)
-        stacked = (shape, self.dtype or dtypes.uint8), (pairs, dtypes.float32)
-        return *on_host(self._resized, [input], stacked), None
+            return tuple(on_host(resizing, [input], types))
+        batch = (*input.shape, *resizing.shape), self.dtype or dtypes.uint8
+        return *on_host(resizing, [input], [batch, (pairs, dtypes.float32)]), None
 
 
 @layer
@@ -130,14 +103,8 @@ class CropMirrorNormalize(Layer):
         require(has_crop or len(input.shape) == 4, "images in a tensor buffer need a crop size")
         height, width = (self.crop_h, self.crop_w) if has_crop else input.shape[1:3]
         layout = "NHWC" if is_channels_last(default_format(2)) else self.output_layout
-        sizes = {"N": input.shape[0], "H": height, "W": width}
-        sizes["C"] = images.channels_of(self.color_space)
-
-        def prepared(batch: Any, mirrors: Array | None = None) -> list[Array]:
-            window = (width, height), (self.crop_pos_x, self.crop_pos_y)
-            return [
-                images.crop_mirror_normalize(batch, mirrors, *window, self.mean, self.std, layout)
-            ]
-
+        window = (width, height), (self.crop_pos_x, self.crop_pos_y)
+        cropping = images.Cropping(*window, self.mean, self.std, self.color_space, layout)
         sources = [input] if mirror is None else [input, mirror]
-        return on_host(prepared, sources, [(tuple(sizes[x] for x in layout), self.output_dtype)])[0]
+        type = (input.shape[0], *cropping.shape), self.output_dtype
+        return on_host(lambda *batches: [cropping(*batches)], sources, [type])[0]

@@ -1,21 +1,18 @@
 """Readers and decoders. Every process reads the same batch, so a split does not change it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from refflow.core.dtypes import Array, DType, int32, int64, uint8
-from refflow.core.errors import require
 from refflow.core.value import TensorType, Value
-from refflow.io import coco, images, ofrecord
+from refflow.io import coco, ofrecord
 from refflow.io.ofrecord import Record
 from refflow.io.tensor_folders import PathLike
 from refflow.lazy import image, scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import record, tensor_buffer
 from refflow.lazy.framework.devices import by_rows
-from refflow.lazy.framework.host import each_item, host_random, of_dtype, on_host
+from refflow.lazy.framework.host import each_item, of_dtype, on_host
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.session import Initializer
 from refflow.lazy.framework.tracing import emit, random_key
@@ -72,7 +69,7 @@ def ofrecord_raw_decoder(
 def ofrecord_bytes_decoder(input_blob: Blob, blob_name: str, name: str | None = None) -> Any:
     return each_item(
         "ofrecord_bytes_decoder",
-        lambda row: np.frombuffer(ofrecord.decode_bytes(row, blob_name), np.uint8),
+        lambda row: ofrecord.decode_bytes(row, blob_name),
         of_dtype(input_blob, record, "a decoder"),
     )
 
@@ -82,7 +79,7 @@ def ofrecord_image_decoder(
 ) -> Any:
     return each_item(
         "ofrecord_image_decoder",
-        lambda row: images.decode(ofrecord.decode_bytes(row, blob_name), color_space, row.where),
+        lambda row: ofrecord.decode_image(row, blob_name, color_space),
         of_dtype(input_blob, record, "a decoder"),
     )
 
@@ -155,25 +152,20 @@ def coco_reader(
     name: str | None = None,
 ) -> Any:
     """The fields of `io.coco.Sample`. Devices share each batch, so there is no partition."""
-    require(batch_size > 0, f"coco_reader needs a positive batch_size, not {batch_size}")
-    job, source = current_job(), host_random(random_seed)
-    listed = job.state(
-        lambda: coco.Annotations(annotation_file, image_dir, remove_images_without_annotations)
-    )
+    job = current_job()
+    order = {"by_aspect": group_by_aspect_ratio, "shuffle": shuffle}
+    seed = job.seed(random_seed)
 
-    def epochs() -> Iterator[Any]:
-        while True:
-            yield from (
-                source.sample(listed.images, len(listed.images)) if shuffle else listed.images
-            )
+    def opened() -> coco.Reader:
+        listed = coco.read_annotations(annotation_file, remove_images_without_annotations)
+        return coco.Reader(listed, image_dir, batch_size, seed=seed, **order)
 
-    def fields() -> list[Any]:
-        return list(zip(*map(listed.sample, next(batches)), strict=True))
-
-    batches = job.state(lambda: coco.batches(epochs(), batch_size, group_by_aspect_ratio))
+    reader = job.state(opened)
     buffers = TensorType((batch_size,), tensor_buffer)
     numbers = TensorType((batch_size,), int64), TensorType((batch_size, 2), int32)
-    return tuple(on_host("coco_reader", fields, [], [buffers, *numbers, *[buffers] * 4]))
+    return tuple(
+        on_host("coco_reader", reader.next_fields, [], [buffers, *numbers, *[buffers] * 4])
+    )
 
 
 def decode_random(

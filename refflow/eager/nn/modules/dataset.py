@@ -1,11 +1,8 @@
 """Readers of OFRecord and COCO data, and decoders of their records."""
 
-import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType
@@ -109,27 +106,22 @@ class COCOReader(_Source):
     sbp: Any = None
 
     def __post_init__(self) -> None:
-        require(self.batch_size > 0, f"batch_size must be positive, not {self.batch_size}")
         self._begin(self.random_seed)
-        self._annotations = coco.Annotations(
-            self.annotation_file, self.image_dir, self.remove_images_without_annotations
+        listed = coco.read_annotations(self.annotation_file, self.remove_images_without_annotations)
+        self._reader = coco.Reader(
+            self._own_share(listed, self.stride_partition),
+            self.image_dir,
+            self.batch_size,
+            by_aspect=self.group_by_aspect_ratio,
+            shuffle=self.shuffle,
+            seed=self._seed,
         )
-        self._batches = coco.batches(self._epochs(), self.batch_size, self.group_by_aspect_ratio)
-
-    def _epochs(self) -> Iterator[Any]:
-        share = list(self._own_share(self._annotations.images, self.stride_partition))
-        for epoch in itertools.count():
-            if self.shuffle:
-                random.Random(self._seed + epoch).shuffle(share)
-            yield from share
 
     def forward(self) -> Any:
-        def fields() -> list[Any]:
-            return list(zip(*map(self._annotations.sample, next(self._batches)), strict=True))
-
         count = self.batch_size
         types = [buffers([count]), ((count,), dtypes.int64), ((count, 2), dtypes.int32)]
-        return tuple(on_host(fields, [], types + [buffers([count])] * 4, self._site))
+        types += [buffers([count])] * 4
+        return tuple(on_host(self._reader.next_fields, [], types, self._site))
 
 
 def _records(input: HostBatch) -> HostBatch:
@@ -150,7 +142,7 @@ class OFRecordRawDecoder(Layer):
     def forward(self, input: HostBatch) -> Any:
         def decoded(rows: Sequence[Record]) -> list[Array]:
             cuts = self.truncate or self.auto_zero_padding
-            lengths = {"truncate": cuts, "may_be_short": cuts or self.dim1_varying_length}
+            lengths = {"truncate": cuts, "may_be_short": self.dim1_varying_length}
             return [ofrecord.decode_raw(rows, self.blob_name, shape, self.dtype, **lengths)]
 
         shape = tuple(self.shape)
@@ -163,10 +155,7 @@ class OFRecordBytesDecoder(Layer):
     name: str | None = None
 
     def forward(self, input: HostBatch) -> Any:
-        def decoded(row: Record) -> Array:
-            return np.frombuffer(ofrecord.decode_bytes(row, self.blob_name), np.int8)
-
-        return each_item(decoded, _records(input))
+        return each_item(lambda row: ofrecord.decode_bytes(row, self.blob_name), _records(input))
 
 
 @layer
@@ -175,8 +164,7 @@ class OFRecordImageDecoder(Layer):
     color_space: str = "BGR"
 
     def _image(self, row: Record) -> Array:
-        encoded = ofrecord.decode_bytes(row, self.blob_name)
-        return images.decode(encoded, self.color_space, row.where)
+        return ofrecord.decode_image(row, self.blob_name, self.color_space)
 
     def forward(self, input: HostBatch) -> Any:
         return each_item(self._image, _records(input))
