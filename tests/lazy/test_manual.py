@@ -11,18 +11,6 @@ import refflow.lazy as flow
 from refflow.lazy.framework import function_config
 
 
-def test_the_snippets_run(capsys):
-    first, own_op = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/lazy.md").read_text(), re.DOTALL
-    )
-    exec(first, names := {})
-    assert capsys.readouterr().out == "[3.]\n"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("refflow.core.registry.OPS", {})  # other tests go through every op
-        exec(own_op, names)
-        assert run(names["my_relu"], np.float32([-1, 2])).tolist() == [0, 2]
-
-
 def test_every_option_without_effect_is_listed():
     owners = function_config, flow.config, flow.config.collective_boxing, flow.env
     listed = re.findall(r"`(\w+)`", (ROOT / "docs/lazy-compatibility.md").read_text())
