@@ -48,7 +48,7 @@ class DType:
 
 
 class _BFloat16(DType):
-    """ml_dtypes takes longer to import than all of refflow, so it waits until it is used."""
+    """A release of ml_dtypes may be slower to import than refflow, so it waits until used."""
 
     def __init__(self) -> None:
         super().__init__("float", np.float16)

@@ -12,6 +12,7 @@ from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch
+from refflow.engines.shortcuts import SHORTCUTS
 
 
 class _Quiet(threading.local):
@@ -28,6 +29,11 @@ _MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
 
 
 class NumpyEngine(Engine):
+    def __init__(self) -> None:
+        # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Until
+        # then it returns them to the system, and each step pays for its pages again.
+        np.empty(31 * 2**20, np.uint8)
+
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
         operands, quietly = [], _quiet.run
         for value in inputs:
@@ -38,7 +44,9 @@ class NumpyEngine(Engine):
             elif op.kind is not _ELEMENTWISE or len(inputs) == 1:
                 data = quietly(np.asarray, data, dtype.numpy)
             operands.append(data)
-        data = quietly(op.formula, *operands, **attrs) if attrs else quietly(op.formula, *operands)
+        if op not in SHORTCUTS or (data := quietly(SHORTCUTS[op], *operands, **attrs)) is None:
+            formula = op.formula
+            data = quietly(formula, *operands, **attrs) if attrs else quietly(formula, *operands)
         if data.__class__ is ndarray and data.dtype is result.dtype.numpy:
             return data
         return quietly(np.asarray, data, result.dtype.numpy)
