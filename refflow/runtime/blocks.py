@@ -22,10 +22,14 @@ BLOCK = 2**16
 """Elements. In a smaller block, dispatch would take longer than the arithmetic."""
 
 
+def is_large(inputs: Sequence[Value]) -> bool:
+    return math.prod(inputs[0].type.shape) > 2 * BLOCK
+
+
 def decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
     """The inputs are local, and no gradient is being recorded for them."""
     engine, shape = context.engine, inputs[0].type.shape
-    if math.prod(shape) <= 2 * BLOCK or not isinstance(engine, NumpyEngine) or context.listeners:
+    if not is_large(inputs) or not isinstance(engine, NumpyEngine) or context.listeners:
         return engine.decompose(op, inputs, attrs)
     types = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
     if any(type.shape != shape for type in types):

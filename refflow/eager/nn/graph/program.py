@@ -13,8 +13,9 @@ from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
 from refflow.eager.trees import map_tensors, tensors_in
 from refflow.runtime.context import using
-from refflow.runtime.graphs import Trace, is_traced, run_graph
+from refflow.runtime.graphs import Trace, is_traced
 from refflow.runtime.relayout import to_layout
+from refflow.runtime.replay import Replay
 
 
 def _holders(module: Module) -> list[dict[str, Any]]:
@@ -63,6 +64,7 @@ class Program:
         self.results: Any = None
         """What `build` returned. Its tensors are the graph's first outputs."""
         self._free = FreeTensors(self.trace)
+        self._replay = Replay(self.trace.graph)
 
     def record(
         self,
@@ -122,7 +124,7 @@ class Program:
         with using(policy="lazy"), autodiff.recording(False):
             for state in self.states:
                 feeds[state.name] = _laid_out(state.tensor.value, state.layout)
-            outputs = run_graph(self.trace.graph, {k: x.with_node(None) for k, x in feeds.items()})
+            outputs = self._replay.run({name: x.with_node(None) for name, x in feeds.items()})
             self._free.store(outputs)
             for state in self.states:
                 if state.new_value is not None:
