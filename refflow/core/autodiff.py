@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -82,6 +83,23 @@ class Node:
         """Lets go of the tensors that were saved. A node that had none can be passed again."""
 
 
+class Postponed(ABC):
+    """What a rule may give for a gradient that is cheaper to form once all its terms are known."""
+
+    type: TensorType
+
+    @abstractmethod
+    def __add__(self, other: "Value | Postponed") -> "Postponed":
+        """It may change this one."""
+
+    @abstractmethod
+    def total(self) -> Value: ...
+
+
+def formed(gradient: Any) -> Any:
+    return gradient.total() if isinstance(gradient, Postponed) else gradient
+
+
 class _OpNode(Node):
     __slots__ = ()
     saved: Any
@@ -112,13 +130,25 @@ class _OpNode(Node):
         if rule.result_at is not None:
             # The result is saved without its node, which would be a reference cycle.
             arguments[rule.result_at] = arguments[rule.result_at].with_node(self)
-        return depending_on(arguments, rule.function(dy, *arguments))
+        return depending_on(arguments, formed(rule.function(dy, *arguments)))
 
     def _check_intact(self, rule: Vjp, arguments: list[Any]) -> None:
         for position, saved in enumerate(arguments):
             if isinstance(saved, Value):
                 writes = self.writes if position == rule.result_at else saved.writes
                 check_intact(saved, writes, self.order, self.name)
+
+
+class _VariadicNode(Node):
+    """One call of the rule serves all the inputs, of which there may be thousands."""
+
+    __slots__ = ()
+
+    def pull(self, dy: Value, wanted: Container[Node]) -> Iterator[tuple[Node, Value]]:
+        sources, rule, arguments = self.saved
+        for source, part in zip(sources, rule.function(dy, *arguments), strict=True):
+            if source in wanted:
+                yield source, _fit(part, source.type)
 
 
 class _GradientNode(Node):
@@ -194,18 +224,22 @@ def track(value: Value) -> Value:
 
 def record(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, result: Value) -> None:
     """Links a fresh result to its inputs, keeping what the op's own gradient rules ask for."""
+    if not result.type.dtype.is_floating_point:
+        return
+    if op.is_variadic:
+        sources, for_all = [value.node for value in inputs], op.vjps[0]
+        kept = sources, for_all, [fetch(inputs, attrs, result) for fetch in for_all.fetches]
+        result.node = _VariadicNode(op.name, result.type, list(filter(None, sources)), kept)
+        return
     parents, saved = [], []
     for position, value in enumerate(inputs):
-        if (node := value.node) is None:
-            continue
-        own = min(position, len(op.input_names) - 1) if op.is_variadic else position
-        if rule := op.vjps.get(own):
+        if (node := value.node) is not None and (rule := op.vjps.get(position)):
             arguments = []
             for fetch in rule.fetches:
-                arguments.append(fetch(inputs, attrs, result, position))
+                arguments.append(fetch(inputs, attrs, result))
             parents.append(node)
             saved.append((node, rule, arguments))
-    if parents and result.type.dtype.is_floating_point:
+    if parents:
         result.node = _OpNode(op.name, result.type, parents, saved)
 
 
@@ -274,6 +308,8 @@ def backpropagate(
                 continue
             if node.site:
                 origin.site, origin.subject = node.site, node.name
+            if dy.__class__ is not Value:
+                dy = formed(dy)
             for hook in node.hooks:
                 dy = hook(dy)
             if is_goal:
@@ -286,7 +322,10 @@ def backpropagate(
                     "are released; give retain_graph=True the first time"
                 )
             for parent, part in node.pull(dy, wanted):
-                pending[parent] = pending[parent] + part if parent in pending else part
+                if (earlier := pending.get(parent)) is not None:
+                    is_deferring = earlier.__class__ is Value and part.__class__ is not Value
+                    part = part + earlier if is_deferring else earlier + part
+                pending[parent] = part
             if not keep:
                 node.release()
     return found

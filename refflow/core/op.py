@@ -16,13 +16,13 @@ from refflow.core.value import Operand, TensorType, Value
 Attrs = dict[str, Any]
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
-Fetch = Callable[[Sequence[Value], Attrs, Value, int], Any]
+Fetch = Callable[[Sequence[Value], Attrs, Value], Any]
 
 
 class Vjp(NamedTuple):
     """The gradient of one input, and how to fetch each argument that it names after `dy`."""
 
-    function: Callable[..., Value]
+    function: Callable[..., Any]
     fetches: tuple[Fetch, ...]
     result_at: int | None
 
@@ -86,8 +86,9 @@ class Op(Generic[Result]):
         """Declares the gradient of the named inputs, written in other ops.
 
         After `dy`, the function names what it needs, and only that is kept for it: an input, an
-        attribute or all `attrs`, the result `y`, `<input>_shape`, `_dtype` or `_layout`, or the
-        input's `position`. Its result is summed over broadcast axes and cast to the input's dtype.
+        attribute or all `attrs`, the result `y`, or `<input>_shape`, `_dtype` or `_layout`. Its
+        result is summed over broadcast axes and cast to the input's dtype. For `*inputs` it gives
+        the gradients of them all.
         """
 
         def declare(function: Function) -> Function:
@@ -120,13 +121,11 @@ class Op(Generic[Result]):
 
     def _fetch(self, name: str) -> Fetch:
         if name == "y":
-            return lambda inputs, attrs, result, position: result.with_node(None)
-        if name == "position":
-            return lambda inputs, attrs, result, position: position
+            return lambda inputs, attrs, result: result.with_node(None)
         if name == "attrs":
-            return lambda inputs, attrs, result, position: attrs
+            return lambda inputs, attrs, result: attrs
         if name in self.attr_names:
-            return lambda inputs, attrs, result, position: attrs[name]
+            return lambda inputs, attrs, result: attrs[name]
         owner, _, field = (name, "", "") if name in self.input_names else name.rpartition("_")
         if owner not in self.input_names or field not in ("", "shape", "dtype", "layout"):
             raise RefflowError(f"a gradient of {self.name} asks for {name!r}, which it lacks")
@@ -134,8 +133,8 @@ class Op(Generic[Result]):
         if self.is_variadic and owner == self.input_names[-1]:
             return lambda inputs, *_: [getattr(x, field) if field else x for x in inputs[at:]]
         if field:
-            return lambda inputs, attrs, result, position: getattr(inputs[at], field)
-        return lambda inputs, attrs, result, position: inputs[at] if at < len(inputs) else None
+            return lambda inputs, attrs, result: getattr(inputs[at], field)
+        return lambda inputs, attrs, result: inputs[at] if at < len(inputs) else None
 
 
 class Kind(enum.Enum):

@@ -11,7 +11,7 @@ from refflow.core.dtypes import FLOATS, NUMBERS, Array, DType, Scalar, int32, in
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import P, Signature, linear, never_chosen
-from refflow.core.value import TensorType, Value
+from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._elementwise import FINITE, broadcast_splits, elementwise, elementwise_composite
 from refflow.ops.logic import equal, where
 from refflow.ops.shaping import full_like
@@ -124,8 +124,8 @@ def add_n(*terms: Value) -> Value:
 
 
 @add_n.vjp("terms")
-def _(dy: Value) -> Value:
-    return dy
+def _(dy: Value, terms_shape: list[Shape]) -> list[Value]:
+    return [dy] * len(terms_shape)
 
 
 @add_n.sharding

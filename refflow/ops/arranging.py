@@ -12,7 +12,7 @@ from refflow.ops._shapes import factors_except, normal_axes, normal_axis, replac
 from refflow.ops.indexing import gather
 from refflow.ops.positions import positions_along
 from refflow.ops.shaping import broadcast_to, flattened, full, reshape, transpose, with_unit_axes
-from refflow.ops.slicing import concat, narrow, slice_
+from refflow.ops.slicing import concat, narrow, parted, slice_
 
 Ints = tuple[int, ...]
 
@@ -120,11 +120,7 @@ def _(n: Extent) -> Cases:
 def split(x: Value, *, sizes: Shape, axis: int) -> tuple[Value, ...]:
     """Consecutive parts of x, of those sizes along `axis`."""
     require(sum(sizes) == x.shape[normal_axis(axis, x.ndim)], "the sizes must add up to the axis")
-    parts, start = [], 0
-    for size in sizes:
-        parts.append(narrow(x, axis, start, size))
-        start += size
-    return tuple(parts)
+    return tuple(parted(x, sizes, axis))
 
 
 @split.cases

@@ -1,7 +1,6 @@
 """Connectionist temporal classification. Log-probabilities have axes (time, batch, class)."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -44,15 +43,6 @@ def _shifted(x: Value, by: int, fill: float) -> Value:
     return narrow(padded(x, ((0, 0), (by, 0)), fill), 1, 0, x.shape[1])
 
 
-def _steps(x: Value) -> Iterator[Value]:
-    """The slices along the first axis. Two levels of them keep each one's gradient small."""
-    count, stride = x.shape[0], math.isqrt(x.shape[0]) + 1
-    for start in range(0, count, stride):
-        block = narrow(x, 0, start, min(stride, count - start))
-        for step in range(block.shape[0]):
-            yield reshape(narrow(block, 0, step, 1), shape=x.shape[1:])
-
-
 def _states(targets: Value, lengths: Value, longest: int, blank: int) -> Value:
     """Each target with a blank before, between and after its labels, and padded with blanks."""
     places = positions_along(1, 2 * longest + 1, 2)
@@ -81,7 +71,8 @@ def _log_likelihoods(log_probs: Value, states: Value, times: Value, lengths: Val
     places = positions_along(1, states.shape[1], 2)
     may_skip = not_equal(states, _shifted(states, 2, -1))
     alpha = where(equal(places, 0), full(states.shape, 0, log_probs.dtype), -math.inf)
-    for time, emission in enumerate(_steps(emitted)):
+    for time in range(log_probs.shape[0]):
+        emission = reshape(narrow(emitted, 0, time, 1), shape=states.shape)
         skipping = where(may_skip, _shifted(alpha, 2, -math.inf), -math.inf)
         entering = _log_of_sum(stack(alpha, _shifted(alpha, 1, -math.inf), skipping, axis=0), 0)
         alpha = where(times > time, entering + emission, alpha)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Draw, Extent, given, indices, uniform, unit_stream
-from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, bool_, int32, int64
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, B, P, Shard, Signature, linear, splits
@@ -26,11 +26,11 @@ from refflow.ops.indexing import (
     scatter_sum_along,
     segment_sum,
 )
-from refflow.ops.logic import where
-from refflow.ops.positions import iota, one_hot
-from refflow.ops.scans import reduce_prod
-from refflow.ops.shaping import as_dtype, broadcast_to, full, reshape, with_unit_axes
-from refflow.ops.slicing import narrow, slice_, slice_update
+from refflow.ops.logic import equal, where
+from refflow.ops.ordering import argsort
+from refflow.ops.positions import iota
+from refflow.ops.shaping import as_dtype, broadcast_to, full, reshape
+from refflow.ops.slicing import concat, narrow, parted, slice_, slice_update
 
 
 def unrepeated(*shape: int, below: int) -> Draw:
@@ -87,11 +87,18 @@ def _added_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
 
 
 def _multiplied_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
-    """No primitive multiplies at indices, so each place meets every update along the axis."""
-    axis = normal_axis(axis, x.ndim)
-    is_named = one_hot(index, depth=x.shape[axis], axis=axis, dtype=bool_)
-    factors = where(is_named, with_unit_axes(updates, axis), 1)
-    return x * reduce_prod(factors, axes=(axis + 1,))
+    """No primitive multiplies at indices. Once sorted, the updates of one place are a run.
+
+    Each takes in those before it in its run, reaching twice as far at every step.
+    """
+    order, count = argsort(index, axis=axis), index.shape[axis]
+    index, runs = (gather_along(each, order, axis=axis) for each in (index, updates))
+    for reach in (2**bit for bit in range(max(count - 1, 0).bit_length())):
+        head, tail = parted(runs, (reach, count - reach), axis)
+        is_one_run = equal(*(narrow(index, axis, start, count - reach) for start in (0, reach)))
+        earlier = where(is_one_run, narrow(runs, axis, 0, count - reach), 1)
+        runs = concat(head, tail * earlier, axis=axis)
+    return x * _overwritten_along(full(x.shape, 1, x.dtype), index, runs, axis)
 
 
 _REDUCTIONS = {"none": _overwritten_along, "add": _added_along, "multiply": _multiplied_along}

@@ -1,10 +1,12 @@
 """Regular parts of a tensor: taking them, writing them, padding and joining."""
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from refflow.core.autodiff import Postponed, formed
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.dtypes import ALL, Array, Scalar
 from refflow.core.errors import RangeError, require
@@ -52,7 +54,10 @@ def _(x: TensorType, *, starts: Steps, sizes: Shape, steps: Steps) -> TensorType
 
 
 @slice_.vjp("x")
-def _(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value:
+def _(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value | Postponed:
+    cut = [axis for axis, size in enumerate(x_shape) if size != dy.shape[axis]]
+    if len(cut) == 1 and set(steps) == {1} and dy.size and dy.layout is None:
+        return _Bands(dy, x_shape, cut[0], starts[cut[0]])  # the same, formed later
     return embed(dy, shape=x_shape, starts=starts, steps=steps)
 
 
@@ -187,9 +192,13 @@ def _(*parts: TensorType, axis: int) -> TensorType:
 
 
 @concat.vjp("parts")
-def _(dy: Value, parts_shape: list[Shape], position: int, axis: int) -> Value:
-    start = sum(shape[axis] for shape in parts_shape[:position])
-    return narrow(dy, axis, start, parts_shape[position][axis])
+def _(dy: Value, parts_shape: list[Shape], axis: int) -> list[Value]:
+    return parted(dy, [shape[axis] for shape in parts_shape], axis)
+
+
+def parted(x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [narrow(x, axis, start, size) for size, start in zip(sizes, starts, strict=False)]
 
 
 @concat.sharding
@@ -203,3 +212,62 @@ def _(n: Extent) -> Cases:
     yield Case("rows", uniform(n(2), n(5)), uniform(0, n(5)), uniform(n(3), n(5)), axis=0)
     yield Case("last-axis", uniform(n(5), n(2)), uniform(n(5), 1), axis=-1)
     yield Case("other-sizes", uniform(2, 3), uniform(2, 4), axis=0).refused()
+
+
+class _Bands(Postponed):
+    """The sum of slices that are each embedded in zeros, and each cut along one axis.
+
+    Joining them takes one pass. Adding them would take a pass over the whole tensor for each,
+    so a loop over its rows would be quadratic.
+    """
+
+    def __init__(self, dy: Value, shape: Shape, axis: int, start: int) -> None:
+        self.type = TensorType(shape, dy.dtype)
+        self._bands = [(axis, start, dy)]
+        self._elements = dy.size
+        self._rest: Value | None = None
+
+    def __add__(self, other: Value | Postponed) -> Postponed:
+        if isinstance(other, _Bands) and other._rest is None:
+            self._bands += other._bands
+            self._elements += other._elements
+        else:
+            self._add(formed(other))
+        if self._elements > 2 * self.type.size:  # they overlap, and would fill the memory
+            self.total()
+        return self
+
+    def total(self) -> Value:
+        # Each goes into the first layer that has room for it.
+        layers: list[tuple[int, dict[int, Value]]] = []
+        for axis, start, dy in sorted(self._bands, key=lambda band: band[:2]):
+            layer = next((x for at, x in layers if at == axis and _end(x, axis) <= start), None)
+            if layer is None:
+                layers.append((axis, layer := {}))
+            layer[start] = dy
+        self._bands, self._elements = [], 0
+        for axis, layer in layers:
+            self._add(self._joined(layer, axis))
+        assert self._rest is not None
+        return self._rest
+
+    def _add(self, term: Value) -> None:
+        self._rest = term if self._rest is None else self._rest + term
+
+    def _joined(self, layer: dict[int, Value], axis: int) -> Value:
+        parts: list[Value] = []
+        shape, end = self.type.shape, 0
+        for start, dy in layer.items():
+            if parts and start > end:
+                parts.append(full(replaced(shape, axis, start - end), 0, dy.dtype))
+            parts.append(dy)
+            end = start + dy.shape[axis]
+        joined = concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
+        pads = [(0, 0)] * len(shape)
+        pads[axis] = min(layer), shape[axis] - end
+        return padded(joined, tuple(pads))
+
+
+def _end(layer: dict[int, Value], axis: int) -> int:
+    start = next(reversed(layer))
+    return start + layer[start].shape[axis]

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Iterator
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -51,8 +53,8 @@ def windows(x: Array, *, kernel: Sizes, strides: Sizes, dilations: Sizes) -> Any
     """result[..., *tap, *place] = x[..., place * stride + tap * dilation], for whole windows."""
     lead = x.ndim - len(kernel)
     counts = window_counts(x.shape[lead:], kernel, strides, dilations)
-    steps = np.array(x.strides[lead:])
-    byte_strides = (*x.strides[:lead], *(steps * dilations), *(steps * strides))
+    steps = x.strides[lead:]
+    byte_strides = (*x.strides[:lead], *map(mul, steps, dilations), *map(mul, steps, strides))
     return as_strided(x, (*x.shape[:lead], *kernel, *counts), byte_strides, writeable=False)
 
 
@@ -83,14 +85,23 @@ def _(n: Extent) -> Cases:
 @primitive(Kind.SUM)
 def overlap_add(x: Array, *, extents: Shape, strides: Sizes, dilations: Sizes) -> Any:
     """Adds every window back where it lies in axes of those extents: the adjoint of `windows`."""
-    rank = len(extents)
-    lead, kernel, counts = x.shape[: -2 * rank], x.shape[-2 * rank : -rank], x.shape[-rank:]
-    result = np.zeros((*lead, *extents), x.dtype)
-    for tap in itertools.product(*map(range, kernel)):
-        spans = zip(tap, dilations, counts, strides, strict=True)
-        places: Any = (..., *(slice(t * d, t * d + count * s, s) for t, d, count, s in spans))
-        result[places] += x[(slice(None),) * len(lead) + tap]
+    result = np.zeros((*x.shape[: -2 * len(extents)], *extents), x.dtype)
+    for places, part in overlap_terms(x.shape, strides, dilations):
+        result[places] += x[part]
     return result
+
+
+def overlap_terms(shape: Shape, strides: Sizes, dilations: Sizes) -> Iterator[tuple[Any, Any]]:
+    """Where each tap of all windows goes, and its index in x; or each window, if they are fewer."""
+    rank = len(strides)
+    lead, every = (slice(None),) * (len(shape) - 2 * rank), (slice(None),) * rank
+    taps, windows = (shape[-2 * rank : -rank], dilations), (shape[-rank:], strides)
+    is_by_tap = math.prod(taps[0]) <= math.prod(windows[0])
+    (counts, jumps), (sizes, steps) = (taps, windows) if is_by_tap else (windows, taps)
+    for one in itertools.product(*map(range, counts)):
+        spans = zip(one, jumps, sizes, steps, strict=True)
+        places = (slice(i * jump, i * jump + size * step, step) for i, jump, size, step in spans)
+        yield (*lead, *places), (*lead, *(one + every if is_by_tap else every + one))
 
 
 @overlap_add.result_type

@@ -22,6 +22,7 @@ from refflow.ops import arithmetic, logic
 from refflow.ops._shapes import normal_axes, replaced
 from refflow.ops.indexing import index_error
 from refflow.ops.slicing import slice_
+from refflow.ops.windows import overlap_terms
 
 Ints = tuple[int, ...]
 
@@ -73,14 +74,10 @@ def _slice_update(result: TensorType, x: Node, update: Node, *, starts: Ints, st
 def _overlap_add(
     result: TensorType, x: Node, *, extents: Shape, strides: Ints, dilations: Ints
 ) -> Node:
-    rank = len(extents)
-    lead, counts = (slice(None),) * (result.ndim - rank), x.shape[-rank:]
-    patches = []
-    for tap in itertools.product(*map(range, x.shape[-2 * rank : -rank])):
-        spans = zip(tap, dilations, counts, strides, strict=True)
-        places = [slice(t * d, t * d + count * s, s) for t, d, count, s in spans]
-        plane = fusion.viewed(x, operator.itemgetter(lead + tap))
-        patches.append(Patch((*lead, *places), plane, True))
+    patches = [
+        Patch(places, fusion.viewed(x, operator.itemgetter(part)), True)
+        for places, part in overlap_terms(x.shape, strides, dilations)
+    ]
     return assembled(result, patches, has_gaps=True)
 
 

@@ -1,0 +1,60 @@
+"""Work that must grow with the data and no faster. It is counted in elements, not timed."""
+
+import numpy as np
+import pytest
+import torch
+
+import refflow.eager as flow
+from refflow.core.op import Kind
+from refflow.engines.host import NumpyEngine
+from refflow.runtime.context import using
+
+
+class Counting(NumpyEngine):
+    elements = 0
+
+    def run(self, op, inputs, attrs, result):
+        self.elements += 0 if op.kind is Kind.VIEW else result.size
+        return super().run(op, inputs, attrs, result)
+
+
+def rows(library, x):
+    return library.stack([row * at for at, row in enumerate(x.unbind(0))])
+
+
+def every_other_row_and_the_whole(library, x):
+    return library.cat([x[at : at + 1] * at for at in range(1, len(x), 2)] + [x])
+
+
+def sliding_windows_and_columns(library, x):
+    parts = [x[at : at + 3] * at for at in range(len(x) - 2)]
+    return library.cat([part.flatten() for part in (*parts, x[:, 1], x[:, 1:], x[::2])])
+
+
+def scattered_products(library, x):
+    index = library.tensor(np.arange(x.numel()).reshape(x.shape) ** 2 % len(x))
+    factors = 1 + x / 8
+    if library is torch:
+        return x.scatter_reduce(0, index, factors, "prod")
+    return flow.scatter(x, 0, index, factors, reduce="multiply")
+
+
+def gradient(library, function, size):
+    x = library.tensor(np.random.default_rng(0).normal(size=(size, 4)), requires_grad=True)
+    y = function(library, x)
+    (y * y).sum().backward()
+    return x.grad.numpy()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [rows, every_other_row_and_the_whole, sliding_windows_and_columns, scattered_products],
+)
+def test_ten_times_the_rows_are_not_a_hundred_times_the_work(function):
+    work = []
+    for size in (30, 300):
+        with using(engine=(engine := Counting())):
+            ours = gradient(flow, function, size)
+        np.testing.assert_allclose(ours, gradient(torch, function, size), rtol=1e-9)
+        work.append(engine.elements)
+    assert work[1] < 20 * work[0]
