@@ -5,6 +5,7 @@ python benchmarks/op_sweep.py [NAME ...]
 
 import contextlib
 import math
+import statistics
 import sys
 import time
 import tracemalloc
@@ -14,6 +15,7 @@ import onnx
 import torch
 from onnx.reference import ReferenceEvaluator
 from rich.progress import track
+from sweep_tables import GROWING, ONNX
 
 from conformance.backends.pytorch import OPS as TORCH_OPS
 from conformance.backends.pytorch import PyTorchBackend
@@ -22,79 +24,66 @@ from conformance.worker import Case
 from refflow.core import autodiff
 from refflow.core.cases import Draw
 from refflow.core.errors import OpError
-from refflow.runtime.graphs import run_graph
+from refflow.core.op import as_tuple
+from refflow.core.value import TensorType, Value
+from refflow.engines.shapes import SHAPES
+from refflow.runtime.context import using
 from refflow.runtime.host import from_numpy, to_numpy
 
 USUAL = 100_000
-"""Elements in the largest input."""
-
-# Ops whose first case is one ONNX node on the same inputs, with that node's attributes.
-ONNX = {
-    name.lower(): (name, {})
-    for name in """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Equal Erf Exp
-    Floor Gelu Greater Identity Less Log MatMul Mish Reciprocal Relu Selu Sigmoid Sign Sin Sinh
-    Softmax Softplus Softsign Sqrt Tan Tanh Transpose Where Gather""".split()
-} | {
-    "subtract": ("Sub", {}),
-    "multiply": ("Mul", {}),
-    "divide": ("Div", {}),
-    "negative": ("Neg", {}),
-    "maximum": ("Max", {}),
-    "minimum": ("Min", {}),
-    "log_softmax": ("LogSoftmax", {}),
-    "hardswish": ("HardSwish", {}),
-    "concat": ("Concat", {"axis": 0}),
-    "conv1d": ("Conv", {}),
-    "conv2d": ("Conv", {}),
-    "conv3d": ("Conv", {}),
-    "layer_norm": ("LayerNormalization", {}),
-    "linear": ("Gemm", {"transB": 1}),
-    **{
-        f"reduce_{x}": (f"Reduce{x.title()}", {"keepdims": 0})
-        for x in "sum mean max min prod".split()
-    },
-}
+"""Elements in the largest input or result."""
 
 
-def largest_input(case):
-    return max((math.prod(x.shape) for x in case.operands if isinstance(x, Draw)), default=0)
+def largest_tensor(op, case):
+    dtype = usual_dtype(op, case)
+    operands = [
+        Value(None, TensorType(x.shape, x.dtype or dtype)) if isinstance(x, Draw) else x
+        for x in case.operands
+    ]
+    with using(engine=SHAPES):
+        results = as_tuple(op(*operands, **case.attrs))
+    return max(x.size for x in (*operands, *results) if isinstance(x, Value))
 
 
-def scaled_trial(op, elements):
-    """The op's first case whose sizes are free, grown until an input has that many elements."""
+def grown_case(op, elements):
+    """The op's first case whose sizes are free, grown until a tensor has that many elements."""
+    if op.name in GROWING:
+        return GROWING[op.name](elements)
 
     def cases(scale):
         return [case for make in op.case_generators for case in make(lambda n: round(n * scale))]
 
-    for position, (case, doubled) in enumerate(zip(cases(1), cases(2), strict=False)):
-        if not case.is_refused and largest_input(doubled) > largest_input(case):
-            power = round(math.log2(largest_input(doubled) / largest_input(case))) or 1
-            grown = cases((elements / largest_input(case)) ** (1 / power))[position]
-            try:
-                return trial_of(op, grown, usual_dtype(op, grown), 0)
-            except OpError:
-                continue
+    for position, (case, doubled) in enumerate(zip(cases(8), cases(16), strict=False)):
+        with contextlib.suppress(OpError):
+            size = largest_tensor(op, case)
+            if power := size and math.log2(largest_tensor(op, doubled) / size):
+                return cases(8 * (elements / size) ** (1 / power))[position]
     return None
 
 
-def seconds(work):
-    """The least of several runs."""
+def seconds(*works):
+    """The least time of each. They take turns, so that none has the warmer cache."""
     times = []
-    while len(times) < 3 or (sum(times) < 0.1 and len(times) < 30):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    while not times or (np.sum(times) < 0.15 * len(works) and len(times) < 200):
+        times.append([])
+        for work in works:
+            start = time.perf_counter()
+            work()
+            times[-1].append(time.perf_counter() - start)
+    return np.min(times, axis=0)
 
 
 def in_refflow(trial, wanted):
-    feeds = {name: from_numpy(array) for name, array in trial.inputs.items()}
+    (call,) = trial.graph.calls
+    operands = [from_numpy(trial.inputs[x]) if isinstance(x, str) else x for x in call.inputs]
+    if not wanted:
+        return lambda: trial.op(*operands, **call.attrs)
 
     def work():
-        leaves = {name: autodiff.track(feeds[name]) for name in wanted}
-        results = run_graph(trial.graph, feeds | leaves)
-        autodiff.gradients([(y, y.with_node(None)) for y in results], list(leaves.values()))
-        return results
+        pairs = zip(call.inputs, operands, strict=True)
+        leaves = [autodiff.track(x) if name in wanted else x for name, x in pairs]
+        results = as_tuple(trial.op(*leaves, **call.attrs))
+        autodiff.gradients([(y, y.with_node(None)) for y in results], leaves)
 
     return work
 
@@ -115,12 +104,16 @@ def in_pytorch(trial, wanted):
 
 
 def ratio_to_onnx(trial):
-    name, attrs = ONNX[trial.op.name]
-    node = onnx.helper.make_node(name, list(trial.inputs), ["y"], **attrs)
-    evaluator, ours = ReferenceEvaluator(node), in_refflow(trial, [])
-    (theirs,) = evaluator.run(None, trial.inputs)
-    np.testing.assert_allclose(to_numpy(ours()[0]), theirs, rtol=1e-2, atol=1e-2, err_msg=trial.id)
-    return seconds(ours) / seconds(lambda: evaluator.run(None, trial.inputs))
+    name, translate = ONNX[trial.op.name]
+    (call,) = trial.graph.calls
+    attrs = translate(**call.attrs)
+    arrays = [trial.inputs[x] if isinstance(x, str) else to_numpy(x) for x in call.inputs]
+    feeds = {f"x{at}": x for at, x in enumerate(arrays + attrs.pop("inputs", []))}
+    evaluator = ReferenceEvaluator(onnx.helper.make_node(name, list(feeds), ["y"], **attrs))
+    ours = in_refflow(trial, [])
+    (theirs,) = evaluator.run(None, feeds)
+    np.testing.assert_allclose(to_numpy(ours()), theirs, rtol=1e-2, atol=1e-2, err_msg=trial.id)
+    return np.divide(*seconds(ours, lambda: evaluator.run(None, feeds)))
 
 
 def peak_bytes(work):
@@ -132,16 +125,20 @@ def peak_bytes(work):
 
 
 def measure(op):
-    usual, large = scaled_trial(op, USUAL), scaled_trial(op, 10 * USUAL)
-    if usual is None or large is None:
+    cases = [grown_case(op, elements) for elements in (USUAL, 10 * USUAL)]
+    if None in cases:
         return None
+    usual, large = (trial_of(op, case, usual_dtype(op, case), 0) for case in cases)
     wanted = usual.question().differentiate
     small_work, large_work = in_refflow(usual, wanted), in_refflow(large, wanted)
-    row = {"op": op.name, "ms": seconds(small_work) * 1e3, "ms at 10x": seconds(large_work) * 1e3}
-    row["memory at 10x"] = peak_bytes(large_work) / peak_bytes(small_work)
+    small_work()
+    row = {"op": op.name, "memory at 10x": peak_bytes(large_work) / peak_bytes(small_work)}
+    row["ms"], row["ms at 10x"] = (seconds(work)[0] * 1e3 for work in (small_work, large_work))
     if op.name in TORCH_OPS:
         with contextlib.suppress(NotImplementedError):
-            row["to PyTorch"] = row["ms at 10x"] / 1e3 / seconds(in_pytorch(large, wanted))
+            theirs = in_pytorch(large, wanted)
+            theirs()
+            row["to PyTorch"] = row["ms at 10x"] / 1e3 / seconds(theirs)[0]
     if op.name in ONNX:
         row["forward, to ONNX"] = ratio_to_onnx(usual)
     return row
@@ -160,7 +157,7 @@ def main(names):
         print(f"| {row['op']} | {' | '.join(cells)} |")
     for column in columns[-2:]:
         if ratios := [row[column] for row in rows if column in row]:
-            mean = np.exp(np.mean(np.log(ratios)))
+            mean = statistics.geometric_mean(ratios)
             print(
                 f"{column}: geometric mean {mean:.2f}, worst {max(ratios):.2f}, {len(ratios)} ops"
             )
