@@ -40,7 +40,7 @@ def _reduce_sum(x: Array, *, axes: Axes, keepdims: bool) -> Array | None:
     if x.size < LARGE or x.dtype.kind != "f" or not x.flags.c_contiguous:
         return None
     kept, shape = _summed_by_einsum(x.shape, axes, keepdims)
-    return None if kept is None else np.einsum(x, range(x.ndim), kept).reshape(shape)
+    return None if kept is None else np.reshape(np.einsum(x, range(x.ndim), kept), shape)
 
 
 @lru_cache(maxsize=1024)
