@@ -32,6 +32,7 @@ from refflow.runtime.host import from_numpy, to_numpy
 
 USUAL = 100_000
 """Elements in the largest input or result."""
+_QUADRATIC_ADAPTERS = {"categorical_ordinal_encode"}
 
 
 def largest_tensor(op, case):
@@ -134,7 +135,7 @@ def measure(op):
     small_work()
     row = {"op": op.name, "memory at 10x": peak_bytes(large_work) / peak_bytes(small_work)}
     row["ms"], row["ms at 10x"] = (seconds(work)[0] * 1e3 for work in (small_work, large_work))
-    if op.name in TORCH_OPS:
+    if op.name in TORCH_OPS.keys() - _QUADRATIC_ADAPTERS:
         with contextlib.suppress(NotImplementedError):
             theirs = in_pytorch(large, wanted)
             theirs()

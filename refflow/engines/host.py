@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from refflow.core.dtypes import Array
-from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.dtypes import Array, of_array
+from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch
 from refflow.engines.shortcuts import SHORTCUTS
@@ -50,6 +50,14 @@ class NumpyEngine(Engine):
         if data.__class__ is ndarray and data.dtype is result.dtype.numpy:
             return data
         return quietly(np.asarray, data, result.dtype.numpy)
+
+    def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+        """A composite that has a shortcut takes one tensor, and no gradient passes inside it."""
+        if op in SHORTCUTS and len(inputs) == 1 and inputs[0].layout is None:
+            data = _quiet.run(SHORTCUTS[op], inputs[0].data, **attrs)
+            if data is not None:
+                return Value(data, TensorType(data.shape, of_array(data)))
+        return Engine.decompose(self, op, inputs, attrs)
 
     def put(self, array: Array) -> Array:
         return array

@@ -1,4 +1,4 @@
-"""Quicker ways than a primitive's own formula, for arrays on which numpy is slow.
+"""Quicker ways than an op's own formula, for arrays on which numpy is slow.
 
 Each takes the formula's arguments, and gives None where it would not help. Goldens never come
 through here, since they are computed from the formulas in float64.
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dtypes import Array
-from refflow.core.op import Primitive
-from refflow.core.value import Shape
-from refflow.ops import logic, ordering, reductions, special
+from refflow.core.op import Op
+from refflow.core.value import Shape, Value
+from refflow.ops import arithmetic, logic, ordering, reductions, special
 from refflow.ops._shapes import normal_axes
 from refflow.ops.reductions import Axes
 
@@ -40,7 +40,7 @@ def _reduce_sum(x: Array, *, axes: Axes, keepdims: bool) -> Array | None:
     if x.size < LARGE or x.dtype.kind != "f" or not x.flags.c_contiguous:
         return None
     kept, shape = _summed_by_einsum(x.shape, axes, keepdims)
-    return None if kept is None else np.reshape(np.einsum(x, range(x.ndim), kept), shape)
+    return None if kept is None else np.asarray(np.einsum(x, range(x.ndim), kept)).reshape(shape)
 
 
 @lru_cache(maxsize=1024)
@@ -52,15 +52,35 @@ def _summed_by_einsum(shape: Shape, axes: Axes, keepdims: bool) -> tuple[list[in
 
 
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array | None:
-    """numpy vectorises only its unstable sort. With its position as low bits, no key is tied."""
-    if x.size < LARGE or x.dtype != np.float32 or x.shape[axis] > 2**32:
+    """numpy vectorises only its unstable sort, which does as well where no two keys are equal."""
+    if x.size < LARGE or x.itemsize < 4:
         return None
     rows = np.moveaxis(x, axis, -1)
-    bits = logic.where.formula(np.isnan(rows), np.float32(np.nan), rows + 0).view(np.int32)
-    ranks = bits ^ ((bits >> 31) & 0x7FFFFFFF)  # as integers, negative floats run backward
-    keys = ((~ranks if descending else ranks).astype(np.int64) << 32) | np.arange(rows.shape[-1])
-    keys.sort()
-    return np.moveaxis(keys & 0xFFFFFFFF, -1, axis)
+    if rows.dtype == np.float32:
+        bits = np.where(np.isnan(rows), np.float32(np.nan), rows + 0).view(np.int32)
+        rows = bits ^ ((bits >> 31) & 0x7FFFFFFF)  # as integers, negative floats run backward
+    room = rows.shape[-1].bit_length()
+    if rows.dtype.kind != "f" and max(-int(rows.min()), int(rows.max())) < 2 ** (63 - room):
+        wide = rows.astype(np.int64, order="C")
+        keys: Array = ((~wide if descending else wide) << room) | np.arange(rows.shape[-1])
+        keys.sort()
+        return np.moveaxis(np.asarray(keys & (2**room - 1)), -1, axis)
+    ranked = np.sort(rows)
+    if not (ranked[..., :-1] < ranked[..., 1:]).all():
+        return None
+    return np.moveaxis(rows.argsort()[..., :: -1 if descending else 1], -1, axis)
+
+
+def _clip(x: Any, *, low: Any, high: Any) -> Array | None:
+    """`clip` between two numbers is vectorised, and `maximum` with one number is not."""
+    if x.__class__ is not np.ndarray or x.size < LARGE or x.dtype.char not in "fd":
+        return None
+    is_plain = isinstance(low, int | float) and isinstance(high, int | float)
+    return x.clip(low, high) if is_plain else None
+
+
+def _isinf(x: Any) -> Array | None:
+    return np.isinf(x) if np.size(x) >= LARGE else None
 
 
 _NODES_PER_UNIT = 1024
@@ -96,10 +116,14 @@ def _from_node(function: Callable[[float], float], sign: int, x: Array) -> Array
     return result
 
 
-SHORTCUTS: dict[Primitive, Callable[..., Array | None]] = {
+SHORTCUTS: dict[Op[Value], Callable[..., Array | None]] = {
     logic.where: _where,
     reductions.reduce_sum: _reduce_sum,
     ordering.argsort: _argsort,
+    arithmetic.maximum: lambda a, b: _clip(a, low=b, high=math.inf),
+    arithmetic.minimum: lambda a, b: _clip(a, low=-math.inf, high=b),
+    arithmetic.clip: _clip,
+    logic.isinf: _isinf,
     special.erf: partial(_from_node, math.erf, 1),
     special.erfc: partial(_from_node, math.erfc, -1),
 }

@@ -10,10 +10,10 @@ from refflow.core.op import Composite, composite
 from refflow.core.sharding import P, Shard, Signature, linear
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._elementwise import broadcast_splits
-from refflow.ops._shapes import normal_axes
-from refflow.ops.logic import equal, where
+from refflow.ops._shapes import normal_axes, valid_shape
+from refflow.ops.logic import where
 from refflow.ops.positions import positions_along
-from refflow.ops.shaping import as_dtype, reshape, transpose
+from refflow.ops.shaping import full, reshape, transpose
 from refflow.ops.slicing import embed, narrow
 
 
@@ -25,7 +25,9 @@ def _diagonal_numbers(*shape: int) -> Value:
 @composite(dtypes=ALL)
 def eye(*, rows: int, columns: int, dtype: DType) -> Value:
     """Ones on the main diagonal, and zeros elsewhere."""
-    return as_dtype(equal(_diagonal_numbers(rows, columns), 0), dtype)
+    ones = full(valid_shape((min(rows, columns),)), 1, dtype)
+    flat = embed(ones, shape=(rows * columns,), starts=(0,), steps=(columns + 1,))
+    return reshape(flat, shape=(rows, columns))
 
 
 @eye.cases

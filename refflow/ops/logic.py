@@ -66,7 +66,8 @@ def logical_or(a: Array, b: Array) -> Any:
 @elementwise_composite(dtypes=[bool_])
 def logical_xor(a: Value, b: Value) -> Value:
     """Whether exactly one holds."""
-    return (a | b) & ~(a & b)
+    logical_xor.check_dtype(a.dtype)
+    return not_equal(a, b)
 
 
 @logical_xor.cases

@@ -1,5 +1,7 @@
 """The numpy engine's shortcuts, against the formulas that they stand in for."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
@@ -7,6 +9,7 @@ from scipy import special
 from refflow.core import dtypes
 from refflow.core.registry import OPS
 from refflow.engines.shortcuts import LARGE, SHORTCUTS
+from refflow.runtime.host import from_numpy, to_numpy
 
 random = np.random.default_rng(0)
 SPECIALS = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-42, -1e-42, 1.5, -1.5, 3e38]
@@ -41,10 +44,33 @@ def test_sums_of_short_rows(axes, keepdims):
 @pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize("descending", [False, True])
 def test_argsort_keeps_ties_zeros_and_nans_in_order(axis, descending):
-    x = random.choice([*SPECIALS, *random.normal(size=20)], (LARGE // 8, 40)).astype(np.float32)
-    np.testing.assert_array_equal(
-        *both("argsort", x, axis=axis, descending=descending), strict=True
-    )
+    shape = LARGE // 8, 40
+    for x in [
+        random.choice([*SPECIALS, *random.normal(size=20)], shape).astype(np.float32),
+        random.choice([-(2**31), -1, 0, 7, 2**31 - 1], shape).astype(np.int32),
+        random.integers(2**64, size=shape, dtype=np.uint64),
+        random.normal(size=shape),
+    ]:
+        found = both("argsort", x, axis=axis, descending=descending)
+        np.testing.assert_array_equal(*found, strict=True)
+    for pool in (SPECIALS, [np.nan], [2**62, -(2**62), 0]):
+        tied = random.choice(pool, shape)
+        assert SHORTCUTS[OPS["argsort"]](tied, axis=axis, descending=descending) is None
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
+def test_a_large_tensor_gets_what_its_elements_get(dtype):
+    calls = [OPS["isinf"]]
+    for limit in (0, -1.5, 0.1, np.inf, np.nan):
+        calls += [lambda x, y=limit, op=op: OPS[op](x, y) for op in ("maximum", "minimum")]
+        calls.append(partial(OPS["clip"], low=limit, high=1))
+    for call in calls:
+        with np.errstate(all="ignore"):
+            small, large = (from_numpy(np.tile(SPECIALS, (n, 1)), dtype) for n in (1, LARGE))
+        assert call(large).dtype is call(small).dtype
+        np.testing.assert_array_equal(
+            *(to_numpy(call(x))[-1].astype(float) for x in (small, large))
+        )
 
 
 @pytest.mark.parametrize("name", ["erf", "erfc"])
