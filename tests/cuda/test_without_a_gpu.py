@@ -30,8 +30,9 @@ def test_every_primitive_agrees_with_numpy_under_the_simulator():
     assert "simulated" in on_simulator("-m", "support.cuda_runs", "simulate", cwd=ROOT / "tests")
 
 
-def test_every_kernel_compiles_to_ptx():
-    output = succeeds("run", "-m", "support.cuda_runs", "compile", cwd=ROOT / "tests")
+def test_every_kernel_compiles_to_ptx_that_agrees_with_numpy(tmp_path):
+    fresh = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    output = succeeds("run", "-m", "support.cuda_runs", "emulate", cwd=ROOT / "tests", env=fresh)
     assert int(re.match(r"(\d+) kernels compiled", output)[1]) > 100
 
 

@@ -1,4 +1,4 @@
-"""Runs every primitive on the CUDA engine without a GPU: `simulate` or `compile`."""
+"""Runs every primitive on the CUDA engine without a GPU: `simulate` or `emulate`."""
 
 import sys
 
@@ -8,9 +8,9 @@ from conformance.cases import declared_ops, trials
 from refflow.core import dtypes
 from refflow.core.errors import OpError
 from refflow.core.op import Kind, Primitive
-from refflow.engines.cuda.kernels import Buffer, Device
 from refflow.runtime.context import load_engine, using
 from refflow.runtime.host import from_numpy, to_numpy
+from support import emulator
 from support.trials import operands
 
 PRIMITIVES = [op for op in declared_ops() if isinstance(op, Primitive) and op.kind is not Kind.HOST]
@@ -36,48 +36,31 @@ def outcome(trial, engine):
             return str(error)
 
 
+def compare(trial):
+    op, got, wanted = trial.op, outcome(trial, "cuda"), outcome(trial, "numpy")
+    if isinstance(got, str) or isinstance(wanted, str):
+        assert got == wanted, trial.id
+        return
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), trial.id
+    if roundoff := dtypes.of_array(got).roundoff:
+        slack = 64 * roundoff if op.kind in (Kind.SUM, Kind.PRODUCT) else 0
+        rtol = slack + 4 * op.ulps * roundoff
+        got, wanted = got.astype(float), wanted.astype(float)
+        np.testing.assert_allclose(got, wanted, rtol, slack, err_msg=trial.id)
+    else:
+        np.testing.assert_array_equal(got, wanted, trial.id)
+
+
 def simulate():
     for op in PRIMITIVES:
         for trial in tiny_trials(op):
-            got, wanted = outcome(trial, "cuda"), outcome(trial, "numpy")
-            if isinstance(got, str) or isinstance(wanted, str):
-                assert got == wanted, trial.id
-                continue
-            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), trial.id
-            if roundoff := dtypes.of_array(got).roundoff:
-                slack = 64 * roundoff if op.kind in (Kind.SUM, Kind.PRODUCT) else 0
-                rtol = slack + 4 * op.ulps * roundoff
-                got, wanted = got.astype(float), wanted.astype(float)
-                np.testing.assert_allclose(got, wanted, rtol, slack, err_msg=trial.id)
-            else:
-                np.testing.assert_array_equal(got, wanted, trial.id)
+            compare(trial)
     print(f"{len(PRIMITIVES)} primitives simulated")
 
 
-def compile_all():
-    from refflow.engines.cuda import compiler, gpu
-
-    compiled = set()
-
-    class Compiler(Device):
-        """Stands in for the GPU. It compiles what is launched, and its memory reads as zeros."""
-
-        def launch(self, kernel, blocks, threads, arguments):
-            if kernel not in compiled:
-                ptx = compiler.to_ptx(kernel, compiler.parameter_types(arguments), (9, 0))
-                assert ".target sm_90" in ptx
-                assert "atom." not in ptx
-                compiled.add(kernel)
-
-        def allocate(self, size):
-            return Buffer(self, 0)
-
-        def download(self, buffer, start, array):
-            array[...] = 0
-
-        free = upload = export = lambda *_: None
-
-    gpu.Gpu = Compiler
+def emulate():
+    """Each kernel is compiled to PTX for sm_90, and that is what runs."""
+    launched = emulator.install()
     for op in PRIMITIVES:
         firsts = {}
         for trial in trials(op):
@@ -87,10 +70,9 @@ def compile_all():
             firsts if op.name in (*IN_EVERY_DTYPE, "matmul") else ("float32", "float64", "int32")
         )
         for trial in [firsts[kind] for kind in kinds if kind in firsts] or firsts.values():
-            result = outcome(trial, "cuda")
-            assert "cuda engine" not in str(result), result
-    print(f"{len(compiled)} kernels compiled")
+            compare(trial)
+    print(f"{len(launched)} kernels compiled")
 
 
 if __name__ == "__main__":
-    {"simulate": simulate, "compile": compile_all}[sys.argv[1]]()
+    {"simulate": simulate, "emulate": emulate}[sys.argv[1]]()
