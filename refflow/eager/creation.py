@@ -44,8 +44,13 @@ def tensor(
         dtype = get_default_dtype()
     if site.is_global and world().size > 1:
         _check_alike_on_all_ranks(array)
-    with np.errstate(all="ignore"):
-        return site.holding(host.from_numpy(array, dtype))
+    return site.holding(numbers_as(array, dtype))
+
+
+@np.errstate(all="ignore")
+def numbers_as(data: Any, dtype: DType | None) -> Value:
+    """A local copy, whatever the default placement."""
+    return host.from_numpy(_numeric(data), dtype)
 
 
 def _numeric(data: Any) -> Array:
@@ -102,9 +107,11 @@ def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any)
 
 
 @method("__init__")
-def _(self: Tensor, *data: Any, **where: Any) -> None:
+def _(self: Tensor, *data: Any, requires_grad: bool = False, **where: Any) -> None:
     made = from_data_or_sizes(data, None, **where)
     self._held, self._device = made._held, made._device
+    if requires_grad:
+        self.requires_grad_()
 
 
 def _constant(site: Site, size: Any, fill: Any, dtype: DType) -> Tensor:

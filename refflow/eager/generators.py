@@ -7,7 +7,7 @@ import numpy as np
 
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
-from refflow.eager.creation import tensor
+from refflow.eager.creation import from_numpy
 from refflow.eager.devices import CPU, DeviceLike, as_device
 from refflow.eager.tensors import Tensor
 from refflow.runtime import random
@@ -36,7 +36,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         state = np.array([self.stream.seed, self.stream.calls], "<u8")
-        return tensor(state.view(np.uint8), device="cpu")
+        return from_numpy(state.view(np.uint8))
 
     def set_state(self, state: Tensor) -> "Generator":
         data = state.numpy().tobytes()

@@ -10,7 +10,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.errors import DistributionError, OpError, RangeError
 from refflow.core.value import Shape, Value
-from refflow.eager.creation import tensor
+from refflow.eager.creation import numbers_as
 from refflow.eager.promotion import as_operand
 from refflow.eager.tensors import Tensor, check_alike, in_place, method
 from refflow.ops import logic, selection, shaping
@@ -182,7 +182,7 @@ def _(self: Tensor, index: Any) -> Tensor:
 @method("__setitem__")
 def _(self: Tensor, index: Any, source: Any) -> None:
     if isinstance(source, np.ndarray | list | tuple):
-        value = tensor(source, self.dtype, "cpu").value
+        value = numbers_as(source, self.dtype)
     else:
         if isinstance(source, Tensor):
             check_alike(self, source)

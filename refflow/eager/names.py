@@ -9,9 +9,7 @@ from refflow.core.dtypes import (
 from refflow.eager.autograd import (
     enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
 )
-from refflow.eager.conversion import (
-    cast, clone, is_floating_point, is_nonzero, is_tensor, numel, zero_,
-)
+from refflow.eager.conversion import cast, clone
 from refflow.eager.creation import (
     arange, as_tensor, empty, empty_like, eye, from_numpy, full, full_like, hann_window, linspace,
     logspace, new_empty, new_full, new_ones, new_zeros, ones, ones_like, tensor, zeros, zeros_like,
@@ -21,6 +19,7 @@ from refflow.eager.dlpack import from_dlpack, to_dlpack
 from refflow.eager.element_types import (
     convert_oneflow_dtype_to_numpy_dtype, finfo, iinfo, set_default_tensor_type,
 )
+from refflow.eager.filling import zero_
 from refflow.eager.generators import (
     Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
 )
@@ -28,6 +27,7 @@ from refflow.eager.global_tensors import (
     global_to_global, local_pieces, local_to_global, to_global, to_local,
 )
 from refflow.eager.indexing import slice_ as slice, slice_update
+from refflow.eager.inspection import is_floating_point, is_nonzero, is_tensor, numel
 from refflow.eager.joining import (
     cat, cat as concat, column_stack, diag, dstack, flip, hstack, repeat, repeat_interleave, roll,
     stack, tile, tril, triu, vstack, vstack as row_stack,

@@ -8,7 +8,7 @@ from refflow.core import dtypes
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.value import Value
-from refflow.eager.conversion import overwrite
+from refflow.eager.filling import overwrite
 from refflow.eager.generators import Generator, next_key
 from refflow.eager.promotion import as_number, floating, get_default_dtype
 from refflow.eager.sites import site_of

@@ -6,6 +6,7 @@ from typing import Any
 from refflow.eager import (
     comm,
     conversion,
+    filling,
     indexing,
     linalg,
     operators,
@@ -22,7 +23,7 @@ batch_matmul = products.bmm
 broadcast_equal = operators.eq
 dim_gather = selecting.gather
 expand_dims = viewing.unsqueeze
-fill_ = conversion.fill_
+fill_ = filling.fill_
 identity = conversion.clone
 inv = products.inverse
 linalg_cross = products.cross
