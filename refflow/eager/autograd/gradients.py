@@ -1,7 +1,7 @@
 """Taking gradients, where they are kept, and the hooks that see them."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -197,12 +197,20 @@ def _register_post_grad_accumulation_hook(self: Tensor, hook: Callable[[Tensor],
     node.after_accumulation.append(hook)
 
 
-@method()
-def _zero_grad_(self: Tensor, set_to_none: bool = False) -> None:
-    if set_to_none:
-        self._grad = None
-    elif self._grad is not None:
-        self._grad.data.zero_()
+def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
+    """Zeros take a gradient's place, in its own tensor unless a later derivative needs that."""
+    for leaf in leaves:
+        if set_to_none or (old := leaf._grad) is None:
+            leaf._grad = None
+            continue
+        zeros = old._laid_out(full_like(old.value.with_node(None), 0))
+        if old.requires_grad:
+            leaf._grad = old.wrap(zeros)
+        else:
+            old.rebind(zeros)
+
+
+method("_zero_grad_")(lambda self, set_to_none=False: clear_gradients([self], set_to_none))
 
 
 def _set_grad(tensor: Tensor, gradient: Tensor | None) -> None:

@@ -4,13 +4,13 @@ import itertools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from refflow import eager as flow
 from refflow.core import autodiff, dtypes
+from refflow.eager.autograd.gradients import clear_gradients as clear_gradients
+from refflow.eager.nn.modules import loading
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor
-from refflow.ops.shaping import full_like
 from refflow.runtime.graphs import current_trace
 
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -23,11 +23,6 @@ HOOK_TABLES = (
 _hook_ids = itertools.count()
 
 Hook = Callable[..., Any]
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
 
 
 class RemovableHandle:
@@ -265,7 +260,7 @@ class Module:
             key = prefix + name
             if key not in state_dict:
                 missing_keys.append(key)
-            elif fault := _misfit(state_dict[key], tensor):
+            elif fault := loading.misfit(state_dict[key], tensor):
                 error_msgs.append(f"{key}: {fault}")
             else:
                 with autodiff.recording(False):
@@ -278,28 +273,9 @@ class Module:
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
-    ) -> IncompatibleKeys:
+    ) -> loading.IncompatibleKeys:
         """If the state does not fit, the module stays as it was."""
-        state, keys = dict(state_dict), IncompatibleKeys([], [])
-        faults: list[str] = []
-        before = [(x, x.value) for x in (*self.parameters(), *self.buffers())]
-
-        def load(module: Module, prefix: str) -> None:
-            module._load_from_state_dict(state, prefix, {}, True, *keys, faults)
-            for name, child in module._modules.items():
-                if child is not None:
-                    load(child, f"{prefix}{name}.")
-
-        load(self, "")
-        for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
-            if strict and names:
-                faults.append(f"{kind} key(s) in state_dict: {', '.join(names)}")
-        if faults:
-            for tensor, value in before:
-                tensor.rebind(value)
-            heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
-            raise RuntimeError("\n\t".join([heading, *faults]))
-        return keys
+        return loading.load(self, dict(state_dict), strict)
 
     # Conversion
 
@@ -326,7 +302,7 @@ class Module:
                 device, dtype = given.device, given.dtype
             elif isinstance(given, dtypes.DType):
                 dtype = given
-            elif given is not None:
+            elif not isinstance(given, bool | None):  # a truth value is `non_blocking`
                 device = given
         if kwargs.keys() - {"non_blocking"}:
             raise ValueError(f"Module.to takes a device, a dtype or a tensor, not {kwargs}")
@@ -371,25 +347,6 @@ class Module:
             lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
             lines = ["", textwrap.indent("\n".join(lines), "  "), ""]
         return self._get_name() + "(" + "\n".join(lines) + ")"
-
-
-def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
-    for parameter in parameters:
-        if set_to_none or parameter.grad is None:
-            parameter.grad = None
-        elif parameter.grad.requires_grad:
-            parameter.grad = flow.zeros_like(parameter.grad)
-        else:
-            parameter.grad.rebind(full_like(parameter.grad.value, 0))
-
-
-def _misfit(given: Any, tensor: Tensor) -> str:
-    if tuple(given.shape) != tuple(tensor.shape):
-        return f"size mismatch: {tuple(given.shape)} was saved, but {tuple(tensor.shape)} is needed"
-    if isinstance(given, Tensor) and given.is_global != tensor.is_global:
-        remedy = "load it with global_src_rank" if tensor.is_global else "make the module global"
-        return f"local / global mismatch between the checkpoint and the module; {remedy}"
-    return ""
 
 
 def _converted_parameter(parameter: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
