@@ -11,6 +11,7 @@ from refflow.eager.tensors import Tensor
 
 @layer
 class _MayWriteInPlace(Layer):
+    _printed = "| | inplace"
     inplace: bool = False
 
 
@@ -52,17 +53,20 @@ class QuickGELU(Layer, function=F.quick_gelu): ...
 
 @layer
 class GELU(Layer, function=F.gelu):
+    _printed = "| | approximate"
     approximate: str = "none"
 
 
 @layer
 class LeakyReLU(Layer, function=F.leaky_relu):
+    _printed = "| negative_slope | inplace"
     negative_slope: float = 0.01
     inplace: bool = False
 
 
 @layer
 class _Exponential(Layer):
+    _printed = "| alpha | inplace"
     alpha: float = 1.0
     inplace: bool = False
 
@@ -75,6 +79,7 @@ class CELU(_Exponential, function=F.celu): ...
 
 @layer
 class _Shrink(Layer):
+    _printed = "| lambd | inplace"
     lambd: float = 0.5
     inplace: bool = False
 
@@ -87,6 +92,7 @@ class Softshrink(_Shrink, function=F.softshrink): ...
 
 @layer
 class Hardtanh(Layer, function=F.hardtanh):
+    _printed = "| min_val max_val | inplace"
     min_val: float = -1
     max_val: float = 1
     inplace: bool = False
@@ -128,6 +134,7 @@ class GLU(Layer, function=F.glu):
 
 @layer
 class PReLU(Layer):
+    _printed = "| num_parameters |"
     num_parameters: int = 1
     init: float = 0.25
     device: InitVar[Any] = None

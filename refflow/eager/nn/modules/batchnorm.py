@@ -23,6 +23,7 @@ from refflow.runtime.relayout import to_layout
 class _NormBase(Affine):
     """A momentum of None weighs all batches alike."""
 
+    _printed = "num_features | eps momentum affine track_running_stats |"
     _counts_batches: ClassVar[bool] = True
     num_features: int
     eps: float = 1e-5
@@ -69,7 +70,7 @@ class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Any:
         self._check_input_dim(input)
         momentum = self.momentum or 0.0
-        if self.training and self.num_batches_tracked is not None:
+        if self.training and self.track_running_stats and self.num_batches_tracked is not None:
             self.num_batches_tracked.add_(1)
             if self.momentum is None:
                 momentum = 1 / self.num_batches_tracked.item()

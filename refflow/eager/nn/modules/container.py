@@ -1,5 +1,6 @@
 """Lists and dicts of modules or of parameters."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -153,3 +154,8 @@ class ParameterDict(_Dict):
 
     def __init__(self, parameters: Any = None) -> None:
         self.update(parameters or {})
+
+    def update(self, items: Any) -> None:
+        """As in OneFlow a plain dict is sorted, which numbers the parameters of a saved optimizer."""
+        is_plain = isinstance(items, Mapping) and not isinstance(items, OrderedDict)
+        super().update([(key, items[key]) for key in sorted(items)] if is_plain else items)

@@ -10,6 +10,7 @@ from refflow.eager.tensors import Tensor
 
 @layer
 class _Filters(Layer):
+    _printed = "in_channels out_channels | kernel_size stride | padding dilation groups bias"
     in_channels: int
     out_channels: int
     kernel_size: Ints

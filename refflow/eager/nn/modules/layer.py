@@ -1,5 +1,6 @@
 """A layer is a dataclass of its options, and most layers pass them on to one function."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -29,6 +30,8 @@ class Layer(Module):
     _function: ClassVar[Any]
     _axes: ClassVar[int]
     """How many spatial axes the input has."""
+    _printed: ClassVar[str | None] = None
+    """The options that OneFlow prints: `bare | by name | by name unless it is the default`."""
 
     def __init_subclass__(
         cls, function: Callable[..., Any] | None = None, axes: int | None = None, **more: Any
@@ -51,9 +54,22 @@ class Layer(Module):
         self.register_parameter(name, Parameter(flow.zeros(shape, **where)) if exists else None)
 
     def extra_repr(self) -> str:
-        shown = {name: getattr(self, name, None) for name in self._option_names}
-        shown |= {name: x is not None for name, x in self._parameters.items() if name in shown}
-        return ", ".join(f"{name}={x}" for name, x in shown.items() if x is not None)
+        groups = (self._printed or f"| {' '.join(self._option_names)} |").split("|")
+        bare, named, optional = (group.split() for group in groups)
+        named += [name for name in optional if not self._is_default(name)]
+        texts = [str(self._shown(name)) for name in bare]
+        texts += [f"{name}={x}" for name in named if (x := self._shown(name)) is not None]
+        return ", ".join(texts)
+
+    def _shown(self, name: str) -> object:
+        is_slot = name in self._parameters
+        return self._parameters[name] is not None if is_slot else getattr(self, name, None)
+
+    def _is_default(self, name: str) -> bool:
+        signatures = (inspect.signature(vars(x).get("__init__", Layer)) for x in type(self).__mro__)
+        default = next(s.parameters[name].default for s in signatures if name in s.parameters)
+        shown = self._shown(name)
+        return all(x == default for x in (shown if isinstance(shown, tuple) else [shown]))
 
 
 def draw_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:

@@ -83,6 +83,7 @@ class FusedMLP(Layer):
 
 @layer
 class Embedding(Layer):
+    _printed = "num_embeddings embedding_dim | padding_idx max_norm | scale_grad_by_freq"
     num_embeddings: int
     embedding_dim: int
     padding_idx: int | None = None

@@ -8,6 +8,8 @@ from refflow.eager.tensors import Tensor
 
 
 class _Loss(Layer):
+    _printed = "| | reduction"
+
     def __post_init__(self, *ignored: object) -> None:
         """Weights are buffers, so that they follow the module to a device or a placement."""
         is_known = self.reduction in ("none", "mean", "sum")

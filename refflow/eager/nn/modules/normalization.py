@@ -23,6 +23,7 @@ class Affine(Layer):
 
 @layer
 class LayerNorm(Affine):
+    _printed = "normalized_shape | eps elementwise_affine |"
     normalized_shape: Any
     eps: float = 1e-5
     elementwise_affine: bool = True
@@ -38,6 +39,7 @@ class LayerNorm(Affine):
 
 @layer
 class RMSNorm(Affine):
+    _printed = "normalized_shape | eps elementwise_affine |"
     normalized_shape: Any
     eps: float = 1e-5
     elementwise_affine: bool = True
@@ -61,6 +63,7 @@ class RMSLayerNorm(RMSNorm):
 
 @layer
 class GroupNorm(Affine):
+    _printed = "num_groups num_channels | eps affine |"
     num_groups: int
     num_channels: int
     eps: float = 1e-5

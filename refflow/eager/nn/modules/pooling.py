@@ -26,13 +26,19 @@ class _Windowed(Layer):
 
 @layer
 class _MaxPoolNd(_Windowed):
+    _printed = "| kernel_size stride padding dilation |"
     dilation: Ints = 1
     return_indices: bool = False
     ceil_mode: bool = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.dilation = per_axis(self.dilation, self._axes)
+
 
 @layer
 class _AvgPoolNd(_Windowed):
+    _printed = "| kernel_size stride padding ceil_mode |"
     ceil_mode: bool = False
     count_include_pad: bool = True
     divisor_override: int | None = 0

@@ -1,7 +1,7 @@
 """Recurrent layers, and their cells. A state is a tuple: the hidden state, and an LSTM's cell."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from refflow import eager as flow
 from refflow.eager.nn import functional as F
@@ -25,18 +25,14 @@ def _plain_mode(nonlinearity: str) -> str:
 class _Recurrent(Layer):
     """The parameters of one cell end in one suffix."""
 
-    _option_names: ClassVar[tuple[str, ...]] = ("input_size", "hidden_size", "bias")
+    _printed = "input_size hidden_size | | bias"
     proj_size = 0
 
     def _begin(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
         if mode not in _GATES:
             raise ValueError(f"the mode is one of {', '.join(_GATES)}, not {mode!r}")
-        self.mode, self.input_size, self.hidden_size, self.bias = (
-            mode,
-            input_size,
-            hidden_size,
-            bias,
-        )
+        self.mode, self.bias = mode, bias
+        self.input_size, self.hidden_size = input_size, hidden_size
 
     def _add_cell(self, suffix: str, input_size: int, **where: Any) -> None:
         gates = _GATES[self.mode] * self.hidden_size
@@ -136,7 +132,9 @@ class GRUCell(RNNCellBase):
 
 
 class RNNBase(_Recurrent):
-    _option_names = (*_Recurrent._option_names, "num_layers", "batch_first", "bidirectional")
+    _printed = (
+        "input_size hidden_size | | proj_size num_layers bias batch_first dropout bidirectional"
+    )
 
     def __init__(
         self,
@@ -167,6 +165,13 @@ class RNNBase(_Recurrent):
 
     def _suffixes(self, depth: int) -> list[str]:
         return [f"_l{depth}", f"_l{depth}_reverse"][: 1 + self.bidirectional]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each cell."""
+        suffixes = [suffix for depth in range(self.num_layers) for suffix in self._suffixes(depth)]
+        named = list(self.named_parameters())
+        return [[x for name, x in named if name.endswith(suffix)] for suffix in suffixes]
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         cells = self.num_layers * (1 + self.bidirectional)

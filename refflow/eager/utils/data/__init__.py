@@ -1,7 +1,8 @@
 """`flow.utils.data`."""
 
 from refflow.eager.utils.data import distributed
-from refflow.eager.utils.data.dataloader import DataLoader, default_collate, get_worker_info
+from refflow.eager.utils.data._utils.collate import default_collate
+from refflow.eager.utils.data.dataloader import DataLoader, get_worker_info
 from refflow.eager.utils.data.dataset import (
     ChainDataset,
     ConcatDataset,

@@ -2,15 +2,11 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple
 
-import numpy as np
-
-from refflow import eager as flow
-from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_leaves
+from refflow.eager.utils.data._utils.collate import default_collate, default_convert
 from refflow.eager.utils.data.dataset import IterableDataset
 from refflow.eager.utils.data.sampler import (
     BatchSampler,
@@ -46,33 +42,6 @@ def _as_worker(info: WorkerInfo, function: Callable[..., Any], *arguments: Any) 
         return function(*arguments)
     finally:
         _worker.reset(token)
-
-
-def _is_numeric(sample: Any) -> bool:
-    return isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind not in "SUO"
-
-
-def default_convert(sample: Any) -> Any:
-    return map_leaves(lambda x: flow.tensor(x) if _is_numeric(x) else x, sample)
-
-
-def default_collate(batch: Sequence[Any]) -> Any:
-    """Stacks the samples field by field. Strings stay in a list."""
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return flow.stack(list(batch))
-    if isinstance(first, str | bytes):
-        return batch
-    if _is_numeric(first) or isinstance(first, int | float):
-        return flow.tensor(np.array(batch))
-    if isinstance(first, Mapping):
-        return {key: default_collate([sample[key] for sample in batch]) for key in first}
-    if isinstance(first, Sequence):
-        if any(len(sample) != len(first) for sample in batch):
-            raise RuntimeError("the samples of a batch differ in length; give a collate_fn")
-        fields = [default_collate(field) for field in zip(*batch, strict=True)]
-        return getattr(first, "_make", list)(fields)
-    raise TypeError(f"samples of type {type(first).__name__} need a collate_fn")
 
 
 class DataLoader(Generic[Item]):

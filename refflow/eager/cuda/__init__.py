@@ -1,6 +1,7 @@
 """`flow.cuda`. Every index names a logical device, on a machine without a GPU too."""
 
 from refflow.dist.world import world
+from refflow.eager.cuda import amp
 from refflow.eager.devices import Device, current_cuda
 from refflow.eager.element_types import typed_tensors
 from refflow.eager.generators import manual_seed
