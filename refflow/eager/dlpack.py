@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.dtypes import Array
 from refflow.eager.creation import from_numpy
 from refflow.eager.tensors import Tensor
 
@@ -24,8 +25,13 @@ class _Producer:
         return _HOST
 
 
+def shared_array(tensor: Tensor) -> Array:
+    """The memory of the tensor, and of all its aliases."""
+    return tensor._shared().export(tensor._path.steps())
+
+
 def to_dlpack(tensor: Tensor) -> object:
-    return tensor._shared().export(tensor._path.steps()).__dlpack__()
+    return shared_array(tensor).__dlpack__()
 
 
 def from_dlpack(source: Any) -> Tensor:

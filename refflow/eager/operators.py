@@ -64,21 +64,28 @@ def _binary(op: Op[Value]) -> Binary:
     return function
 
 
+def _of_arrays(operator: str, tensor: Tensor, other: Any) -> Any:
+    """As in OneFlow, an array on the left of a tensor gives an array."""
+    is_array = isinstance(other, np.ndarray)
+    return getattr(tensor.numpy(), operator)(other) if is_array else NotImplemented
+
+
+method("__rmatmul__")(lambda self, other: _of_arrays("__rmatmul__", self, other))
+
+
 def _as_operator(name: str, function: Binary, *, has_variants: bool = True) -> None:
     """Makes `__add__`, and its reflected and in-place variants, from "add" and a function."""
 
     def forward(self: Tensor, other: Any) -> Any:
-        return function(self, other) if isinstance(other, _OPERANDS) else mixed(self, other, name)
+        if isinstance(other, _OPERANDS):
+            return function(self, other)
+        if has_variants and isinstance(other, np.ndarray):  # numpy would drop the gradient
+            raise TypeError(f"{name} takes a tensor or a number, not an array; see flow.tensor")
+        return _of_arrays(f"__{name}__", self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
         is_known = isinstance(other, _OPERANDS)
-        return function(other, self) if is_known else mixed(self, other, f"r{name}")
-
-    def mixed(self: Tensor, other: Any, operator: str) -> Any:
-        """As in OneFlow, a tensor beside an array is an array."""
-        if isinstance(other, np.ndarray):
-            return getattr(self.numpy(), f"__{operator}__")(other)
-        return NotImplemented
+        return function(other, self) if is_known else _of_arrays(f"__r{name}__", self, other)
 
     method(f"__{name}__")(forward)
     if has_variants:

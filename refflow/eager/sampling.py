@@ -166,7 +166,7 @@ def bernoulli(
     elif p is not None:
         chances = shaping.full_like(chances, as_number(p), dtypes.float32)
     drawn = random.bernoulli(chances, next_key(generator, input.is_global))
-    return leader(input, p).wrap(as_dtype(drawn, dtype or floating(input.dtype)))
+    return leader(input, p).wrap(as_dtype(drawn, dtype or dtypes.float32))
 
 
 @method()

@@ -12,7 +12,7 @@ import numpy as np
 from tools.upstream import eager_suite
 from tools.upstream.runner import main
 
-_HELPERS = ("test_utils", "support")
+_HELPERS = ("test_utils", "support", "framework")
 
 
 def _cpu_broadcast(data: bytes | None, source: int) -> bytes:

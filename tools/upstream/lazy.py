@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tools.upstream.runner import Environment, Outcome, Suite, main
 
 _TWO_NODES = {"ONEFLOW_TEST_NODE_LIST": "first,second"}
@@ -33,8 +31,8 @@ def prepare(checkout: Path) -> None:
 
 
 def _restore_old_libraries(keras: Any) -> None:
-    """What Python 3.8, numpy 1 and Keras 2 allowed the tests' oracles."""
-    reshape, set_floatx = np.reshape, keras.backend.set_floatx
+    """What Python 3.8 and Keras 2 allowed the tests' oracles."""
+    set_floatx = keras.backend.set_floatx
     initialize, rmsprop = keras.optimizers.Optimizer.__init__, keras.optimizers.RMSprop
 
     def set_default_dtype(name: str) -> None:
@@ -42,9 +40,6 @@ def _restore_old_libraries(keras: Any) -> None:
         keras.config.set_dtype_policy(name)
 
     collections.Sized = collections.abc.Sized
-    np.reshape = lambda a, shape=None, *args, newshape=None, **options: reshape(
-        a, newshape if shape is None else shape, *args, **options
-    )
     keras.backend.set_floatx = set_default_dtype
     keras.optimizers.Optimizer.__init__ = lambda self, learning_rate, **options: initialize(
         self, learning_rate=float(learning_rate), **options

@@ -49,7 +49,9 @@ def restore_numpy_names() -> None:
     """The tests were written for numpy 1."""
     vars(np).update(float=float, int=int, product=np.prod)
     reshape = np.reshape
-    np.reshape = lambda a, *shape, newshape=None, **rest: reshape(a, *shape or [newshape], **rest)
+    np.reshape = lambda a, shape=None, *args, newshape=None, **options: reshape(
+        a, newshape if shape is None else shape, *args, **options
+    )
     vars(np).update(fromstring=lambda text, dtype: np.frombuffer(text.encode(), dtype))
 
 

@@ -5,6 +5,8 @@ from typing import Any
 from refflow.core.errors import require
 from refflow.eager.generators import next_key
 from refflow.eager.nn import functional as F
+from refflow.eager.nn.functional._arguments import is_channels_last
+from refflow.eager.sizes import as_axis
 from refflow.eager.tensors import Tensor, call
 from refflow.ops import fused, losses
 from refflow.ops import normalization as normalizing
@@ -50,6 +52,8 @@ def layer_norm_affine(
     begin_params_axis: int,
     epsilon: float,
 ) -> Any:
+    is_alike = as_axis(begin_norm_axis, x.ndim) == as_axis(begin_params_axis, x.ndim)
+    require(is_alike or gamma is None, "the parameters must span the axes that are normalised")
     return call(normalizing.layer_norm, x, gamma, beta, begin_axis=begin_norm_axis, epsilon=epsilon)
 
 
@@ -68,7 +72,8 @@ def group_norm(
     activation: str = "none",
 ) -> Any:
     require(activation in ("none", "silu"), f"the activation is none or silu, not {activation!r}")
-    axis = -1 if data_format == "channels_last" else 1
+    axis = -1 if is_channels_last(data_format) else 1
+    gamma, beta = (gamma, beta) if affine else (None, None)
     y = F.group_norm(x.movedim(axis, 1), num_groups, gamma, beta, epsilon).movedim(1, axis)
     return y if activation == "none" else F.silu(y)
 

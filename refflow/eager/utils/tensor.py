@@ -5,6 +5,7 @@ from typing import Any
 
 from refflow import eager as flow
 from refflow.core.errors import RefflowError
+from refflow.eager.dlpack import shared_array
 from refflow.eager.tensors import Tensor
 
 
@@ -17,9 +18,5 @@ def to_torch(flow_tensor: Tensor) -> Any:
     """This rank's data, on PyTorch's CPU. It shares the memory of a local tensor."""
     if "torch" not in sys.modules:
         raise RefflowError("import torch before calling to_torch")
-    array = flow_tensor.to_local().numpy()
-    if flow_tensor.is_local:
-        shared = flow.from_numpy(array)
-        shared._device = flow_tensor.device
-        flow_tensor.data = shared
+    array = shared_array(flow_tensor) if flow_tensor.is_local else flow_tensor.to_local().numpy()
     return sys.modules["torch"].from_numpy(array)
