@@ -173,6 +173,12 @@ def test_dlpack_shares_memory_with_pytorch_both_ways():
     assert (x.tolist(), theirs.tolist()) == ([[1, 2, 1], [0, 7, 0]], [2, 7]) and not before.any()
 
 
+def test_to_torch_shares_the_memory_of_every_alias():
+    x = flow.zeros(2, 3)
+    flow.utils.tensor.to_torch(x[1]).add_(1)
+    assert x.tolist() == [[0, 0, 0], [1, 1, 1]]
+
+
 def test_each_rank_writes_a_global_tensor_through_its_piece(tmp_path):
     program = """
         import os

@@ -105,3 +105,9 @@ def test_a_leaf_gets_its_gradient_in_its_own_layout_and_others_see_it_unconverte
     assert flow.autograd.grad((x @ w).sum(), w)[0].sbp == (flow.sbp.partial_sum,)
     (x @ w).sum().backward()
     assert w.grad.sbp == w.sbp and w.grad.tolist() == [[8, 8]] * 3
+
+
+def test_the_legacy_constructor_makes_a_leaf_that_gets_its_gradient():
+    x = flow.Tensor([1, 2], requires_grad=True)
+    (x * x).sum().backward()
+    assert x.grad.tolist() == [2, 4]

@@ -79,6 +79,48 @@ def test_a_module_prints_as_a_tree():
     )
 
 
+@pytest.mark.parametrize(
+    "text",  # as OneFlow 0.9.0 prints them
+    [
+        "Conv2d(1, 2, kernel_size=(3, 3), stride=(1, 1), bias=False)",
+        "Conv1d(2, 2, kernel_size=(3,), stride=(2,), padding=(1,), dilation=(2,), groups=2)",
+        "BatchNorm2d(3, eps=1e-05, momentum=0.1, affine=True, track_running_stats=True)",
+        "MaxPool2d(kernel_size=(2, 2), stride=(2, 2), padding=(0, 0), dilation=(1, 1))",
+        "GRU(2, 3, num_layers=2, bias=False, batch_first=True, dropout=0.5, bidirectional=True)",
+        "Embedding(3, 2, padding_idx=0)",
+        "LSTMCell(2, 3)",
+        "ReLU()",
+        "ReLU(inplace=True)",
+    ],
+)
+def test_a_layer_prints_as_in_oneflow(text):
+    assert repr(eval(text, vars(nn))) == text
+
+
+def test_a_plain_dict_of_parameters_is_sorted_as_in_oneflow():
+    pairs = [(name, nn.Parameter(flow.ones(1))) for name in "ba"]
+    assert [list(nn.ParameterDict(x)) for x in (pairs, dict(pairs))] == [["b", "a"], ["a", "b"]]
+
+
+def test_a_conversion_goes_through_each_modules_own_apply():
+    class Anchored(nn.Module):
+        anchors = flow.ones(2)
+
+        def _apply(self, convert):
+            self.anchors = convert(self.anchors)
+            return super()._apply(convert)
+
+    assert nn.Sequential(Anchored()).double()[0].anchors.dtype is flow.float64
+
+
+def test_a_load_that_a_hook_interrupts_changes_nothing():
+    model = mlp()
+    model[2]._register_load_state_dict_pre_hook(lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.load_state_dict({name: x * 2 for name, x in mlp().state_dict().items()})
+    assert_same_state(model, mlp())
+
+
 def test_checkpointing_repeats_the_dropout_and_changes_no_gradient_or_statistic():
     def gradients(run):
         model = nn.Sequential(mlp(), nn.BatchNorm1d(3), nn.Dropout(0.5))
@@ -110,3 +152,11 @@ def test_global_view_converts_nested_tensors_and_sets_a_default_placement():
     with view.global_mode(True, RANKS, flow.sbp.split(0)):
         assert flow.ones(6).sbp == view.current_global_mode().sbp == (flow.sbp.split(0),)
     assert flow.ones(6).is_local and not view.current_global_mode().is_enabled
+
+
+def test_a_default_placement_leaves_a_written_tensor_local():
+    x = flow.zeros(2, 2)
+    with flow.utils.global_view.global_mode(True, RANKS, B):
+        x.copy_(np.ones((2, 2)))
+        x[0] = [2, 3]
+    assert x.is_local and x.tolist() == [[2, 3], [1, 1]]

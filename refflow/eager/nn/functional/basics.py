@@ -76,17 +76,12 @@ def dropout(
 
 
 def _dropout(
-    count: int,
-    input: Tensor,
-    p: float = 0.5,
-    training: bool = True,
-    inplace: bool = False,
-    generator: Any = None,
+    count: int, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """Drops whole channels. The batch axis may be absent, except from images."""
     require(count != 1 or input.ndim in (2, 3), f"dropout1d expects 2D or 3D, not {input.ndim}D")
     first = 2 if count == 2 or input.ndim == count + 2 else 1
-    return _dropped(input, float(p), training, inplace, generator, range(first, input.ndim))
+    return _dropped(input, float(p), training, inplace, None, range(first, input.ndim))
 
 
 dropout1d, dropout2d, dropout3d = for_1d_2d_3d(_dropout)

@@ -156,6 +156,6 @@ class ParameterDict(_Dict):
         self.update(parameters or {})
 
     def update(self, items: Any) -> None:
-        """As in OneFlow a plain dict is sorted, which numbers the parameters of a saved optimizer."""
+        """As in OneFlow, a plain dict is sorted: a saved optimizer knows parameters by order."""
         is_plain = isinstance(items, Mapping) and not isinstance(items, OrderedDict)
         super().update([(key, items[key]) for key in sorted(items)] if is_plain else items)

@@ -10,7 +10,6 @@ from refflow.eager.nn.modules.layer import Layer, layer
 class _DropoutNd(Layer):
     p: float = 0.5
     inplace: bool = False
-    generator: Any = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.p <= 1:
@@ -20,7 +19,10 @@ class _DropoutNd(Layer):
         return super().forward(*inputs, training=self.training, **named)
 
 
+@layer
 class Dropout(_DropoutNd, function=F.dropout):
+    generator: Any = None
+
     def forward(self, input: Any, addend: Any = None) -> Any:
         return super().forward(input, addend=addend)
 

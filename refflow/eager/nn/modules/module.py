@@ -281,12 +281,12 @@ class Module:
 
     @autodiff.recording(False)
     def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
-        """Converts each tensor once, so that shared ones stay shared."""
-        converted = {x: convert(x) for x in self.buffers()}
-        converted |= {x: _converted_parameter(x, convert) for x in self.parameters()}
-        for module in self.modules():
-            for table in (module._parameters, module._buffers):
-                table.update({name: converted[x] for name, x in table.items() if x is not None})
+        """A subclass may extend it, to convert tensors that it has not registered."""
+        once = convert if isinstance(convert, _Conversion) else _Conversion(convert)
+        for child in self.children():
+            child._apply(once)
+        for table in (self._parameters, self._buffers):
+            table.update({name: once(x) for name, x in table.items() if x is not None})
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
@@ -347,6 +347,21 @@ class Module:
             lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
             lines = ["", textwrap.indent("\n".join(lines), "  "), ""]
         return self._get_name() + "(" + "\n".join(lines) + ")"
+
+
+class _Conversion:
+    """Converts each tensor once, so that shared ones stay shared."""
+
+    def __init__(self, convert: Callable[[Tensor], Tensor]) -> None:
+        self._convert = convert
+        self._results: dict[Tensor, Tensor] = {}
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if x not in self._results:
+            convert = self._convert
+            result = _converted_parameter(x, convert) if isinstance(x, Parameter) else convert(x)
+            self._results[x] = self._results[result] = result
+        return self._results[x]
 
 
 def _converted_parameter(parameter: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
