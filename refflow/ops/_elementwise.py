@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from refflow.core.cases import Case, Cases, Draw, Extent, given, uniform
-from refflow.core.dtypes import FLOATS, NUMBERS, DType
+from refflow.core.dtypes import FLOATS, NUMBERS, DType, float32, int32
 from refflow.core.op import Composite, Kind, Op, Primitive
 from refflow.core.sharding import B, P, Signature, linear, splits
 from refflow.core.value import TensorType, Value
@@ -92,6 +92,9 @@ def _cases(domains: Sequence[Domain], specials: Sequence[float], n: Extent) -> C
         yield Case("row", first(n(5), n(3)), *(domain(n(3)) for domain in others))
         yield Case("outer", first(n(2), 1, n(3)), *(domain(n(5), 1) for domain in others))
         yield Case("scalar", *(domain(n(7)) for domain in domains[:-1]), 3).only(*NUMBERS)
+        yield Case("scalar-first", 0.5, *(domain(n(7)) for domain in others)).only(float32)
+        deep = first(2, 1, 2, 1, 3), *(domain(3, 1, 2, 1) for domain in others)
+        yield Case("five-axes", *deep).only(float32, int32)
         mismatched = Case("mismatched", first(2, 3), *(domain(2) for domain in others))
         yield mismatched.refused()
     if specials and len(domains) <= 2:

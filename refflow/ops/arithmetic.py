@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
-from refflow.core.dtypes import FLOATS, NUMBERS, Array, DType, Scalar, int32, int64
+from refflow.core.dtypes import FLOATS, NUMBERS, Array, DType, Scalar, float32, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import P, Signature, linear, never_chosen
@@ -137,6 +137,7 @@ def _(*terms: TensorType) -> list[Signature]:
 def _(n: Extent) -> Cases:
     yield Case("three", *[uniform(n(5), n(3))] * 3)
     yield Case("one", uniform(n(4)))
+    yield Case("many", *[uniform(4)] * 17).only(float32)
     yield Case("other-shapes", uniform(2, 3), uniform(3)).refused()
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, uniform
-from refflow.core.dtypes import NUMBERS, float32, float64
+from refflow.core.dtypes import NUMBERS, float16, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, linear, never_chosen, splits
@@ -144,6 +144,13 @@ def _(n: Extent) -> Cases:
     yield Case("large-epsilon", uniform(n(3), n(6)), uniform(n(6)), epsilon=0.5)
     yield Case("large-mean", uniform(n(3), n(8), low=254, high=258)).only(float32, float64)
     yield Case("other-size", uniform(2, 3), uniform(2)).refused()
+
+
+@layer_norm.cases
+@rms_norm.cases
+def _(n: Extent) -> Cases:
+    large = uniform(2, 6, low=-900, high=900)
+    yield Case("squares-past-float16", large).only(float16).values_only()
 
 
 @composite(widens=True)

@@ -3,6 +3,7 @@
 import math
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
+from refflow.core.dtypes import float16
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.value import Value
@@ -67,6 +68,8 @@ def _(n: Extent) -> Cases:
     yield Case("count", with_zeros, order=0, axes=(1,)).values_only()
     yield Case("at-zero", with_zeros, axes=(1,)).at_kink()
     yield Case("empty-axis", uniform(n(2), 0), axes=(1,))
+    large = signed(2, 6, low=300, high=900)
+    yield Case("squares-past-float16", large, axes=(1,)).only(float16).values_only()
 
 
 @composite(widens=True)

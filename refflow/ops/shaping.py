@@ -90,6 +90,8 @@ def _(n: Extent) -> Cases:
         case = Case(f"to-{dtype.name}", uniform(n(5), n(3), low=-9, high=9), dtype=dtype)
         yield case if dtype is dtypes.float64 else case.at_kink()
     yield Case("to-bool", given([0, 1, 2, 0]), dtype=dtypes.bool_)
+    fractions = given([0.25, -0.5, -0.0, 256, np.inf, np.nan])
+    yield Case("fractions-to-bool", fractions, dtype=dtypes.bool_).only(*FLOATS).values_only()
 
 
 def as_dtype(x: Value, dtype: DType) -> Value:
@@ -188,6 +190,7 @@ def _(x: TensorType, *, perm: tuple[int, ...]) -> list[Signature]:
 def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)), perm=(1, 0))
     yield Case("cycle", uniform(n(3), n(3), n(3)), perm=(-1, 0, 1))
+    yield Case("six-axes", uniform(2, 2, 1, 3, 2, 2), perm=(4, 0, 3, 5, 2, 1))
     yield Case("repeated-axis", uniform(2, 2), perm=(0, 0)).refused()
 
 

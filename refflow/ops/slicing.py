@@ -8,7 +8,7 @@ import numpy as np
 
 from refflow.core.autodiff import Postponed, formed
 from refflow.core.cases import Case, Cases, Extent, uniform
-from refflow.core.dtypes import ALL, Array, Scalar
+from refflow.core.dtypes import ALL, Array, Scalar, float32
 from refflow.core.errors import RangeError, require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Shard, Signature, linear, splits
@@ -211,6 +211,8 @@ def _(*parts: TensorType, axis: int) -> list[Signature]:
 def _(n: Extent) -> Cases:
     yield Case("rows", uniform(n(2), n(5)), uniform(0, n(5)), uniform(n(3), n(5)), axis=0)
     yield Case("last-axis", uniform(n(5), n(2)), uniform(n(5), 1), axis=-1)
+    many = (uniform(2, 1 + part % 2) for part in range(17))
+    yield Case("many", *many, axis=1).only(float32)
     yield Case("other-sizes", uniform(2, 3), uniform(2, 4), axis=0).refused()
 
 
