@@ -19,6 +19,8 @@ Pullback = Callable[[list[Value | None]], Sequence[Value | None]]
 
 class _Mode(threading.local):
     enabled = True
+    saving: Callable[[Vjp, list[Any]], tuple[Vjp, list[Any]]] | None = None
+    """What to keep in place of a gradient rule and its arguments."""
 
 
 mode = _Mode()
@@ -240,6 +242,8 @@ def record(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, result: Value) ->
             parents.append(node)
             saved.append((node, rule, arguments))
     if parents:
+        if mode.saving is not None:
+            saved = [(node, *mode.saving(rule, arguments)) for node, rule, arguments in saved]
         result.node = _OpNode(op.name, result.type, parents, saved)
 
 

@@ -154,9 +154,12 @@ def _holders(shape: Shape, source: Layout, target: Layout) -> dict[int, _Holder]
         source, target
     )
     goals = target.sbp if in_place else (None,) * len(source.sbp)
-    holders = {}
+    is_dealt = target.sbp == (P,) and len(source.sbp) == 1 and source.sbp[0].axis is not None
+    takers, holders = target.placement.coordinates(), {}
     for rank, place in source.placement.coordinates().items():
         destination: Hashable = _along(place, target, P) if in_place else (0,) * target.sbp.count(P)
+        if is_dealt:  # as in OneFlow, a slice stays if it can, and the others go round the ranks
+            destination = takers.get(rank, (place[0] % len(takers),))
         term, replica = [], 0
         for index, count, sbp, goal in zip(
             place, source.placement.mesh, source.sbp, goals, strict=True

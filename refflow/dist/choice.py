@@ -63,9 +63,6 @@ def choose(
     keeps_first: bool = False,
 ) -> Choice:
     """The last of `signatures` is the one with everything broadcast."""
-    if math.prod(mesh) == 1:
-        only = Candidate((signatures[-1],) * len(mesh), len(offers))
-        return Choice(only, "there is one device", (only,))
     offered = [signature for signature in signatures if signature.automatic]
     candidates = [Candidate(axes) for axes in itertools.product(offered, repeat=len(mesh))]
     candidates = _without_unfit(candidates, offers, mesh)

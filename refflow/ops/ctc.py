@@ -14,7 +14,7 @@ from refflow.ops.arithmetic import clip
 from refflow.ops.arranging import stack
 from refflow.ops.bitwise import bitwise_and
 from refflow.ops.division import unchecked_floor_divide
-from refflow.ops.elementary import exp
+from refflow.ops.elementary import exp, log
 from refflow.ops.indexing import gather, gather_along, scatter_sum_along
 from refflow.ops.logic import equal, not_equal, where
 from refflow.ops.losses import reduced
@@ -100,7 +100,8 @@ def ctc_loss(
     gives infinity, or zero with `zero_infinity`. The mean first divides by each target's length.
 
     `logit_gradient` declares the surrogate that OneFlow and PyTorch give: the true gradient plus
-    exp(log_probs). The added term vanishes on its way back through a log-softmax.
+    exp(log_probs). The added term vanishes on its way back through a log-softmax. Where the loss
+    is infinite, it is NaN.
     """
     require(log_probs.ndim == 3, "the log-probabilities need axes for time, batch and class")
     steps, batch, classes = log_probs.shape
@@ -117,6 +118,8 @@ def ctc_loss(
         is_live = positions_along(0, steps, 3) < times
         mass = reduce_sum(exp(where(is_live, log_probs, -math.inf)), axes=(0, 2))
         losses = straight_through(losses, losses + mass)
+        if not zero_infinity:  # the logarithm of a probability of zero has no derivative
+            losses = losses - log(where(equal(losses, math.inf), 0 * mass, 1))
     if zero_infinity:
         losses = where(equal(losses, math.inf), 0, losses)
     if reduction == "mean":

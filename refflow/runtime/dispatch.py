@@ -64,8 +64,11 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
 def _primitive(op: Primitive, inputs: Sequence[Value], attrs: Attrs) -> Value:
     # Every call pays for this function, and a comprehension costs more than a tiny op's numpy.
     types: tuple[TensorType, ...] = ()
-    for x in inputs:
-        types += (x.type,)
+    if op.is_variadic:
+        types = tuple([x.type for x in inputs])
+    else:
+        for x in inputs:
+            types += (x.type,)
     key = (types, *attrs.items()) if attrs else types
     type = op.known_types.get(key) or learn_type(op, types, attrs, key)
     data = context.engine.run(op, inputs, attrs, type)
