@@ -195,9 +195,9 @@ def test_the_command_reports_once_under_mpi_and_tells_of_bytes_outside_boxing(tm
 
 def test_a_program_that_fails_is_explained_as_far_as_it_got(tmp_path):
     program = script(tmp_path, "import oneflow as flow\nflow.ones(2).exp()\n1 / 0")
-    result = refflow("explain", program)
-    assert result.returncode == 1
-    assert "ZeroDivisionError" in result.stderr
+    result = refflow("explain", "--json", tmp_path / "new" / "a.json", program)
+    assert result.returncode == 1 and (tmp_path / "new" / "a.json").exists()
+    assert "ZeroDivisionError" in result.stderr and "The program failed" in result.stderr
     assert "flow.ones(2).exp()" in result.stdout
-    for target, cause in [(tmp_path / "no" / "a.html", "no folder"), (program, "overwrite")]:
+    for target, cause in [(program / "a" / "a.html", "Not a directory"), (program, "overwrite")]:
         assert cause in refflow("explain", "--html", target, program).stderr
