@@ -14,7 +14,7 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Op
 from refflow.core.value import Shape, Value
-from refflow.ops import arithmetic, logic, ordering, reductions, special
+from refflow.ops import arithmetic, logic, ordering, reductions, shaping, special
 from refflow.ops._shapes import normal_axes
 from refflow.ops.reductions import Axes
 
@@ -51,6 +51,16 @@ def _summed_by_einsum(shape: Shape, axes: Axes, keepdims: bool) -> tuple[list[in
     return kept if run <= _SHORT_ROW else None, reductions.reduced_shape(shape, axes, keepdims)
 
 
+def _reshape(x: Array, *, shape: Shape) -> Array | None:
+    """A copy also starts again for each short row, unless the row is taken as one element."""
+    if x.size < LARGE or x.shape[-1] > _SHORT_ROW or x.strides[-1] != x.itemsize:
+        return None
+    try:
+        return x.reshape(shape, copy=False)
+    except ValueError:
+        return x.view(f"V{x.shape[-1] * x.itemsize}").copy().view(x.dtype).reshape(shape)
+
+
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array | None:
     """numpy vectorises only its unstable sort, which does as well where no two keys are equal."""
     if x.size < LARGE or x.itemsize < 4:
@@ -79,8 +89,8 @@ def _clip(x: Any, *, low: Any, high: Any) -> Array | None:
     return x.clip(low, high) if is_plain else None
 
 
-def _isinf(x: Any) -> Array | None:
-    return np.isinf(x) if np.size(x) >= LARGE else None
+def _in_one_pass(ufunc: np.ufunc, x: Any) -> Array | None:
+    return ufunc(x) if np.size(x) >= LARGE else None
 
 
 _NODES_PER_UNIT = 1024
@@ -123,7 +133,9 @@ SHORTCUTS: dict[Op[Value], Callable[..., Array | None]] = {
     arithmetic.maximum: lambda a, b: _clip(a, low=b, high=math.inf),
     arithmetic.minimum: lambda a, b: _clip(a, low=-math.inf, high=b),
     arithmetic.clip: _clip,
-    logic.isinf: _isinf,
+    logic.isinf: partial(_in_one_pass, np.isinf),
+    logic.isnan: partial(_in_one_pass, np.isnan),
+    shaping.reshape: _reshape,
     special.erf: partial(_from_node, math.erf, 1),
     special.erfc: partial(_from_node, math.erfc, -1),
 }

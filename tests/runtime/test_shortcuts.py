@@ -60,7 +60,7 @@ def test_argsort_keeps_ties_zeros_and_nans_in_order(axis, descending):
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
 def test_a_large_tensor_gets_what_its_elements_get(dtype):
-    calls = [OPS["isinf"]]
+    calls = [OPS["isinf"], OPS["isnan"]]
     for limit in (0, -1.5, 0.1, np.inf, np.nan):
         calls += [lambda x, y=limit, op=op: OPS[op](x, y) for op in ("maximum", "minimum")]
         calls.append(partial(OPS["clip"], low=limit, high=1))
@@ -83,3 +83,12 @@ def test_the_error_functions_are_within_two_ulps_of_scipys_float64(name):
         assert np.nanmax(abs(quick - exact) / np.spacing(abs(plain))) <= 2
     np.testing.assert_array_equal(np.isnan(quick), np.isnan(x))
     np.testing.assert_array_equal(np.signbit(quick[x == x]), np.signbit(plain[x == x]))
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_a_reshape_copies_short_rows_whole_and_only_if_it_must(dtype):
+    x = random.integers(0, 9, (LARGE // 8, 5, 7)).astype(dtype.numpy)
+    for view in (x, x[::-1, :, 1:4], x.swapaxes(0, 1), np.broadcast_to(x[:1], x.shape)):
+        quick, plain = both("reshape", view, shape=(-1, 5))
+        np.testing.assert_array_equal(quick, plain, strict=True)
+        assert np.shares_memory(quick, x) == np.shares_memory(plain, x)

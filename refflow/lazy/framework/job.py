@@ -5,11 +5,10 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import autodiff
-from refflow.core.errors import OpError, RefflowError
+from refflow.core.errors import OpError, RefflowError, is_users
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.lazy.framework.program import Program, Slot, Values
@@ -136,12 +135,8 @@ class Job:
 
 def _last_user_line(error: Exception) -> str:
     frames = traceback.walk_tb(error.__traceback__)
-    lines = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames if _is_users(frame)]
+    lines = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames if is_users(frame)]
     return lines[-1] if lines else ""
-
-
-def _is_users(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("refflow", "contextlib")
 
 
 _being_traced: list[Job] = []
