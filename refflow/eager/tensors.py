@@ -7,11 +7,9 @@ history has a base. A write goes to the storage, and every alias reads again whe
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node, Writes, mode
@@ -21,6 +19,8 @@ from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
 from refflow.eager.devices import CPU, Device
 from refflow.eager.sizes import Size
+from refflow.eager.watching import watched_by as watched_by
+from refflow.eager.watching import watching
 from refflow.ops.shaping import as_dtype, identity
 from refflow.runtime import views
 from refflow.runtime.context import context
@@ -32,31 +32,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _UNREAD = object()
 _new = object.__new__
-
-
-class Watcher(Protocol):
-    """Is told what a traced function does with tensors."""
-
-    def read(self, tensor: Tensor, value: Value) -> Value:
-        """What the tensor is to give in place of its value."""
-
-    def before_write(self, storage: Storage) -> None: ...
-
-
-class _Watching(threading.local):
-    watcher: Watcher | None = None
-
-
-_watching = _Watching()
-
-
-@contextmanager
-def watched_by(watcher: Watcher | None) -> Iterator[None]:
-    previous, _watching.watcher = _watching.watcher, watcher
-    try:
-        yield
-    finally:
-        _watching.watcher = previous
 
 
 class Leaf(Node):
@@ -122,7 +97,7 @@ class Tensor:
         """The current data, with its history."""
         held = self._held
         value = self._read() if held.data is _UNREAD else held
-        return value if _watching.watcher is None else _watching.watcher.read(self, value)
+        return value if watching.watcher is None else watching.watcher.read(self, value)
 
     def wrap(self, value: Value) -> Tensor:
         """A result that was computed from this tensor, on the same device."""
@@ -202,8 +177,8 @@ class Tensor:
 
         `since` is the time before `value` was computed. Its own ops may keep the old data.
         """
-        if _watching.watcher is not None:
-            _watching.watcher.before_write(self._shared())
+        if watching.watcher is not None:
+            watching.watcher.before_write(self._shared())
         base = self if self._base is None else self._base
         is_tracked = mode.enabled and (value.node is not None or base._held.node is not None)
         if is_tracked and isinstance(base._held.node, Leaf):

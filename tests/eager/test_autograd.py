@@ -19,6 +19,7 @@ class Cube(flow.autograd.Function):
         x, square = ctx.saved_tensors
         return 3 * ctx.factor * square * dy + 2 * x * dsquare, None
 """
+HOOKS = "with flow.autograd.graph.saved_tensors_hooks"
 PENALTY = "(dx,) = flow.autograd.grad(y, a, flow.ones_like(y), create_graph=True); dx.norm(2, 1)"
 
 
@@ -30,6 +31,9 @@ PENALTY = "(dx,) = flow.autograd.grad(y, a, flow.ones_like(y), create_graph=True
         f"{CUBE}; Cube.apply(a, 2)[0]",
         f"{CUBE}; y = Cube.apply(a, 2)[0]; {PENALTY}",
         f"y = (a - v).relu() * b; {PENALTY}; flow.autograd.grad(dx.sum(), [v, a])",
+        f"{HOOKS}(lambda x: x.detach().numpy(), flow.tensor):\n y = (a * b).tanh(); {PENALTY}",
+        f"{CUBE}; {HOOKS}(lambda x: -x, lambda x: -x):\n y = Cube.apply(a, 2)[0]; {PENALTY}",
+        f"{HOOKS}(lambda x: x * 3, lambda x: x):\n y = a * b; y * a",
         "h = a * 2; h.register_hook(lambda g: g * 3); a.register_hook(lambda g: g + 1); h * h",
         "h = a * 2; h.register_hook(lambda g: g * 3).remove(); h * h",
         "h = a * 2; h.retain_grad(); h.register_hook(lambda g: -g); h.sum().backward(); h.grad",

@@ -1,5 +1,6 @@
 """`flow.autograd`."""
 
+from refflow.eager.autograd import graph
 from refflow.eager.autograd.functions import Function
 from refflow.eager.autograd.gradients import backward, grad
 from refflow.eager.autograd.modes import (

@@ -8,6 +8,7 @@ from refflow.core import autodiff
 from refflow.core.autodiff import Node
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
+from refflow.eager.autograd.graph import Packed, saved_tensors_hooks
 from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.shaping import full
 from refflow.runtime.relayout import to_layout
@@ -19,7 +20,7 @@ class FunctionContext:
     def __init__(self, name: str, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._name = name
-        self._saved: tuple[Tensor | None, ...] = ()
+        self._saved: tuple[Tensor | Packed | None, ...] = ()
         self._saved_at = 0
         self._call: Callable[[], Node | None] = lambda: None
         self._result_positions: dict[int, int] = {}
@@ -37,16 +38,26 @@ class FunctionContext:
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
-        return tuple(None if x is None else self._restored(x) for x in self._saved)
+        return tuple(map(self._restored, range(len(self._saved))))
 
-    def _restored(self, tensor: Tensor) -> Tensor:
+    def _restored(self, at: int) -> Tensor | None:
         """A saved result gets its node back here, since keeping it would be a reference cycle."""
+        if (saved := self._saved[at]) is None:
+            return None
+        tensor = saved.unpack(saved.hollow.node) if isinstance(saved, Packed) else saved
         autodiff.check_intact(tensor._held, tensor._held.writes, self._saved_at, self._name)
-        call, position = self._call(), self._result_positions.get(id(tensor))
+        call, position = self._call(), self._result_positions.get(at)
         if call is None or position is None:
             return tensor
         node = autodiff.result_node(call, position, tensor._held.type)
         return tensor.wrap(tensor.value.with_node(node))
+
+    def _seal(self) -> None:
+        if isinstance(hooks := autodiff.mode.saving, saved_tensors_hooks):
+            self._saved = tuple(
+                Packed(x, hooks) if isinstance(x, Tensor) else x for x in self._saved
+            )
+        self._saved_at = autodiff.now()
 
 
 class Function:
@@ -118,8 +129,9 @@ def _link(
         else:
             outputs[place] = output.wrap(result)
             if not any(output is x for x in inputs):
-                ctx._result_positions[id(output)] = position
-    ctx._saved_at = autodiff.now()
+                saved_at = (at for at, x in enumerate(ctx._saved) if x is output)
+                ctx._result_positions |= dict.fromkeys(saved_at, position)
+    ctx._seal()
 
 
 def _zeros(like: Value) -> Value:

@@ -11,13 +11,12 @@ class _Loss(Layer):
     _printed = "| | reduction"
 
     def __post_init__(self, *ignored: object) -> None:
-        """Weights are buffers, so that they follow the module to a device or a placement."""
+        """As in OneFlow, `weight` is a buffer that follows the module, and `pos_weight` is not."""
         is_known = self.reduction in ("none", "mean", "sum")
         if not (is_known or (self.reduction == "batchmean" and isinstance(self, KLDivLoss))):
             raise ValueError(f"the reduction is none, mean or sum, not {self.reduction!r}")
-        for name in ("weight", "pos_weight"):
-            if name in vars(self):
-                self.register_buffer(name, vars(self).pop(name), persistent=name == "weight")
+        if "weight" in vars(self):
+            self.register_buffer("weight", vars(self).pop("weight"))
 
 
 @layer
