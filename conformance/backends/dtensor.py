@@ -15,8 +15,13 @@ from conformance.worker import Case, Json
 _NOT_OFFERED = re.compile(
     "batch_norm_training|sync_batch_norm|normalization_add_relu|own_.*|partial_fc_.*"
 )
-_DRAWN = re.compile("random_(uniform|normal|integers|permutation)|bernoulli|multinomial|dropout")
-_DECLINES = re.compile("Sharding propagation failed|not supported with DTensor")
+_DRAWN = re.compile(
+    "random_(uniform|normal|integers|permutation)|truncated_normal|bernoulli|multinomial|"
+    ".*dropout.*"
+)
+_DECLINES = re.compile(
+    "Sharding propagation failed|not supported with DTensor|conversion is not supported"
+)
 
 
 def _axis(sbp: str) -> int | None:
@@ -70,7 +75,7 @@ class DTensorBackend(PyTorchBackend):
         try:
             with implicit_replication():
                 return super().run(case)
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             if _DECLINES.search(str(error)):
                 raise NotImplementedError(str(error).strip().partition("\n")[0]) from error
             raise

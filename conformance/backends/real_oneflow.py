@@ -1,12 +1,14 @@
 """OneFlow 0.9.0 as a backend, through the PyTorch table. Give `--python` an interpreter with it."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from conformance.backends.pytorch import PyTorchBackend
-from conformance.backends.pytorch._table import Namespace, Tensor, torch
+from conformance.backends.pytorch._table import OPS, Namespace, Tensor, torch
 from conformance.worker import Case, Json
 
 # What it raises for a dtype without a kernel, an op without a gradient, or a PyTorch argument.
@@ -17,9 +19,51 @@ _LACKS = re.compile(
 )
 
 
+kernels = Namespace("_C")
+
+
+def _quantizing(kernel: str, x: Tensor, *grid: Tensor, bits: int, scheme: str, formula: str) -> Any:
+    return getattr(kernels, kernel)(x, *(part.detach() for part in grid), formula, bits, scheme)
+
+
+def _moving_min_max_observer(
+    x: Tensor,
+    *state: Tensor,
+    momentum: float,
+    bits: int,
+    scheme: str,
+    formula: str,
+) -> tuple[Tensor, ...]:
+    high, low, is_updating = (tensor.clone() for tensor in state)
+    settings = bool(is_updating.item()), 1, formula, bits, scheme, momentum
+    step = torch.zeros(1, dtype=torch.int64)
+    return (*kernels.moving_average_min_max_observer(x, step, high, low, *settings), high, low)
+
+
+_OWN_OPS: dict[str, Callable[..., Any]] = {
+    "quantize": lambda x, *grid, **attrs: _quantizing("quantization", x.detach(), *grid, **attrs),
+    "fake_quantize": partial(_quantizing, "fake_quantization"),
+    "min_max_observer": lambda x, bits, scheme, formula, per_layer: tuple(
+        kernels.min_max_observer(x, formula, bits, scheme, per_layer)
+    ),
+    "moving_min_max_observer": _moving_min_max_observer,
+    "roc_auc_score": lambda labels, scores: kernels.roc_auc_score(labels, scores.float()).reshape(
+        ()
+    ),
+    "sparse_cross_entropy": lambda probabilities, labels: kernels.sparse_cross_entropy(
+        probabilities, labels, probabilities.shape[-1]
+    ),
+}
+"""The kernels that OneFlow has and PyTorch's API lacks."""
+
+
 class OneFlowBackend(PyTorchBackend):
     decompose = False
     framework = "oneflow"
+
+    def __init__(self) -> None:
+        super().__init__()
+        OPS.update(_OWN_OPS)
 
     def tensor(self, array: Any, dtype: str) -> Tensor:
         if dtype == "bfloat16":

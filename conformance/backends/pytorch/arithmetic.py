@@ -17,6 +17,7 @@ for _name in """add maximum minimum negative square exp log sqrt rsqrt sin cos t
     logical_and logical_or logical_not where matmul""".split():
     OPS[_name] = getattr(torch, _name)
 OPS.update(
+    add_to=summing(lambda base, term: base.clone().add_(term)),
     subtract=torch.sub,
     multiply=torch.mul,
     divide=torch.div,

@@ -82,7 +82,8 @@ def pixel_shuffle(x: Tensor, factors: Ints) -> Tensor:
 def pad(x: Tensor, pads: list[Ints], mode: str, fill: float) -> Tensor:
     if mode != "constant" and x.dtype == torch.bool:
         raise NotImplementedError("it pads Booleans only with a constant")
-    return F.pad(x, [size for both in reversed(pads) for size in both], mode, fill)
+    sizes = [size for both in reversed(pads) for size in both]
+    return F.pad(x, sizes, mode, fill if mode == "constant" else 0)
 
 
 @translates

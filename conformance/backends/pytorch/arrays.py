@@ -43,7 +43,7 @@ def slice_update(x: Tensor, update: Tensor, starts: Ints, steps: Ints) -> Tensor
 
 @translates
 def embed(x: Tensor, shape: Ints, starts: Ints, steps: Ints, fill: float) -> Tensor:
-    return slice_update(torch.full(shape, fill, dtype=x.dtype), x, starts, steps)
+    return slice_update(x.new_full(shape, fill), x, starts, steps)
 
 
 @translates

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from conformance.backends.pytorch._table import OPS, F, Ints, Tensor, torch
+from conformance.backends.pytorch._table import OPS, F, Ints, Namespace, Tensor, summing, torch
 
 
-def seeded(function: Callable[..., Tensor]) -> None:
+def seeded(function: Callable[..., Any]) -> None:
     """Enters an op whose last operand is the key. Every rank gets the same seed, as is usual."""
 
     @functools.wraps(function)
@@ -53,3 +53,14 @@ def dropout(x: Tensor, rate: float, shared_axes: Ints) -> Tensor:
     if shared_axes and (x.ndim, shared_axes) != (3, [2]):
         raise NotImplementedError("it shares a mask only within a channel")
     return F.dropout1d(x, rate) if shared_axes else F.dropout(x, rate)
+
+
+@seeded
+def dropout_mask(like: Tensor, rate: float) -> Tensor:
+    return torch.native_dropout(like.detach(), rate, True)[1]
+
+
+@seeded
+@summing
+def truncated_normal(like: Tensor, low: float, high: float, mean: float, std: float) -> Tensor:
+    return Namespace("nn", "init").trunc_normal_(torch.zeros_like(like), mean, std, low, high)

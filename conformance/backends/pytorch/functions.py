@@ -61,7 +61,7 @@ def hardsigmoid(x: Tensor) -> Tensor:
 @summing
 def polygamma(x: Tensor, order: int) -> Tensor:
     """PyTorch's order 1 is right to nine digits only, so its zeta function gives that slope."""
-    if order:
+    if order or x.dtype != torch.float64:
         return torch.polygamma(order, x)
     fixed = x.detach()
     return torch.digamma(fixed) + (x - fixed) * special.zeta(2, fixed)

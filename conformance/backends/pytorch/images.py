@@ -135,6 +135,8 @@ def fold(
 @translates
 @_with_channels_first
 def resize(x: Tensor, extents: Ints, mode: str, align_corners: bool, scales: Any) -> Tensor:
+    if scales and extents != [int(n * s) for n, s in zip(x.shape[2:], scales, strict=True)]:
+        raise NotImplementedError("it takes the sizes or the scales, and derives the other")
     if mode == "nearest":
         return F.interpolate(x, None if scales else extents, scales, mode)
     name = ("", "bi", "tri")[x.ndim - 3] + mode
@@ -150,6 +152,8 @@ def affine_grid(theta: Tensor, extents: Ints, align_corners: bool) -> Tensor:
 @translates
 @summing
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners: bool) -> Tensor:
+    if mode == "cubic" and x.ndim != 4:
+        raise NotImplementedError("it samples only planes with cubics")
     return F.grid_sample(
         x, grid, mode if mode == "nearest" else f"bi{mode}", padding, align_corners
     )

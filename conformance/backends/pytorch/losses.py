@@ -6,7 +6,6 @@ from typing import Any
 from conformance.backends.pytorch._table import (
     OPS,
     F,
-    Namespace,
     Tensor,
     nn,
     summing,
@@ -94,22 +93,30 @@ def ctc_loss(
 
 
 @translates
-def fake_quantize(
-    x: Tensor, scale: Tensor, zero_point: Tensor, bits: int, scheme: str, formula: str
-) -> Tensor:
-    if Namespace.framework != "torch":
-        return nn.FakeQuantization(formula, bits, scheme)(x, scale.detach(), zero_point.detach())
-    rows = x.detach().reshape(scale.shape[0], -1).float()
-    scale = (2**scale if formula == "cambricon" else scale).detach().float()
-    low = 0 if scheme == "affine" else -(2 ** (bits - 1))
-    y = torch.fake_quantize_per_channel_affine(
-        rows, scale, zero_point.int(), 0, low, low + 2**bits - 1
-    )
-    # PyTorch's own surrogate stops the gradient of what is clipped.
-    return y.reshape(x.shape).to(x.dtype) + (x - x.detach())
-
-
-@translates
 def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     rows = logits.reshape(-1, logits.shape[-1])
     return F.cross_entropy(rows, labels.reshape(-1).long(), reduction="none").reshape(labels.shape)
+
+
+@translates
+@summing
+def sparse_cross_entropy(probabilities: Tensor, labels: Tensor) -> Tensor:
+    rows = torch.log(probabilities.clamp(1e-20)).reshape(-1, probabilities.shape[-1])
+    return nn.NLLLoss(reduction="none")(rows, labels.reshape(-1).long()).reshape(labels.shape)
+
+
+@translates
+@summing
+def bernoulli_surprise(probability: Tensor, target: Tensor) -> Tensor:
+    if (target > 1).any():
+        raise NotImplementedError("its targets lie between 0 and 1")
+    return nn.BCELoss(reduction="none")(*torch.broadcast_tensors(probability, target))
+
+
+@translates
+@summing
+def label_losses(
+    log_probs: Tensor, labels: Tensor, weight: Tensor = None, *, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    loss = nn.NLLLoss(_constant(weight), ignore_index=ignore_index, reduction="none")
+    return loss(log_probs, labels), loss(-torch.ones_like(log_probs), labels)

@@ -1,4 +1,4 @@
-"""Normalisations, the bias, the fused ops and classifiers."""
+"""Normalisations, the bias and classifiers."""
 
 from typing import Any
 
@@ -43,6 +43,8 @@ def group_norm(
 def instance_norm(
     x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, epsilon: float
 ) -> Tensor:
+    if x.shape[2:].numel() == 1:
+        raise NotImplementedError("it needs two elements in each channel")
     return F.instance_norm(x, weight=gamma, bias=beta, eps=epsilon)
 
 
@@ -67,9 +69,9 @@ def batch_norm_training(x: Tensor, *affine: Tensor, axis: int, epsilon: float) -
 
 @translates
 @summing
-def fused_self_attention_query_mul_key_and_value(x: Tensor, head_size: int, alpha: float) -> Any:
-    query, key, value = torch.unbind(x.reshape(*x.shape[:2], -1, 3, head_size), 3)
-    return alpha * torch.einsum("sbnh,tbnh->bnst", query, key), value.permute(1, 2, 0, 3)
+def normalization_add_relu(x: Tensor, addend: Tensor, *affine: Tensor, **attrs: Any) -> Any:
+    y, *statistics = batch_norm_training(x, *affine, **attrs)
+    return torch.relu(y + addend), *statistics
 
 
 @translates
@@ -82,7 +84,8 @@ def combined_margin_loss(x: Tensor, labels: Tensor, m1: float, m2: float, m3: fl
 
 OPS.update(
     sync_batch_norm=batch_norm_training,
-    fused_bias_add_gelu=summing(lambda x, bias, axis: F.gelu(bias_add(x, bias, axis=axis))),
+    moving_statistic=summing(lambda old, new, momentum: torch.lerp(old, new, momentum)),
+    mean_square=summing(lambda x, axes: torch.square(x).mean(axes, keepdim=True)),
     distributed_sparse_softmax_cross_entropy=lambda logits, labels: OPS[
         "sparse_softmax_cross_entropy"
     ](logits, labels),

@@ -1,4 +1,4 @@
-"""Optimizer updates, as one step of the framework's own optimizer from a given state."""
+"""Updates, as one step of the framework's own optimizer from a given state, and their helpers."""
 
 import math
 from typing import Any
@@ -44,7 +44,8 @@ def _stepped(
     optimizer = getattr(optim, kind)([parameter], lr=rate.item(), **options)
     state = {name: x.clone() for name, x in state.items()}
     if Namespace.framework == "torch":
-        optimizer.state[parameter] = state | {"step": torch.tensor(float(steps_taken))}
+        step = steps_taken if gradient.is_sparse else torch.tensor(float(steps_taken))
+        optimizer.state[parameter] = state | {"step": step}
     else:
         renamed = {_ONEFLOW_NAMES.get(name, name): x for name, x in state.items()}
         optimizer._state.update({parameter: state | renamed, "step": steps_taken})
@@ -74,6 +75,8 @@ def momentum_update(
     weight_decay: float,
     **options: Any,
 ) -> Tensors:
+    if options["nesterov"] and options["dampening"]:
+        raise NotImplementedError("its optimizer does not dampen Nesterov's step")
     # To maximize, PyTorch negates the gradient before it enters the velocity, and OneFlow after.
     sign = -1 if options["maximize"] and Namespace.framework == "torch" else 1
     weight, state = _decayed(weight, rate, weight_decay), {"momentum_buffer": sign * velocity}
@@ -85,8 +88,13 @@ def _adam(
     kind: str, *operands: Tensor, beta1: float, beta2: float, epsilon: float, **options: Any
 ) -> Tensors:
     """The optimizers count steps, so the count is read back from the bias correction."""
-    weight, gradient, *moments, rate, correction, _ = operands
-    step = 10**6 if correction.item() == 1 else round(math.log(1 - correction.item(), beta1))
+    weight, gradient, *moments, rate, first, second = operands
+    step = 10**6 if first.item() == 1 else round(math.log(1 - first.item(), beta1))
+    if not all(
+        math.isclose(x.item(), 1 - beta**step, rel_tol=0.01)
+        for x, beta in ((first, beta1), (second, beta2))
+    ):
+        raise NotImplementedError("its corrections are those of one step")
     state = dict(zip(("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), moments, strict=False))
     return _stepped(
         kind, weight, gradient, state, rate, step - 1, betas=(beta1, beta2), eps=epsilon, **options
@@ -103,6 +111,16 @@ def adam_update(*operands: Tensor, **attrs: Any) -> Tensors:
 @summing
 def amsgrad_update(*operands: Tensor, **attrs: Any) -> Tensors:
     return _adam("AdamW", *operands, amsgrad=True, **attrs)
+
+
+@translates
+@summing
+def lazy_adam_update(
+    weight: Tensor, gradient: Tensor, *rest: Tensor, epsilon: float, **betas: float
+) -> Tensors:
+    """SparseAdam adds epsilon before the bias correction, so it is scaled to match."""
+    epsilon *= math.sqrt(rest[-1].item())
+    return _adam("SparseAdam", weight, gradient.to_sparse(), *rest, epsilon=epsilon, **betas)
 
 
 @translates
@@ -168,3 +186,34 @@ def clip_by_global_norm(*gradients: Tensor, limit: float, order: float, epsilon:
     parameters = [_parameter(x, x) for x in gradients]
     norm = utils.clip_grad_norm_(parameters, limit, order)
     return (*(parameter.grad for parameter in parameters), norm)
+
+
+@translates
+@summing
+def moving_average(average: Tensor, latest: Tensor, decay: float) -> Tensor:
+    """The average that `AveragedModel` keeps, without the wrapper that stops its gradient."""
+    update = Namespace("optim", "swa_utils").get_ema_avg_fn(decay)
+    return update.__wrapped__(average, latest, None)
+
+
+@translates
+def count_not_finite(*tensors: Tensor) -> Tensor:
+    return torch.stack([torch.logical_not(torch.isfinite(x)).sum() for x in tensors]).sum()
+
+
+@translates
+def dynamic_loss_scale_schedule(
+    scale: Tensor, good_steps: Tensor, not_finite: Tensor, period: int, multiplier: float
+) -> Tensors:
+    """The kernel behind `GradScaler.update`."""
+    if not multiplier <= scale.item() < 2.0**127:
+        raise NotImplementedError("it has no floor, and stays where a step would overflow")
+    new, steps = scale.float().clone(), good_steps.int()
+    torch._amp_update_scale_(new, steps, not_finite.float(), multiplier, 1 / multiplier, period)
+    return new.to(scale.dtype), steps.long()
+
+
+@translates
+@summing
+def shortened_rows(table: Tensor, index: Tensor, limit: float, order: float) -> Tensor:
+    return torch.embedding_renorm_(table.clone(), index, limit, order)

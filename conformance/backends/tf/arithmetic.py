@@ -19,9 +19,7 @@ from conformance.backends.tf._table import (
 
 for _name in "add subtract multiply divide maximum minimum squared_difference xdivy".split():
     OPS[_name] = broadcasting(getattr(tf.math, _name))
-for _name in "negative square exp log sqrt rsqrt sin cos tanh".split():
-    OPS[_name] = getattr(tf.math, _name)
-for _name in "reciprocal reciprocal_no_nan".split():
+for _name in "negative square exp log sqrt rsqrt sin cos tanh reciprocal reciprocal_no_nan".split():
     OPS[_name] = getattr(tf.math, _name)
 for _name in "equal not_equal logical_and logical_or logical_xor logical_not".split():
     OPS[_name] = getattr(tf.math, _name)

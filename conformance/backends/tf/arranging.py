@@ -80,17 +80,23 @@ def triu(x: Tensor, diagonal: int, fill: float) -> Tensor:
     return tf.where(tnp.triu(tf.ones(x.shape), diagonal) > 0, x, _number(fill, x))
 
 
+def _diagonal_of(x: Tensor, offset: int) -> Tensor:
+    if offset and not -x.shape[-2] < offset < x.shape[-1]:
+        raise NotImplementedError("it has no empty diagonals")
+    return tf.linalg.diag_part(x, k=offset)
+
+
 @translates
 def diagonal(x: Tensor, offset: int, axes: Ints) -> Tensor:
     others = [axis for axis in range(x.ndim) if axis not in [a % x.ndim for a in axes]]
-    return tf.linalg.diag_part(tf.transpose(x, others + [a % x.ndim for a in axes]), k=offset)
+    return _diagonal_of(tf.transpose(x, others + [a % x.ndim for a in axes]), offset)
 
 
 @translates
 def diag(x: Tensor, offset: int) -> Tensor:
     if x.ndim > 2:
         raise ValueError("a batch of matrices has no one diagonal")
-    return (tf.linalg.diag if x.ndim == 1 else tf.linalg.diag_part)(x, k=offset)
+    return tf.linalg.diag(x, k=offset) if x.ndim == 1 else _diagonal_of(x, offset)
 
 
 @translates

@@ -86,6 +86,8 @@ def max_pool(
 ) -> Tensor:
     if ceil_mode or not tf.reduce_all(tf.math.is_finite(x)):
         raise NotImplementedError("it has no ceil_mode, and defines no maximum of NaN or -inf")
+    if max(strides) > 1 and max(dilations) > 1:
+        raise NotImplementedError("it takes strides or dilations, not both")
     if x.dtype == tf.float64 and len(kernel) == 3:
         raise NotImplementedError("its 3-D kernel takes no float64")
     return tf.nn.pool(

@@ -41,6 +41,8 @@ def momentum_update(
     maximize: bool,
     weight_decay: float,
 ) -> Tensors:
+    if nesterov and dampening:
+        raise NotImplementedError("its kernel does not dampen Nesterov's step")
     return _apply(
         tf.raw_ops.ResourceApplyMomentum,
         {"var": weight, "accum": velocity},
