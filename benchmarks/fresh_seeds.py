@@ -11,8 +11,8 @@ from collections import Counter
 from conformance.backends.pytorch import PyTorchBackend
 from conformance.backends.refflow_engines import NumpyBackend
 from conformance.backends.tf import TensorFlowBackend
-from conformance.faults.score import InProcess
 from conformance.generate import Plan, goldens_of
+from conformance.protocol import InProcess
 from conformance.runner import verdict_on
 
 if __name__ == "__main__":

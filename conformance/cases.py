@@ -1,15 +1,19 @@
 """Turns the cases that ops declare into graphs with concrete inputs."""
 
 import contextlib
+import itertools
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.cases import Case, Draw, Extent, Recipe
 from refflow.core.dtypes import Array, DType
-from refflow.core.errors import OpError
+from refflow.core.errors import OpError, require
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Op
 from refflow.core.registry import OPS
@@ -26,6 +30,9 @@ TESTED_DTYPES = (
     dtypes.int64,
     *dtypes.FLOATS,
 )
+
+MAX_SCALED_ELEMENTS = 2**22
+"""A case that a scale gives a larger tensor is left out."""
 
 LAWS = {
     **dict.fromkeys(
@@ -67,6 +74,25 @@ class Trial:
     dtype: DType
     seed: int
 
+    @property
+    def call(self) -> Call:
+        return self.graph.calls[-1]
+
+    @property
+    def operand_types(self) -> tuple[TensorType, ...]:
+        types = self.graph.inputs
+        return tuple(types[x] if isinstance(x, str) else x.type for x in self.call.inputs)
+
+    @property
+    def result_types(self) -> Sequence[TensorType]:
+        return result_types(self.op, self.operand_types, tuple(self.call.attrs.items()))
+
+    @property
+    def can_be_rearranged(self) -> bool:
+        """An empty tensor has nothing to arrange, and summands cannot hold an infinity."""
+        arrays = self.inputs.values()
+        return bool(arrays) and all(x.size and np.isfinite(x).all() for x in arrays)
+
     def question(self, variant: str = "") -> Question:
         case, types = self.case, self.graph.inputs
         floats = [name for name, type in types.items() if type.dtype.is_floating_point]
@@ -87,24 +113,29 @@ def declared_ops() -> list[Op[Any]]:
     return sorted((op for op in OPS.values() if op.case_generators), key=lambda op: op.name)
 
 
+def cases_of(op: Op[Any], extent: Extent) -> list[Case]:
+    return [case for generator in op.case_generators for case in generator(extent)]
+
+
 def trials(
     op: Op[Any], seed: int = 0, extent: Extent = int, skip_invalid: bool = False
 ) -> Iterator[Trial]:
     """`skip_invalid` is for sizes other than the declared ones, which a case may not survive."""
-    for dtype in (dtype for dtype in TESTED_DTYPES if dtype in op.dtypes):
-        for generator in op.case_generators:
-            for case in generator(extent):
-                if dtype in case.dtypes and not (
-                    case.is_refused and dtype is not usual_dtype(op, case)
-                ):
-                    with contextlib.suppress(*[OpError] * skip_invalid):
-                        yield trial_of(op, case, dtype, seed)
+    for dtype, case in itertools.product(TESTED_DTYPES, cases_of(op, extent)):
+        wanted = (usual_dtype(op, case),) if case.is_refused else case.dtypes
+        if dtype in op.dtypes and dtype in wanted:
+            with contextlib.suppress(*[OpError] * skip_invalid):
+                yield trial_of(op, case, dtype, seed)
 
 
 def usual_dtype(op: Op[Any], case: Case) -> DType | None:
     """The one dtype in which refusals, strides and splits are tried."""
-    preferred = (dtypes.float32, dtypes.float64, dtypes.int64, *TESTED_DTYPES)
-    return next((d for d in preferred if d in op.dtypes and d in case.dtypes), None)
+    return preferred_dtype([dtype for dtype in op.dtypes if dtype in case.dtypes])
+
+
+def preferred_dtype(among: Sequence[DType]) -> DType | None:
+    ranked = (dtypes.float32, dtypes.float64, dtypes.int64, *TESTED_DTYPES)
+    return next((dtype for dtype in ranked if dtype in among), None)
 
 
 def seed_of(seed: int, *names: str) -> int:
@@ -118,6 +149,7 @@ def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
     operands: list[Operand] = []
     for position, operand in enumerate(case.operands):
         if isinstance(operand, Draw):
+            require(math.prod(operand.shape) <= MAX_SCALED_ELEMENTS, "an input is too large")
             name = op.input_name(position)
             inputs[name] = operand.sample(dtype, seed_of(seed, case_id, name))
             if operand.law != "given":
@@ -131,7 +163,9 @@ def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
     attrs = op.defaults | case.attrs
     count = 1
     if not case.is_refused:
-        count = len(result_types(op, tuple(x.type for x in values), tuple(attrs.items())))
+        types = result_types(op, tuple(x.type for x in values), tuple(attrs.items()))
+        require(all(y.size <= MAX_SCALED_ELEMENTS for y in types), "a result is too large")
+        count = len(types)
     outputs = tuple(f"y{position}" for position in range(count))
     graph.calls.append(Call(op.name, tuple(references), attrs, outputs))
     graph.outputs += outputs

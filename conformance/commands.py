@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gc
+import math
 import os
 import shlex
 import sys
@@ -23,8 +25,23 @@ Command = Callable[..., None]
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-_POSITIVE = click.FloatRange(0, 10**6, min_open=True)
 _CASES_FOR_A_JOB = 500
+_MOST_FILES_NAMED = 8
+
+
+class _Positive(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def __init__(self, most: float) -> None:
+        super().__init__(0, most, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("it is not a number", param, ctx)
+        return number
+
+
+_SECONDS = _Positive(10**6)
 
 
 def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -32,11 +49,13 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 
 _backend_options = _options(
-    click.option("--backend", metavar="NAME", help="A name, or module:Class.  [default: numpy]"),
+    click.option(
+        "--backend", metavar="NAME", help="A name, module:Class or file.py:Class.  [default: numpy]"
+    ),
     click.option("--python", metavar="PATH", help="The interpreter that runs the adapter."),
     click.option("--command", metavar="CMD", help="A program that speaks the line protocol."),
     click.option(
-        "--timeout", type=_POSITIVE, default=60.0, show_default=True, help="Seconds for one case."
+        "--timeout", type=_SECONDS, default=60.0, show_default=True, help="Seconds for one case."
     ),
     click.option("--expected-failures", type=_OLD_FILE, help="A list of case ids or patterns."),
 )
@@ -56,12 +75,7 @@ _set_options = _options(
     click.option(
         "--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the inputs."
     ),
-    click.option(
-        "--scale",
-        type=click.FloatRange(0, 32, min_open=True),
-        default=1.0,
-        help="Multiplies the free sizes.",
-    ),
+    click.option("--scale", type=_Positive(32), default=1.0, help="Multiplies the free sizes."),
 )
 
 
@@ -162,7 +176,10 @@ def check(
 
     name, open_backend = opener(**way_in)
     excused = ExpectedFailures(expected_failures)
+    gc.disable()  # it would double the time that the manifests take, and find no cycle in them
     cases = stored_cases(goldens, selection.failed_in(rerun) if rerun else selection)
+    gc.freeze()
+    gc.enable()
     forms = [(json, Report.to_json), (junit, junit_form.to_junit), (html, page.to_html)]
     for path in filter(None, (json, junit, html)):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -209,7 +226,9 @@ def generate(folder: Path, **plan: Any) -> None:
     from conformance import generate
 
     count, written = generate.generate(folder, generate.Plan(**plan))
-    click.echo(f"{count} cases in {folder}; {len(written)} groups written")
+    names = ", ".join(f"{name}.json" for name in written)
+    named = f": {names}" if 0 < len(written) <= _MOST_FILES_NAMED else ""
+    click.echo(f"{count} cases in {folder}; {len(written)} groups written{named}")
 
 
 @golden.command()
@@ -217,11 +236,19 @@ def generate(folder: Path, **plan: Any) -> None:
 @_selecting
 @_set_options
 def verify(folder: Path | None, **plan: Any) -> None:
-    """Compare the goldens in FOLDER (the shipped ones) with what today's code gives."""
+    """Compare the goldens in FOLDER (the shipped ones) with what today's code gives.
+
+    The shipped set must also hold just the cases that `generate` would write. So must FOLDER, if
+    --seed or --scale is given.
+    """
     from conformance import generate
     from conformance.suite import SHIPPED_GOLDENS
 
-    count, found = generate.verify(folder or SHIPPED_GOLDENS, generate.Plan(**plan))
+    sources = map(click.get_current_context().get_parameter_source, ("seed", "scale"))
+    if folder and all(source is click.core.ParameterSource.DEFAULT for source in sources):
+        count, found = generate.verify_stored(folder, plan["selection"])
+    else:
+        count, found = generate.verify(folder or SHIPPED_GOLDENS, generate.Plan(**plan))
     click.echo("".join(f"{line}\n" for line in found), nl=False)
     click.echo(f"{count} cases verified, {len(found)} differences")
     sys.exit(1 if found else 0)
@@ -262,7 +289,7 @@ golden.add_command(program_command(record))
 @click.command()
 @_backend_options
 @_op_option
-@click.option("--seconds", type=_POSITIVE, default=60.0, show_default=True, help="The time budget.")
+@click.option("--seconds", type=_SECONDS, default=60.0, show_default=True, help="The time budget.")
 @click.option("--cases", "most", type=click.IntRange(1), help="Stop after this many cases.")
 @click.option("--seed", type=click.IntRange(0), help="Repeats a run.  [default: a fresh one]")
 @click.option(

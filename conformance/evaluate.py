@@ -9,6 +9,7 @@ import numpy as np
 
 from refflow.core import autodiff, registry
 from refflow.core.dtypes import Array
+from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Attrs, as_tuple
 from refflow.core.value import TensorType, Value
@@ -130,5 +131,6 @@ class Interpreter:
     def gradient_of(self, y: Value, dy: Value, x: Value) -> Value:
         """A gradient that can be differentiated. It neither reads nor changes what accumulates."""
         (dx,) = autodiff.gradients([(y, dy)], [x], keep=True, create_graph=True)
-        assert dx is not None
+        if dx is None:
+            raise OpError("the result does not depend on the tensor")
         return dx

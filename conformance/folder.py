@@ -6,7 +6,15 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from conformance.protocol import Abilities, Answer, Backend, BackendError, read_results, request_for
+from conformance.protocol import (
+    MAX_MESSAGE,
+    Abilities,
+    Answer,
+    Backend,
+    BackendError,
+    read_results,
+    request_for,
+)
 from refflow.io.golden import Golden
 
 
@@ -19,7 +27,7 @@ def export(folder: Path, goldens: Iterable[Golden]) -> int:
         (folder / paths["inputs"]).parent.mkdir(parents=True, exist_ok=True)
         (folder / paths["inputs"]).write_bytes(safetensors.numpy.save(tensors))
         lines.append(json.dumps(request | paths) + "\n")
-    (folder / "requests.jsonl").write_text("".join(lines))
+    (folder / "requests.jsonl").write_text("".join(lines), "utf-8")
     return len(lines)
 
 
@@ -37,7 +45,8 @@ class ResultsFolder(Backend):
     def ask(self, golden: Golden) -> Answer:
         for status in ("crashed", "refused"):
             if (path := self._folder / f"{golden.id}.{status}").is_file():
-                return Answer(status, path.read_text("utf-8-sig", "replace").strip()[:4000])
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
+                    return Answer(status, file.read(MAX_MESSAGE).strip())
         if (path := self._folder / f"{golden.id}.safetensors").is_file():
             return read_results(path)
         return Answer("unsupported", "the folder has no result for it")

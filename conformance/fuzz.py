@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from conformance import variants
 from conformance.cases import TESTED_DTYPES, Question, Trial, declared_ops
 from conformance.judge import Verdict
 from conformance.protocol import Backend
 from conformance.reference import solve_or_drop
 from conformance.runner import verdict_on
 from conformance.suite import ExpectedFailures
+from conformance.variants.operands import strided
+from conformance.variants.sharding import sharded
+from conformance.variants.sizes import fitting_trial, nominal_sizes, valid_cases
 from refflow.core import registry
 from refflow.core.dtypes import DType
 from refflow.core.errors import RefflowError
@@ -22,26 +24,7 @@ from refflow.core.op import Op
 from refflow.io.golden import Golden, read_group, write_group
 
 _SMALL_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17)
-_LONG_SIZES = (
-    31,
-    32,
-    33,
-    63,
-    64,
-    65,
-    127,
-    128,
-    129,
-    255,
-    256,
-    257,
-    511,
-    513,
-    1023,
-    1024,
-    1025,
-    2049,
-)
+_LONG_SIZES = [2**power + step for power in range(5, 12) for step in (-1, 0, 1)]
 _MOST_SHRINKING_STEPS = 200
 
 
@@ -59,9 +42,9 @@ class Attempt:
     with_gradients: bool = True
 
     def golden(self, ranks: int) -> Golden | None:
-        cases = variants.valid_cases(self.op, lambda size: self.sizes.get(size, size))
+        cases = valid_cases(self.op, lambda size: self.sizes.get(size, size))
         case = next((case for case in cases if case.name == self.name), None)
-        trial = case and variants.fitting_trial(self.op, case, self.dtype, self.seed)
+        trial = case and fitting_trial(self.op, case, self.dtype, self.seed)
         if not trial:
             return None
         question = self._question(trial, ranks)
@@ -71,11 +54,11 @@ class Attempt:
         return solve_or_drop(Question(named, wanted, question.seed))
 
     def _question(self, trial: Trial, ranks: int) -> Question:
-        if self.variant is None or not variants.can_be_rearranged(trial):
+        if self.variant is None or not trial.can_be_rearranged:
             return trial.question()
-        forms = list(variants.strided([trial]))
+        forms = list(strided([trial]))
         if trial.dtype.bytes >= 4 and ranks >= 4:
-            forms += variants.sharded([trial])
+            forms += sharded([trial])
         return forms[self.variant % len(forms)] if forms else trial.question()
 
     def simpler(self) -> Iterator["Attempt"]:
@@ -96,7 +79,7 @@ class Fuzzer:
         self._backend, self._excused, self._random = backend, excused, random.Random(seed)
         self._ops = [registry.find(name) for name in names] or declared_ops()
         for op in self._ops:
-            if names and not variants.valid_cases(op, int):
+            if names and not valid_cases(op, int):
                 raise RefflowError(f"{op.name} declares no case to vary")
         self._ranks = backend.abilities().ranks
 
@@ -122,11 +105,11 @@ class Fuzzer:
     def _draw(self) -> Attempt | None:
         choose = self._random.choice
         op = choose(self._ops)
-        if not (cases := variants.valid_cases(op, int)):
+        if not (cases := valid_cases(op, int)):
             return None
         case = choose(cases)
         dtype = choose([d for d in TESTED_DTYPES if d in op.dtypes and d in case.dtypes])
-        sizes = {nominal: choose(_SMALL_SIZES) for nominal in variants.nominal_sizes(op)}
+        sizes = {nominal: choose(_SMALL_SIZES) for nominal in nominal_sizes(op)}
         if sizes and self._random.random() < 0.5:
             sizes[choose(list(sizes))] = choose(_LONG_SIZES)
         variant = choose((None, self._random.randrange(1000)))

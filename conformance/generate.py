@@ -1,6 +1,7 @@
 """Makes sets of goldens from the registry, and compares stored ones with today's code."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -11,13 +12,22 @@ from typing import Any, NamedTuple, TypeVar
 
 from conformance import programs
 from conformance.cases import Question, declared_ops, trials
-from conformance.reference import changed_results, solve_or_drop
-from conformance.suite import EVERYTHING, Selection
+from conformance.frozen import answered_anew, difference
+from conformance.reference import solve_or_drop
+from conformance.suite import EVERYTHING, Selection, stored_cases
 from conformance.variants import variants
 from refflow.core.errors import FormatError
 from refflow.core.op import Op
 from refflow.io.expected import Expected
-from refflow.io.golden import Encoded, Golden, Group, encode_group, remove_tensors, write_groups
+from refflow.io.golden import (
+    Encoded,
+    Golden,
+    Group,
+    encode_group,
+    manifests,
+    remove_tensors,
+    write_groups,
+)
 
 MAX_STORED_ELEMENTS = 96
 """A larger result is stored abridged."""
@@ -58,10 +68,12 @@ def questions_of(op: Op[Any], plan: Plan) -> Iterator[Question]:
 def goldens_of(group: str, plan: Plan) -> list[Golden]:
     """Under another seed or scale, a declared case may happen to check nothing, and is dropped."""
     ops = (op for op in declared_ops() if op.family == group and plan.selection.takes_op(op.name))
-    questions = [question for op in ops for question in questions_of(op, plan)]
-    questions += _PROGRAMS[group](plan.seed) if group in _PROGRAMS else []
+    questions: Iterable[Question] = itertools.chain(
+        (question for op in ops for question in questions_of(op, plan)),
+        _PROGRAMS[group](plan.seed) if group in _PROGRAMS else (),
+    )
     if (plan.seed, plan.scale) != (0, 1):
-        questions = [replace(question, is_optional=True) for question in questions]
+        questions = (replace(question, is_optional=True) for question in questions)
     solved = (solve_or_drop(q) for q in questions if q.golden.id in plan.selection)
     return [replace(g, recipes={}) if plan.is_whole else compact(g) for g in solved if g]
 
@@ -74,19 +86,6 @@ def compact(golden: Golden) -> Golden:
     return replace(golden, outputs=list(map(stored, golden.outputs)), gradients=gradients)
 
 
-def _question(golden: Golden) -> Any:
-    given = [(name, x.tobytes()) for name, x in golden.given.items()]
-    flags = golden.is_refused, golden.is_random, golden.free
-    return golden.graph.to_json(), flags, golden.layouts, list(golden.results), given
-
-
-def difference(old: Golden, new: Golden) -> str:
-    """What changed in meaning, if anything did."""
-    if _question(old) != _question(new):
-        return "the call or its inputs differ"
-    return next((f"{name} differs" for name in changed_results(old, new)), "")
-
-
 def _form(golden: Golden) -> Any:
     return golden.recipes, [result.is_abridged for result in golden.results.values()]
 
@@ -97,15 +96,16 @@ def _is_stored(folder: Path, group: Encoded) -> bool:
 
 
 class _Update(NamedTuple):
-    cases: int
+    ids: list[str]
     files: Encoded | None
 
 
 def _update(folder: Path, plan: Plan, name: str) -> _Update:
     """Stored cases stay if they are not selected, or if their meaning has not changed."""
     fresh = goldens_of(name, plan)
+    ids = [golden.id for golden in fresh]
     if not fresh or _is_stored(folder, encode_group(name, fresh)):
-        return _Update(len(fresh), None)
+        return _Update(ids, None)
     old: dict[str, Golden] = {}
     if (path := folder / f"{name}.json").exists():
         # A damaged group can be replaced only if all of it is being made.
@@ -113,7 +113,7 @@ def _update(folder: Path, plan: Plan, name: str) -> _Update:
             group = Group(path)
             old = {case_id: group[case_id] for case_id in group.cases}
     merged = {} if plan.selection == EVERYTHING else dict(old)
-    for case_id in merged.keys() - {golden.id for golden in fresh}:
+    for case_id in merged.keys() - set(ids):
         if case_id in plan.selection:
             del merged[case_id]
     for golden in fresh:
@@ -123,11 +123,11 @@ def _update(folder: Path, plan: Plan, name: str) -> _Update:
         )
         merged[golden.id] = old[golden.id] if is_current else golden
     files = encode_group(name, merged.values())
-    return _Update(len(fresh), None if _is_stored(folder, files) else files)
+    return _Update(ids, None if _is_stored(folder, files) else files)
 
 
 def _each(function: Callable[[str], Result], groups: list[str], plan: Plan) -> Iterable[Result]:
-    if plan.selection.ops:
+    if plan.selection.ops or plan.selection.ids:
         return list(map(function, groups))
     pool = ProcessPoolExecutor(min(os.cpu_count() or 1, 8))
     try:
@@ -136,31 +136,30 @@ def _each(function: Callable[[str], Result], groups: list[str], plan: Plan) -> I
         pool.shutdown(cancel_futures=True)
 
 
-def _orphans(folder: Path, plan: Plan) -> list[Path]:
-    """Generated groups that no longer exist. Recorded ones have notes, and are left alone."""
+def _orphans(folder: Path, plan: Plan) -> list[Group]:
+    """Groups that are not generated today. Recorded ones have notes, and do not count."""
     if plan.selection != EVERYTHING:
         return []
     found = []
     for path in sorted(folder.glob("*.json")):
-        with contextlib.suppress(FormatError):
-            if path.stem not in plan.groups() and not any(
-                "notes" in case for case in Group(path).cases.values()
-            ):
-                found.append(path)
-    return found
+        if path.stem not in plan.groups():
+            with contextlib.suppress(FormatError):
+                found.append(Group(path))
+    return [group for group in found if not any("notes" in x for x in group.cases.values())]
 
 
 def generate(folder: Path, plan: Plan) -> tuple[int, list[str]]:
     """The number of cases made, and the groups that changed. Nothing is written until the end."""
     updates = list(_each(partial(_update, folder, plan), plan.groups(), plan))
-    if not (count := sum(update.cases for update in updates)):
+    if not (ids := {case_id for update in updates for case_id in update.ids}):
         raise plan.selection.matches_nothing()
     changed = [update.files for update in updates if update.files]
     write_groups(folder, changed)
-    for path in _orphans(folder, plan):
-        path.unlink()
-        remove_tensors(folder, path.stem)
-    return count, [group.name for group in changed]
+    for group in _orphans(folder, plan):
+        if not ids.isdisjoint(group.cases):  # its cases have moved; any other may be the user's own
+            group.path.unlink()
+            remove_tensors(folder, group.path.stem)
+    return len(ids), [group.name for group in changed]
 
 
 def _differences(folder: Path, plan: Plan, name: str) -> tuple[int, list[str]]:
@@ -178,10 +177,19 @@ def _differences(folder: Path, plan: Plan, name: str) -> tuple[int, list[str]]:
 
 def verify(folder: Path, plan: Plan) -> tuple[int, list[str]]:
     """The number of cases compared, and how those stored differ from what today's code gives."""
+    manifests(folder)
     counts, found = zip(
         *_each(partial(_differences, folder, plan), plan.groups(), plan), strict=True
     )
     if not sum(counts):
         raise plan.selection.matches_nothing()
-    orphans = [f"{path.stem}: there is no such group" for path in _orphans(folder, plan)]
+    orphans = [f"{group.path.stem}: there is no such group" for group in _orphans(folder, plan)]
     return sum(counts), orphans + [line for lines in found for line in lines]
+
+
+def verify_stored(folder: Path, selection: Selection) -> tuple[int, list[str]]:
+    """The same for just the cases that a folder holds, however they were made."""
+    cases = stored_cases(folder, selection)
+    goldens = (case.group[case.id] for case in cases)
+    found = ((golden.id, difference(golden, answered_anew(golden))) for golden in goldens)
+    return len(cases), [f"{case_id}: {cause}" for case_id, cause in found if cause]

@@ -19,6 +19,7 @@ from refflow.io.golden import Golden, from_storage
 Status = Literal["passed", "failed", "crashed", "unsupported"]
 
 MAP_SIZE = (12, 48)
+_MOST_CALLS_SHOWN = 6
 BIAS_LIMIT = 3.0
 """In units of the typical error over the root of the count: ten deviations of a rounding's."""
 
@@ -45,6 +46,8 @@ class Verdict:
     is_sharded: bool = False
     is_decomposed: bool = False
     is_expected_to_fail: bool = False
+    call: str = ""
+    """In a failure, what was asked."""
 
     @property
     def is_failure(self) -> bool:
@@ -66,25 +69,39 @@ def judge(golden: Golden, answer: Answer) -> Verdict:
     else:
         with np.errstate(all="ignore"):
             faults = list(_faults(golden, answer.tensors))
-    return Verdict(
-        golden.id,
-        status if faults else "passed",
-        faults,
-        bool(golden.gradients),
-        bool(golden.layouts),
-    )
+    status = status if faults else "passed"
+    verdict = Verdict(golden.id, status, faults, bool(golden.gradients), bool(golden.layouts))
+    return replace(verdict, call=_calls_of(golden)) if verdict.is_failure else verdict
+
+
+def _calls_of(golden: Golden) -> str:
+    graph = golden.graph
+    if len(graph.calls) == 1:
+        return graph.describe(graph.calls[0])
+    steps = [
+        " = ".join(filter(None, (", ".join(x.outputs), graph.describe(x)))) for x in graph.calls
+    ]
+    steps = steps or list(map(str, graph.inputs.values()))
+    return "; ".join(steps[:_MOST_CALLS_SHOWN] + ["..."] * (len(steps) > _MOST_CALLS_SHOWN))
 
 
 def _faults(golden: Golden, tensors: Mapping[str, Array]) -> Iterator[Fault]:
     results, unread, found = golden.results, dict(tensors), {}
+    if golden.gradients and not any(name.startswith("gradient/") for name in tensors):
+        missing = f"gradient/{next(iter(golden.gradients))}"
+        hint = "a backend without gradients says so, or is run with --no-gradients"
+        yield Fault(f"{missing} is missing; {hint}", missing)
+        results = {name: y for name, y in results.items() if name.startswith("output/")}
     for name, expected in results.items():
         try:
             found[name] = _pieces(name, expected, unread)
         except _Malformed as error:
             yield Fault(str(error), name)
     malformed = results.keys() - found.keys()
-    yield from (Fault(f"{k} is not asked for") for k in unread if k.split("@")[0] not in malformed)
-    if golden.free and not malformed:
+    yield from (
+        Fault(f"{k:.200} is not asked for") for k in unread if k.split("@")[0] not in malformed
+    )
+    if golden.free and len(found) == len(golden.results):
         try:
             results = laws.as_chosen(golden, {k: _joined(results[k], x) for k, x in found.items()})
         except laws.Broken as error:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from conformance.cases import Question
-from conformance.reference import TieWatcher, solve
+from conformance.reference import Watcher, solve
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError
 from refflow.core.op import Attrs, Composite
 from refflow.core.value import Value
 from refflow.io.expected import Expected
-from refflow.io.golden import Golden
+from refflow.io.golden import DAMAGE, Golden
 from refflow.runtime.host import from_numpy
 
 # A right generator exceeds each limit about once in 10**9 samples.
@@ -27,14 +27,18 @@ class Broken(Exception):
 
 def as_chosen(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
     """What the results must be, given the choices that they show."""
-    if golden.free == "mask":
-        return _under_mask(golden, got)
-    if golden.free not in _CHECKS:
+    if golden.free not in ("mask", *_CHECKS):
         raise FormatError(
             f"{golden.id} leaves {golden.free!r} free, which this release cannot judge"
         )
-    name, expected = f"output/{len(golden.outputs) - 1}", golden.outputs[-1]
-    _CHECKS[golden.free](golden, got[name], expected.value)
+    try:
+        if golden.free == "mask":
+            return _under_mask(golden, got)
+        name, expected = f"output/{len(golden.outputs) - 1}", golden.outputs[-1]
+        _CHECKS[golden.free](golden, got[name], expected.value)
+    except DAMAGE as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise FormatError(f"{golden.id} cannot leave {golden.free!r} free: {cause}") from error
     return golden.results | {name: replace(expected, value=got[name].astype(expected.value.dtype))}
 
 
@@ -117,7 +121,7 @@ _CHECKS = {
 }
 
 
-class _GivenMask(TieWatcher):
+class _GivenMask(Watcher):
     def __init__(self, mask: Array) -> None:
         super().__init__()
         self._mask = mask

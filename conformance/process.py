@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import select
 import selectors
 import signal
 import subprocess
@@ -18,12 +19,20 @@ from pathlib import Path
 import safetensors.numpy
 
 from conformance import worker
-from conformance.protocol import Abilities, Answer, Backend, BackendError, read_results, request_for
+from conformance.protocol import (
+    MAX_MESSAGE,
+    Abilities,
+    Answer,
+    Backend,
+    BackendError,
+    read_results,
+    request_for,
+)
 from refflow.core.graph import Json
 from refflow.io.golden import Golden
 
 _START_SECONDS = 300
-_MAX_LINE_BYTES = 2**20
+MAX_LINE_BYTES = 2**20
 _LOG_BYTES = 2**14
 _CAUSE = re.compile(r"check failed|fatal|error:|assertion", re.IGNORECASE)
 
@@ -32,8 +41,9 @@ def adapter_command(name: str, python: str | None = None) -> list[str]:
     """The command that serves an adapter, given its entry point's name or `module:Class`."""
     known = {point.name: point.value for point in entry_points(group="refflow.backends")}
     if name not in known and ":" not in name:
+        form = f"{name}:Class" if name.endswith(".py") else "module:Class"
         raise BackendError(
-            f"there is no backend {name!r}; give module:Class or one of {', '.join(sorted(known))}"
+            f"there is no backend {name!r}; give {form} or one of {', '.join(sorted(known))}"
         )
     return [python or sys.executable, worker.__file__, known.get(name, name)]
 
@@ -77,7 +87,9 @@ class BackendProcess(Backend):
         except BackendError as error:
             raise BackendError(f"the backend did not start: {error}") from None
         if (version := greeting["protocol"]) != worker.PROTOCOL:
-            raise BackendError(f"the backend speaks protocol {version}, not {worker.PROTOCOL}")
+            raise BackendError(
+                f"the backend speaks protocol {version!r:.200}, not {worker.PROTOCOL}"
+            )
         self._abilities = Abilities.of(greeting)
         return self._abilities
 
@@ -102,11 +114,12 @@ class BackendProcess(Backend):
         inputs.unlink(missing_ok=True)
         results.unlink(missing_ok=True)
         inputs.write_bytes(safetensors.numpy.save(tensors))
+        request |= {"inputs": str(inputs), "results": str(results)}
+        line = json.dumps(request, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
         try:
-            self._send(request | {"inputs": str(inputs), "results": str(results)})
-            reply = self._reply("status", self._timeout)
+            reply = self._reply("status", self._timeout, line)
             if reply["status"] not in ("ok", "refused", "unsupported", "crashed"):
-                raise BackendError(f"it replied with the unknown status {reply['status']!r}")
+                raise BackendError(f"it replied with the unknown status {reply['status']!r:.200}")
             if self._unread.strip():
                 raise BackendError(f"it printed {self._unread[:200]!r} after its reply")
         except BackendError as error:
@@ -116,31 +129,36 @@ class BackendProcess(Backend):
             self._stop()
         if reply["status"] == "ok":
             return read_results(results)
-        return Answer(reply["status"], str(reply.get("message", ""))[:4000])
+        return Answer(reply["status"], str(reply.get("message", ""))[:MAX_MESSAGE])
 
-    def _send(self, request: Json) -> None:
-        assert self._process is not None and self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):  # the missing reply will say how it ended
-            self._process.stdin.write(json.dumps(request, ensure_ascii=False).encode() + b"\n")
-
-    def _reply(self, key: str, timeout: float) -> Json:
-        line = self._line(timeout)
-        with contextlib.suppress(ValueError):
+    def _reply(self, key: str, timeout: float, request: bytes = b"") -> Json:
+        line = self._line(timeout, request)
+        with contextlib.suppress(ValueError, RecursionError):
             if isinstance(reply := json.loads(line), dict) and key in reply:
                 return reply
         raise BackendError(f"it printed {line[:200]!r} where a JSON object with {key!r} was due")
 
-    def _line(self, timeout: float) -> bytes:
+    def _line(self, timeout: float, unsent: bytes) -> bytes:
+        """The time limit covers the sending too, since a program may have stopped reading."""
         process, deadline = self._process, time.monotonic() + timeout
-        assert process is not None and process.stdout is not None
+        assert process is not None and process.stdin is not None and process.stdout is not None
         with selectors.PollSelector() as selector:
             selector.register(process.stdout, selectors.EVENT_READ)
-            while b"\n" not in self._unread and len(self._unread) < _MAX_LINE_BYTES:
-                if not selector.select(deadline - time.monotonic()):
+            if unsent:
+                selector.register(process.stdin, selectors.EVENT_WRITE)
+            while unsent or b"\n" not in self._unread:
+                if len(self._unread) > MAX_LINE_BYTES:
+                    raise BackendError(f"it printed a line of more than {MAX_LINE_BYTES} bytes")
+                ready = [key.fileobj for key, _ in selector.select(deadline - time.monotonic())]
+                if not ready:
                     raise BackendError(f"it gave no answer in {timeout:g} s")
-                if not (chunk := process.stdout.read(2**16)):
+                if process.stdin in ready:
+                    if not (unsent := _left_after_writing(process.stdin.fileno(), unsent)):
+                        selector.unregister(process.stdin)
+                elif chunk := process.stdout.read(2**16):
+                    self._unread += chunk
+                else:
                     raise BackendError(self._how_it_ended(process))
-                self._unread += chunk
         line, _, self._unread = self._unread.partition(b"\n")
         return line
 
@@ -157,3 +175,11 @@ class BackendProcess(Backend):
         causes = [line for line in lines[:-2] if _CAUSE.search(line)]
         last_words = [line[:400] for line in causes[-1:] + lines[-2:]]
         return "\n".join([f"it ended with status {status}{cause}", *last_words])
+
+
+def _left_after_writing(pipe: int, data: bytes) -> bytes:
+    """A pipe that is ready takes so much without blocking."""
+    try:
+        return data[os.write(pipe, data[: select.PIPE_BUF]) :]
+    except BrokenPipeError:  # the missing reply will say how the program ended
+        return b""

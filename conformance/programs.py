@@ -4,10 +4,19 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from conformance.cases import Question, seed_of
-from conformance.variants import laid_out, layout_name, mesh_name
+from conformance.variants.sharding import (
+    FOUR,
+    GRID,
+    LAST_TWO,
+    THREE,
+    TWO,
+    laid_out,
+    layout_name,
+    placement_name,
+)
 from refflow.core import dtypes, registry
 from refflow.core.cases import Draw, distinct, signed
 from refflow.core.dtypes import DType
@@ -60,34 +69,43 @@ def _layouts(placement: Placement, ndim: int) -> list[Layout]:
     return [Layout(placement, sbp) for sbp in itertools.product(sbps, repeat=len(placement.mesh))]
 
 
-def _placement_name(placement: Placement) -> str:
-    first = placement.ranks[0]
-    return mesh_name(placement.mesh) + (f"from{first}" if first else "")
+class _Conversions(NamedTuple):
+    name: str
+    shape: Shape
+    old: Placement
+    new: Placement
+    dtype: DType = dtypes.float32
+    stride: int = 1
+    """Of so many pairs of layouts, one is taken."""
+
+
+_OBLONG = Placement.of("cpu", range(6), (2, 3))
+_CONVERSIONS = (
+    _Conversions("even", (8, 4), FOUR, FOUR),
+    _Conversions("uneven", (5, 2, 8), THREE, THREE),
+    _Conversions("empty-shards", (3, 2), FOUR, FOUR),
+    _Conversions("long", (1025, 3), TWO, TWO),
+    _Conversions("0d", (), FOUR, FOUR),
+    _Conversions("uneven", (5, 3), TWO, TWO, dtypes.float16),
+    _Conversions("uneven", (5, 3), TWO, TWO, dtypes.int64),
+    _Conversions("uneven", (7, 5), GRID, GRID),
+    _Conversions("disjoint", (5, 3), TWO, LAST_TWO),
+    _Conversions("growing", (5, 4), TWO, FOUR),
+    _Conversions("shrinking", (5, 4), FOUR, THREE),
+    # Each shard is larger than the 64 KB that transports commonly send in one piece.
+    _Conversions("large", (257, 129), TWO, TWO),
+    _Conversions("uneven", (7, 5), _OBLONG, _OBLONG, stride=7),
+    _Conversions("folding", (7, 5), FOUR, GRID, stride=3),
+    _Conversions("unfolding", (7, 5), GRID, FOUR, stride=3),
+)
 
 
 def boxing(seed: int) -> Iterator[Question]:
     """A graph without calls: its input is its output, in another layout."""
-    two, three, four = (Placement.of("cpu", range(count)) for count in (2, 3, 4))
-    grid, others = Placement.of("cpu", range(4), (2, 2)), Placement.of("cpu", (2, 3))
-    plans: list[tuple[str, Shape, DType, Placement, Placement]] = [
-        ("even", (8, 4), dtypes.float32, four, four),
-        ("uneven", (5, 2, 8), dtypes.float32, three, three),
-        ("empty-shards", (3, 2), dtypes.float32, four, four),
-        ("long", (1025, 3), dtypes.float32, two, two),
-        ("0d", (), dtypes.float32, four, four),
-        *(("uneven", (5, 3), dtype, two, two) for dtype in (dtypes.float16, dtypes.int64)),
-        ("uneven", (7, 5), dtypes.float32, grid, grid),
-        ("disjoint", (5, 3), dtypes.float32, two, others),
-        ("growing", (5, 4), dtypes.float32, two, four),
-        ("shrinking", (5, 4), dtypes.float32, four, three),
-    ]
-    for name, shape, dtype, old, new in plans:
-        for source, target in itertools.product(
-            _layouts(old, len(shape)), _layouts(new, len(shape))
-        ):
-            ends = (
-                f"{_placement_name(x.placement)}-{layout_name(x.sbp)}" for x in (source, target)
-            )
+    for name, shape, old, new, dtype, stride in _CONVERSIONS:
+        pairs = itertools.product(_layouts(old, len(shape)), _layouts(new, len(shape)))
+        for source, target in itertools.islice(pairs, 0, None, stride):
+            ends = (f"{placement_name(x.placement)}-{layout_name(x.sbp)}" for x in (source, target))
             script = Script("boxing", dtype, f"{name}+{'-to-'.join(ends)}", seed)
             question = script.asking(script.draw("x", *shape), differentiate=True)
             yield laid_out(question, {"input/x": source, "output/0": target})
@@ -167,13 +185,12 @@ def backward_calls(seed: int) -> Iterator[Question]:
 
 def repeated_calls(seed: int) -> Iterator[Question]:
     """Two calls that differ only in a number, which a cache of plans or kernels may overlook."""
-    three = Placement.of("cpu", range(3))
     for op, sbp in itertools.product(("add", "multiply", "divide"), (None, split(0), P)):
         name = "two-scalars" + (f"+on3-{layout_name([sbp])}" if sbp else "")
         script = Script(op, dtypes.float32, name, seed)
         x = script.draw("x", 5, 3)
         question = script.asking(script.call(op, x, 3), script.call(op, x, 5), differentiate=True)
-        yield laid_out(question, {"input/x": Layout(three, (sbp,))}) if sbp else question
+        yield laid_out(question, {"input/x": Layout(THREE, (sbp,))}) if sbp else question
 
 
 def stopped_gradient(seed: int) -> Iterator[Question]:
@@ -186,7 +203,7 @@ def stopped_gradient(seed: int) -> Iterator[Question]:
 
 def empty_shards(seed: int) -> Iterator[Question]:
     """Data for which zero is the wrong thing for a rank without rows to contribute."""
-    rows = Layout(Placement.of("cpu", range(4)), (split(0),))
+    rows = Layout(FOUR, (split(0),))
     for op, low in (("reduce_max", -2), ("reduce_min", 1), ("reduce_prod", 1), ("logsumexp", -2)):
         script = Script(op, dtypes.float32, "one-sign+on4-S0", seed)
         x = script.draw("x", 3, 5, law=distinct(low=low, high=low + 1))

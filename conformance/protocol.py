@@ -4,17 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import safetensors
 import safetensors.numpy
 
+from conformance import worker
 from conformance.pieces import handed_over
 from refflow.core.dtypes import Array
-from refflow.core.errors import RefflowError
+from refflow.core.errors import FormatError, RefflowError
 from refflow.core.graph import Json
 from refflow.dist.layout import MAX_RANKS
-from refflow.io.golden import Golden, layout_to_json, to_storage
+from refflow.io.golden import Golden, contents_of, layout_to_json, to_storage
+
+MAX_MESSAGE = 4000
 
 
 class BackendError(RefflowError):
@@ -40,10 +43,12 @@ class Abilities:
 
     @classmethod
     def of(cls, greeting: Json) -> "Abilities":
-        ranks = greeting.get("ranks", 0)
-        if not isinstance(ranks, int):
-            raise BackendError(f"the backend's `ranks` must be a whole number, not {ranks!r}")
-        return cls(bool(greeting.get("decompose")), bool(greeting.get("gradients", True)), ranks)
+        said: Json = {k: greeting.get(k, default) for k, default in worker.ABILITIES.items()}
+        for name, value in said.items():
+            if not isinstance(value, int):
+                kind = "a whole number" if name == "ranks" else "true or false"
+                raise BackendError(f"the backend's `{name}` must be {kind}, not {value!r:.200}")
+        return cls(**said)
 
 
 class Backend(ABC):
@@ -55,6 +60,20 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027 - most have nothing to release
         """May be called from another thread, to end a case that is running."""
+
+
+class InProcess(Backend):
+    """An adapter that is trusted not to crash or hang, without the cost of a process."""
+
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+
+    def abilities(self) -> Abilities:
+        return Abilities.of(worker.greeting(self._adapter))
+
+    def ask(self, golden: Golden) -> Answer:
+        reply, tensors = worker.respond(self._adapter, *request_for(golden))
+        return Answer(reply["status"], reply.get("message", ""), tensors)
 
 
 def request_for(golden: Golden) -> tuple[Json, dict[str, Array]]:
@@ -71,8 +90,8 @@ def request_for(golden: Golden) -> tuple[Json, dict[str, Array]]:
 
 def read_results(path: Path) -> Answer:
     try:
-        return Answer("ok", tensors=safetensors.numpy.load(path.read_bytes()))
-    except (OSError, safetensors.SafetensorError) as error:
+        return Answer("ok", tensors=safetensors.numpy.load(contents_of(path)))
+    except (OSError, FormatError, safetensors.SafetensorError) as error:
         return Answer("crashed", f"its results cannot be read: {error}")
     except KeyError as error:
         return Answer("crashed", f"its results have dtype {error}; bfloat16 is sent as U16")

@@ -13,7 +13,7 @@ from conformance.cases import LAWS, Question, seed_of
 from conformance.generate import compact
 from conformance.pieces import gradient_layout
 from conformance.reference import solve_or_drop
-from conformance.variants import valid_cases
+from conformance.variants.sizes import valid_cases
 from refflow.core.errors import RefflowError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.dist.layout import Layout

@@ -1,8 +1,8 @@
-"""Answers a question with the bounds engine, and expands a golden that is stored abridged."""
+"""Answers a question with the bounds engine."""
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from conformance.pieces import cut, gradient_layout
 from refflow.core import dtypes, registry
 from refflow.core.cases import signed, unit_stream
 from refflow.core.dtypes import Array
-from refflow.core.errors import FormatError, OpError, RefflowError
+from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Graph
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.value import TensorType, Value
@@ -32,8 +32,10 @@ class UselessCase(RefflowError):
     """A case that would check nothing, or that could accuse a right backend."""
 
 
-class TieWatcher(BoundsEngine):
-    has_met_a_tie = False
+class Watcher(BoundsEngine):
+    """Notes where the data meets what right backends treat differently."""
+
+    has_met_a_tie = has_underflowed = False
 
     def run(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
@@ -45,14 +47,18 @@ class TieWatcher(BoundsEngine):
             elif result.dtype is dtypes.bool_ and len(values) == 2:
                 is_float = inputs[0].dtype.is_floating_point
                 self.has_met_a_tie = is_float and bool(np.equal(*values).any())
-        return super().run(op, inputs, attrs, result)
+        found = super().run(op, inputs, attrs, result)
+        if op.kind is Kind.PRODUCT and result.dtype.is_floating_point:
+            least = float(result.dtype.accumulator.limits.smallest_normal)
+            self.has_underflowed |= bool(((found.value != 0) & (abs(found.value) < least)).any())
+        return found
 
 
-def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
+def solve(question: Question, engine: Watcher | None = None) -> Golden:
     """Draws a cotangent for each output that has a gradient, unless the question holds them."""
     golden = question.golden
     golden = replace(golden, recipes=dict(golden.recipes), layouts=dict(golden.layouts))
-    engine = engine or TieWatcher()
+    engine = engine or Watcher()
     with using(engine=engine):
         interpreter = Interpreter({})
         try:
@@ -67,6 +73,8 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
             _draw_cotangents(golden, outputs, question.seed)
         golden.outputs = [Expected.of(y) for y in outputs]
         golden.gradients = _gradients(golden, interpreter, outputs)
+        variants = engine.variants_met if golden.is_random and golden.gradients else 0
+        _admit_variants(golden, golden.results, variants)
         plain = {name: result.bound for name, result in golden.results.items()}
         if engine.has_met_a_tie and question.is_optional and _has_lost_distinctness(golden):
             raise UselessCase(f"{golden.id}: its dtype cannot tell its elements apart")
@@ -75,7 +83,7 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
         if golden.layouts:
             _admit_sharding(golden)
     if golden.graph.calls and not golden.layouts and not golden.free:
-        _add_statistics(golden, plain)
+        _add_statistics(golden, plain, variants)
     for name, expected in golden.results.items():
         if _checks_nothing(expected):
             raise UselessCase(f"{golden.id}: the bound on {name} is so wide that it checks nothing")
@@ -86,12 +94,17 @@ def solve(question: Question, engine: TieWatcher | None = None) -> Golden:
 
 def solve_or_drop(question: Question) -> Golden | None:
     """An optional question loses its gradients if they check nothing, and else is dropped."""
+    engine = Watcher()
     try:
-        return solve(question)
+        golden = solve(question, engine)
     except (OpError, UselessCase):
         if not question.is_optional:
             raise
-    return solve_or_drop(replace(question, differentiate=[])) if question.differentiate else None
+        values_only = replace(question, differentiate=[])
+        return solve_or_drop(values_only) if question.differentiate else None
+    # A product that has underflowed is lost, and a NaN from random data is a case gone astray.
+    has_nan = golden.is_random and any(np.isnan(y.value).any() for y in golden.outputs)
+    return None if question.is_optional and (engine.has_underflowed or has_nan) else golden
 
 
 def _has_lost_distinctness(golden: Golden) -> bool:
@@ -134,6 +147,18 @@ def _again(golden: Golden, feeds: Mapping[str, Value]) -> dict[str, Expected]:
     outputs = interpreter.forward(golden.graph, feeds, golden.gradients)
     gradients = _gradients(golden, interpreter, outputs)
     return replace(golden, outputs=list(map(Expected.of, outputs)), gradients=gradients).results
+
+
+def _admit_variants(
+    golden: Golden, results: Mapping[str, Expected], count: int, is_typical: bool = False
+) -> None:
+    """Another sound formula rounds otherwise in its gradient, too."""
+    for variant in range(count):
+        with using(engine=BoundsEngine(is_typical, variant)):
+            other = _again(golden, _fed(golden))
+        for name in (f"gradient/{name}" for name in golden.gradients):
+            theirs = np.nan_to_num(other[name].bound, posinf=0)
+            results[name].bound = np.maximum(results[name].bound, theirs)
 
 
 def _admit_either_side_of_kinks(golden: Golden) -> None:
@@ -199,7 +224,7 @@ def _widen(case_id: str, expected: Expected, sharded: Expected, summands: int) -
         expected.bound = expected.bound + SAFETY * summands * expected.type.dtype.roundoff * size
 
 
-def _add_statistics(golden: Golden, plain: Mapping[str, Array]) -> None:
+def _add_statistics(golden: Golden, plain: Mapping[str, Array], variants: int) -> None:
     """Where a kink has made a bound wider than the `plain` one, that width stands."""
     floats = [name for name, x in golden.graph.inputs.items() if x.dtype.is_floating_point]
     is_drawn = all(f"input/{name}" in golden.recipes for name in floats)
@@ -211,6 +236,7 @@ def _add_statistics(golden: Golden, plain: Mapping[str, Array]) -> None:
         return
     with using(engine=BoundsEngine(is_typical=True)):
         typical = _again(golden, _fed(golden))
+    _admit_variants(golden, typical, variants, is_typical=True)
     for name, expected in golden.results.items():
         if expected.type.dtype.is_floating_point and expected.bound.any():
             at_kink = expected.bound > plain[name]
@@ -243,39 +269,3 @@ def _checks_nothing(expected: Expected) -> bool:
     largest = np.abs(expected.value[finite]).max(initial=0)
     allowed = expected.bound if expected.typical is None else expected.typical
     return bool(largest > 1e-3 and 2 * (allowed[finite] >= largest).sum() > finite.sum())
-
-
-def is_same_answer(old: Expected, new: Expected) -> bool:
-    """The last bits of float64 vary by machine, and do not count."""
-    if old.is_abridged or new.is_abridged:
-        old, new = old.abridged(), new.abridged()
-    if (old.type, old.parts, old.is_unbiased) != (new.type, new.parts, new.is_unbiased):
-        return False
-    dtype = old.type.dtype
-    if not dtype.is_floating_point:
-        return np.array_equal(old.value, new.value)
-    # Half precision is stored as float32, where a last bit may round either way.
-    noise = 2.0**-23 if dtype.is_half else 2.0**-50
-    slack = np.maximum(old.bound, new.bound) * min(noise / dtype.roundoff, 1)
-    return bool(
-        np.allclose(old.value, new.value, 0, slack, equal_nan=True)
-        and np.allclose(old.bound, new.bound, 0.01, 1e-37)
-    )
-
-
-def changed_results(old: Golden, new: Golden) -> Iterator[str]:
-    for name, expected in new.results.items():
-        if not is_same_answer(old.results[name], expected):
-            yield name
-
-
-def expanded(golden: Golden) -> Golden:
-    """Computes abridged results in full, and checks them against their frozen digests."""
-    if not any(result.is_abridged for result in golden.results.values()):
-        return golden
-    whole = solve(Question(golden, list(golden.gradients)))
-    for name in changed_results(golden, whole):
-        raise FormatError(
-            f"{golden.id}: {name} is stored abridged, and this release computes it otherwise"
-        )
-    return whole

@@ -1,5 +1,6 @@
 """Which cases are meant, and where they are stored."""
 
+import difflib
 import fnmatch
 import json
 import re
@@ -9,10 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from conformance.reference import expanded
+from conformance.frozen import expanded
+from refflow.core import dtypes
 from refflow.core.errors import FormatError, RefflowError
+from refflow.core.registry import OPS
 from refflow.io.golden import Golden, Group, manifests
 
+_DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 _PACKAGE = Path(__file__).parent
 # A wheel carries the goldens inside this package; in a checkout they lie beside it.
 SHIPPED_GOLDENS = (
@@ -30,13 +34,14 @@ class Selection:
     ids: frozenset[str] | None = None
 
     def takes_op(self, name: str) -> bool:
-        return not self.ops or name in self.ops
+        is_listed = self.ids is None or any(x.startswith(f"{name}/") for x in self.ids)
+        return is_listed and (not self.ops or name in self.ops)
 
     def __contains__(self, case_id: str) -> bool:
         op, dtype, *_ = *case_id.split("/"), ""
         return (
             self.text in case_id
-            and self.takes_op(op)
+            and (not self.ops or op in self.ops)
             and (not self.dtypes or dtype in self.dtypes)
             and (self.ids is None or case_id in self.ids)
         )
@@ -45,13 +50,17 @@ class Selection:
         try:
             cases = json.loads(report.read_bytes())["cases"]
             ids = frozenset(c["id"] for c in cases if c["status"] in ("failed", "crashed"))
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise FormatError(f"{report} is not a report from `refflow check --json`") from error
         if not ids:
             raise RefflowError(f"no case failed in {report}")
         return replace(self, ids=ids if self.ids is None else ids & self.ids)
 
     def matches_nothing(self) -> RefflowError:
+        for kind, given, known in (("op", self.ops, OPS), ("dtype", self.dtypes, _DTYPE_NAMES)):
+            for name in given:
+                if name not in known and (close := difflib.get_close_matches(name, known)):
+                    return RefflowError(f"there is no {kind} {name!r}; is it {' or '.join(close)}?")
         demands = [f"contains {self.text!r}"] * bool(self.text)
         demands += [f"has op {' or '.join(self.ops)}"] * bool(self.ops)
         demands += [f"has dtype {' or '.join(self.dtypes)}"] * bool(self.dtypes)

@@ -21,6 +21,7 @@ import numpy as np
 import safetensors.numpy
 
 PROTOCOL = 1
+ABILITIES = {"decompose": False, "gradients": True, "ranks": 0}
 
 Json = dict[str, Any]
 Tensors = dict[str, Any]
@@ -28,6 +29,7 @@ Responder = Callable[[Json, Tensors], tuple[Json, Tensors]]
 
 # These show a fault in the adapter, so they never count as refusing a call.
 _MISTAKES = (AttributeError, ImportError, KeyError, NameError, TypeError)
+_EXTRAS = {"tensorflow": "tensorflow", "torch": "torch", "mpi4py": "mpi", "numba": "cuda"}
 
 
 @dataclass
@@ -86,8 +88,7 @@ def _plain(value: Any) -> Any:
 
 
 def greeting(adapter: Any) -> Json:
-    defaults = {"decompose": False, "gradients": True, "ranks": 0}
-    return {"protocol": PROTOCOL} | {k: getattr(adapter, k, v) for k, v in defaults.items()}
+    return {"protocol": PROTOCOL} | {k: getattr(adapter, k, v) for k, v in ABILITIES.items()}
 
 
 def respond(backend: Any, request: Json, tensors: Tensors) -> tuple[Json, Tensors]:
@@ -112,13 +113,20 @@ def respond(backend: Any, request: Json, tensors: Tensors) -> tuple[Json, Tensor
     except Exception as error:
         return {"status": "refused", "message": f"{type(error).__name__}: {error}"}, {}
     try:
-        return {"status": "ok"}, _named(*returned)
+        return {"status": "ok"}, _named(returned)
     except Exception as error:
         cause = f"run must return a list of outputs and a dict of gradients: {error}"
         return {"status": "crashed", "message": cause}, {}
 
 
-def _named(outputs: list[Any], gradients: dict[str, Any]) -> Tensors:
+def _named(returned: Any) -> Tensors:
+    match returned:
+        case [list() | tuple() as outputs, Mapping() as gradients]:
+            pass
+        case [_, _]:
+            raise TypeError(f"it gave {' and '.join(type(x).__name__ for x in returned)}")
+        case _:
+            raise TypeError(f"it gave one {type(returned).__name__}")
     results = {f"output/{at}": y for at, y in enumerate(outputs)}
     results.update({f"gradient/{name}": dx for name, dx in gradients.items()})
     arrays = {}
@@ -146,6 +154,18 @@ def _make_importable() -> None:
     sys.path[0] = os.getcwd()
 
 
+def _adapter_class(name: str) -> Any:
+    source, _, attribute = name.rpartition(":")
+    if source.endswith(".py"):
+        folder, source = os.path.split(os.path.abspath(source.removesuffix(".py")))
+        sys.path.insert(0, folder)
+    module = importlib.import_module(source)
+    if not hasattr(module, attribute):
+        classes = [k for k, x in vars(module).items() if isinstance(x, type) and hasattr(x, "run")]
+        sys.exit(f"{source} has no {attribute!r}; its adapters are: {', '.join(classes) or 'none'}")
+    return getattr(module, attribute)
+
+
 def main(name: str, hub: str = "") -> None:
     """With a `hub` to report to, this process is one rank of an adapter that has several."""
     # Whatever the backend prints or reads must not get into the protocol.
@@ -155,8 +175,7 @@ def main(name: str, hub: str = "") -> None:
     _make_importable()
     from conformance import ranks
 
-    module, _, attribute = name.partition(":")
-    adapter = getattr(importlib.import_module(module), attribute)
+    adapter = _adapter_class(name)
     responder: Responder
     if hub:
         backend = adapter()
@@ -179,4 +198,8 @@ def main(name: str, hub: str = "") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except ModuleNotFoundError as missing:
+        extra = _EXTRAS.get(missing.name or "")
+        sys.exit(f'{missing}; pip install "refflow[{extra}]" brings it' if extra else str(missing))

@@ -3,10 +3,10 @@
 `refflow check --backend conformance.faults:NAME` runs one, and `python -m conformance.faults` all.
 """
 
-from conformance.faults import arguments, distribution, gradients, numerics, semantics
+from conformance.faults import arguments, corners, distribution, gradients, numerics, semantics
 from conformance.faults._mutant import MUTANTS, FaultyBackend
 
-__all__ = ["MUTANTS", "arguments", "distribution", "gradients", "numerics", "semantics"]
+__all__ = ["MUTANTS", "arguments", "corners", "distribution", "gradients", "numerics", "semantics"]
 
 
 def __getattr__(name: str) -> type[FaultyBackend]:

@@ -1,14 +1,19 @@
-"""Prints the case that catches each faulty backend, and then the score of each rule."""
+"""Prints the case that catches each faulty backend, and each rule's score and false alarms.
 
+The arguments name the right backends on which false alarms are counted. The default is numpy.
+"""
+
+import contextlib
 import sys
 from collections import Counter
 
 from conformance.faults import MUTANTS
-from conformance.faults.score import DERIVED, RULES, Scorer
+from conformance.faults.score import ANSWERED, DERIVED, RULES, Scorer, false_alarms
+from conformance.process import BackendProcess, adapter_command
 from conformance.suite import stored_cases
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
     cases = stored_cases()
     scorer = Scorer(cases)
     scores: Counter[str] = Counter()
@@ -17,14 +22,17 @@ def main() -> None:
         scores.update(caught.keys())
         missed = "".join(f"; missed by {rule}" for rule in RULES if rule not in caught)
         print(f"{mutant.family}/{name}: {caught.get(DERIVED, 'NOT CAUGHT')}{missed}")
-    alarms = Counter(rule for case in cases for rule in scorer.false_alarms(case.load()))
-    for rule in RULES:
-        print(
-            f"{rule}: {scores[rule]} of {len(MUTANTS)} faults caught, "
-            f"{alarms[rule]} false alarms in {len(cases)} cases"
-        )
-    sys.exit(scores[DERIVED] < len(MUTANTS) or alarms[DERIVED] > 0)
+    with contextlib.ExitStack() as stack:
+        backends = {name: BackendProcess(adapter_command(name), timeout=60) for name in names}
+        for backend in backends.values():
+            stack.callback(backend.close)
+        alarms = false_alarms(backends, cases)
+    print(f"rule: faults caught of {len(MUTANTS)}; false alarms in half precision + in the rest")
+    for rule in (*RULES, ANSWERED):
+        counts = (f"{k} {alarms[k, 'half', rule]} + {alarms[k, 'other', rule]}" for k in names)
+        print(f"{rule}: {scores.get(rule, '')}; {', '.join(counts)}")
+    sys.exit(scores[DERIVED] < len(MUTANTS) or any(rule == DERIVED for *_, rule in alarms))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["numpy"])

@@ -1,26 +1,26 @@
 """Which faults the goldens catch, beside what fixed tolerances catch on the same cases."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from conformance import faults, worker
+from conformance import faults
 from conformance.backends.refflow_engines import NumpyBackend
 from conformance.faults._mutant import Mutant
 from conformance.judge import judge
 from conformance.process import BackendProcess, adapter_command
-from conformance.protocol import Abilities, Answer, Backend, request_for
+from conformance.protocol import Answer, Backend, InProcess
 from conformance.runner import values_only
 from conformance.suite import Stored
 from refflow.core.errors import RefflowError
 from refflow.io.expected import Expected
 from refflow.io.golden import Golden
 
-DERIVED = "derived bounds"
+DERIVED, ANSWERED = "derived bounds", "cases answered"
 _TORCH = {
     "float16": (1e-3, 1e-5),
     "bfloat16": (1.6e-2, 1e-5),
@@ -33,20 +33,6 @@ TOLERANCES: dict[str, Callable[[str], tuple[float, float]]] = {
     "by dtype (torch.testing)": _TORCH.__getitem__,
 }
 RULES = (DERIVED, *TOLERANCES)
-
-
-class InProcess(Backend):
-    """An adapter that is trusted not to crash or hang, without the cost of a process."""
-
-    def __init__(self, adapter: Any) -> None:
-        self._adapter = adapter
-
-    def abilities(self) -> Abilities:
-        return Abilities.of(worker.greeting(self._adapter))
-
-    def ask(self, golden: Golden) -> Answer:
-        reply, tensors = worker.respond(self._adapter, *request_for(golden))
-        return Answer(reply["status"], reply.get("message", ""), tensors)
 
 
 def fails(rule: str, golden: Golden, answer: Answer) -> bool:
@@ -68,7 +54,7 @@ class Scorer:
         self._cases, self._rules = cases, set(rules)
         self._load = cache(Stored.load)
 
-    def false_alarms(self, golden: Golden) -> set[str]:
+    def _false_alarms(self, golden: Golden) -> set[str]:
         """The rules under which the backend without any fault fails a case."""
         answer = InProcess(NumpyBackend()).ask(golden)
         return {rule for rule in self._rules if fails(rule, golden, answer)}
@@ -91,10 +77,23 @@ class Scorer:
                     raise RefflowError(f"{mutant.name} is broken on {case.id}: {answer.message}")
                 waiting = self._rules - caught.keys() if answer.status == symptom else ()
                 if failing := {rule for rule in waiting if fails(rule, golden, answer)}:
-                    caught |= dict.fromkeys(failing - self.false_alarms(golden), case.id)
+                    caught |= dict.fromkeys(failing - self._false_alarms(golden), case.id)
                 if caught.keys() == self._rules:
                     break
         return caught
+
+
+def false_alarms(backends: Mapping[str, Backend], cases: list[Stored]) -> Counter[tuple[str, ...]]:
+    """By backend, precision and rule, the cases failed. Under `ANSWERED`, the cases tried."""
+    counts: Counter[tuple[str, ...]] = Counter()
+    for golden in map(Stored.load, cases):
+        precision = "half" if "float16" in golden.id.split("/")[1] else "other"
+        for name, backend in backends.items():
+            may_ask = backend.abilities().ranks or not golden.layouts
+            if may_ask and (answer := backend.ask(golden)).status == "ok":
+                rules = [ANSWERED, *(rule for rule in RULES if fails(rule, golden, answer))]
+                counts.update((name, precision, rule) for rule in rules)
+    return counts
 
 
 def _opened(mutant: Mutant) -> Backend:

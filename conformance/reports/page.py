@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jinja2
-
 from conformance.judge import Verdict
 from conformance.reports import Report, outcome, printable
 from refflow.core import dtypes
@@ -46,6 +44,8 @@ def _outcomes(verdict: Verdict) -> Iterator[tuple[str, str]]:
 
 
 def to_html(report: Report) -> str:
+    import jinja2
+
     matrix: dict[str, dict[tuple[str, str], Cell]] = defaultdict(lambda: defaultdict(Cell))
     for verdict in report.verdicts:
         op, dtype, *_ = *verdict.id.split("/"), ""

@@ -13,6 +13,7 @@ _MOST_IN_FULL, _MOST_FOR_AN_OP = 40, 3
 def describe(verdict: Verdict) -> str:
     """Every fault, and a map of the first that has one."""
     lines = [printable(fault.message) for fault in verdict.faults]
+    lines += [f"call: {printable(verdict.call)}"] * bool(verdict.call)
     if verdict.is_decomposed:
         lines.append("it ran as the ops that define it, so the fault may be in one of those")
     rows = next((fault.map for fault in verdict.faults if fault.map), [])
@@ -39,6 +40,8 @@ def lines_of(report: Report, is_verbose: bool) -> Iterator[str]:
     if hidden:
         counts = ", ".join(f"{printable(op)} {count}" for op, count in hidden.items())
         yield f"{hidden.total()} more failures, which -v shows: {counts}"
+    if any(len("".join(fault.map or ())) > 1 for v in report.failures for fault in v.faults):
+        yield "In a map, . is right, a digit d is up to 10^d bounds off, and # is further or NaN."
     yield from (f"UNEXPECTED PASS {printable(verdict.id)}" for verdict in report.unexpected_passes)
     if is_verbose:
         for verdict in report.verdicts:

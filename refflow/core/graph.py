@@ -35,8 +35,8 @@ class Call:
             name: dtypes.named(value) if name.endswith("dtype") and value else _decode(value)
             for name, value in json["attrs"].items()
         }
-        inputs, outputs = _decode(json["inputs"]), _decode(json["outputs"])
-        return cls(json["op"], inputs, attrs, outputs, json.get("site", ""))
+        inputs, outputs = _operands(json["inputs"]), tuple(map(str, json["outputs"]))
+        return cls(str(json["op"]), inputs, attrs, outputs, json.get("site", ""))
 
 
 @dataclass
@@ -55,14 +55,38 @@ class Graph:
             "outputs": [_encode(reference) for reference in self.outputs],
         }
 
+    def describe(self, call: Call) -> str:
+        """As a program would write it, with the types of the graph's inputs."""
+        operands = [
+            str(self.inputs.get(x, x) if isinstance(x, str) else x.data) for x in call.inputs
+        ]
+        attrs = [
+            f"{k}={x.name if isinstance(x, dtypes.DType) else x}" for k, x in call.attrs.items()
+        ]
+        return f"{call.op}({', '.join(operands + attrs)})"
+
     @classmethod
     def from_json(cls, json: Json) -> "Graph":
-        inputs = {
-            name: TensorType(tuple(type["shape"]), dtypes.named(type["dtype"]))
-            for name, type in json["inputs"].items()
-        }
+        inputs = {name: type_from_json(type) for name, type in json["inputs"].items()}
         calls = [Call.from_json(call) for call in json["calls"]]
-        return cls(inputs, calls, list(_decode(json["outputs"])))
+        return cls(inputs, calls, list(_operands(json["outputs"])))
+
+
+def counts(json: Any) -> tuple[int, ...]:
+    if not (isinstance(json, list) and all(type(x) is int and x >= 0 for x in json)):
+        raise ValueError(f"{json!r:.80} is not a list of counts")
+    return tuple(json)
+
+
+def type_from_json(json: Json) -> TensorType:
+    return TensorType(counts(json["shape"]), dtypes.named(json["dtype"]))
+
+
+def _operands(json: Any) -> tuple[Reference, ...]:
+    found = tuple(_decode(json))
+    if not all(isinstance(x, Reference) for x in found):
+        raise ValueError(f"{json!r:.80} is not a list of names and scalars")
+    return found
 
 
 def _encode(value: Any) -> Any:

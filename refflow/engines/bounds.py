@@ -38,9 +38,14 @@ Formula = Callable[[Sequence[Array]], Array]
 
 
 class BoundsEngine(Engine):
-    def __init__(self, is_typical: bool = False) -> None:
-        """A typical error is that of sums over random data, where roundings partly cancel."""
-        self.is_typical = is_typical
+    def __init__(self, is_typical: bool = False, variant: int | None = None) -> None:
+        """A typical error is that of sums over random data, where roundings partly cancel.
+
+        With `variant`, gradients go through each composite's variant of that number, if it has one.
+        """
+        self.is_typical, self.variant = is_typical, variant
+        self.variants_met = 0
+        """The most variants of a composite whose formula a gradient would go through."""
 
     def run(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
@@ -88,6 +93,10 @@ class BoundsEngine(Engine):
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
         """Nothing is widened: a right kernel may round each step to the declared dtype."""
+        if not op.vjps and any(x.node is not None for x in inputs):
+            self.variants_met = max(self.variants_met, len(op.variants))
+            if self.variant is not None and self.variant < len(op.variants):
+                return op.variants[self.variant](*inputs, **attrs)
         result = op.formula(*inputs, **attrs)
         for variant in op.variants:
             others = as_tuple(variant(*(x.with_node(None) for x in inputs), **attrs))

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,16 +24,31 @@ from refflow.core import dtypes
 from refflow.core.cases import Recipe
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, OpError
-from refflow.core.graph import Graph, Json
+from refflow.core.graph import Graph, Json, counts, type_from_json
 from refflow.core.value import TensorType
 from refflow.dist.layout import Layout, Placement
-from refflow.io.expected import SAMPLES, Part
+from refflow.io.expected import SAMPLES, Part, parts_of
 from refflow.io.expected import Expected as Expected
 
 FORMAT = "refflow-golden"
 VERSION = 1
 SCHEMA = Path(__file__).with_name("golden.schema.json")
-MAX_DRAWN_ELEMENTS = 2**27
+MAX_ELEMENTS = 2**27
+"""In one tensor that is drawn from a recipe, or computed again from a digest."""
+MAX_FILE_BYTES = 2**33
+MAX_MANIFEST_BYTES = 2**28
+
+DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    OpError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+"""What a field of the wrong kind or size leads to."""
 
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 # An id is also a relative path, in a folder of results.
@@ -94,7 +110,9 @@ def layout_to_json(layout: Layout) -> Json:
 
 
 def layout_from_json(entry: Json) -> Layout:
-    return Layout.of(Placement.of("cpu", entry["ranks"], entry["mesh"]), entry["sbp"])
+    return Layout.of(
+        Placement.of("cpu", counts(entry["ranks"]), counts(entry["mesh"])), entry["sbp"]
+    )
 
 
 class _Encoder:
@@ -204,10 +222,19 @@ def remove_tensors(folder: Path, name: str, but: str = "") -> None:
 
 
 def manifests(folder: Path) -> list[Path]:
-    found = sorted(folder.glob("*.json"))
+    found = sorted(folder.glob("[!.]*.json"))
     if not found:
         raise FormatError(f"{folder} holds no goldens")
     return found
+
+
+def contents_of(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise FormatError(f"{path} is not a regular file")
+    if status.st_size > most:
+        raise FormatError(f"{path} has {status.st_size} bytes, and the limit is {most}")
+    return path.read_bytes()
 
 
 class Group:
@@ -216,8 +243,8 @@ class Group:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._naming_damage():
-            self._manifest = json.loads(path.read_bytes())
-            if self._manifest["format"] != FORMAT:
+            self._manifest = json.loads(contents_of(path, MAX_MANIFEST_BYTES))
+            if not isinstance(self._manifest, dict) or self._manifest.get("format") != FORMAT:
                 raise FormatError(f"{path} is not a golden manifest")
             if (version := self._manifest["version"]) != VERSION:
                 raise FormatError(
@@ -233,10 +260,9 @@ class Group:
 
     @contextlib.contextmanager
     def _naming_damage(self, where: str = "") -> Iterator[None]:
-        faults = (OSError, ValueError, LookupError, TypeError, AttributeError, OpError)
         try:
             yield
-        except (*faults, RecursionError, safetensors.SafetensorError) as error:
+        except (*DAMAGE, OSError, safetensors.SafetensorError) as error:
             cause = f"{type(error).__name__}: {error}"
             raise FormatError(f"{self.path} is damaged{where}: {cause}") from error
 
@@ -244,7 +270,7 @@ class Group:
     def tensors(self) -> dict[str, Array]:
         with self._naming_damage():
             path = self.path.with_name(self._manifest["tensors"])
-            content = path.read_bytes()
+            content = contents_of(path)
             if hashlib.sha256(content).hexdigest() != self._manifest["sha256"]:
                 raise FormatError(f"{path} is damaged: its checksum differs")
             tensors: dict[str, Array] = safetensors.numpy.load(content)
@@ -252,7 +278,9 @@ class Group:
 
     def __getitem__(self, case_id: str) -> Golden:
         with self._naming_damage(f" in {case_id}"):
-            return _golden(self.cases[case_id], self.tensors)
+            golden = _golden(self.cases[case_id], self.tensors)
+            _check(golden)
+            return golden
 
 
 def read_group(path: Path, id_contains: str = "") -> list[Golden]:
@@ -269,7 +297,7 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
         layouts={name: layout_from_json(x) for name, x in case.get("layouts", {}).items()},
         recipes={name: Recipe(*x) for name, x in case["given"].items() if isinstance(x, list)},
         is_random=case.get("random", False),
-        free=case.get("free", ""),
+        free=str(case.get("free", "")),
         notes=case.get("notes", {}),
         pieces={
             name: {int(rank): tensors[key] for rank, key in by_rank.items()}
@@ -279,8 +307,7 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
 
     def given(name: str, type: TensorType) -> Array:
         if name in golden.recipes:
-            if type.size > MAX_DRAWN_ELEMENTS:
-                raise ValueError(f"{name} would have more than {MAX_DRAWN_ELEMENTS} elements")
+            _check_size(name, type)
             return golden.recipes[name].sample(type)
         array = from_storage(tensors[case["given"][name]], type.dtype)
         if (array.shape, array.dtype) != (type.shape, type.dtype.numpy):
@@ -301,8 +328,30 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
     return golden
 
 
+def _check_size(name: str, type: TensorType) -> None:
+    if type.size > MAX_ELEMENTS:
+        raise ValueError(f"{name} would have more than {MAX_ELEMENTS} elements")
+
+
+def _check(golden: Golden) -> None:
+    """What a judge relies on. The calls are left to the backend, which may know newer ops."""
+    if not (golden.is_refused or golden.outputs):
+        raise ValueError("it has no results, and is not refused")
+    if strays := golden.gradients.keys() - golden.inputs.keys():
+        raise ValueError(f"{min(strays)} has a gradient, but is no input")
+    for name, array in golden.given.items():
+        if name in golden.layouts:
+            golden.layouts[name].check_fits(array.shape)
+    for name, result in golden.results.items():
+        layout = golden.layouts.get(name)
+        if result.parts and (layout is None or result.parts != parts_of(result.type.shape, layout)):
+            raise ValueError(f"the parts of {name} are not those of its layout")
+        if result.is_abridged:
+            _check_size(name, result.type)
+
+
 def _result(entry: Json, tensors: Mapping[str, Array]) -> Expected:
-    type = TensorType(tuple(entry["shape"]), dtypes.named(entry["dtype"]))
+    type = type_from_json(entry)
     is_abridged = "digest" in entry
     shape = (SAMPLES + 2,) if is_abridged else type.shape
 
@@ -310,6 +359,10 @@ def _result(entry: Json, tensors: Mapping[str, Array]) -> Expected:
         array = tensors[entry[field]]
         if array.shape != shape:
             raise ValueError(f"a {field} has shape {array.shape}, not {shape}")
+        if field in ("value", "digest") and type.dtype.is_floating_point != (
+            array.dtype.kind == "f"
+        ):
+            raise ValueError(f"a {field} of {type} is stored as {array.dtype}")
         return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
 
     return Expected(
@@ -317,7 +370,8 @@ def _result(entry: Json, tensors: Mapping[str, Array]) -> Expected:
         read("digest" if is_abridged else "value"),
         read("bound") if "bound" in entry else np.zeros(shape),
         tuple(
-            Part(tuple(p["ranks"]), tuple(map(tuple, p["region"]))) for p in entry.get("parts", ())
+            Part(counts(p["ranks"]), tuple((a, b) for a, b in map(counts, p["region"])))
+            for p in entry.get("parts", ())
         ),
         read("typical") if "typical" in entry else None,
         entry.get("unbiased", False),

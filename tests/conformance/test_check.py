@@ -144,7 +144,7 @@ def test_a_rank_that_dies_or_gives_up_costs_one_case(tmp_path, few):
                 self.rank = int(os.environ["RANK"])
 
             def run(self, case):
-                if case.id.endswith("+on3-S0") and self.rank == 2:
+                if case.id.endswith("matrix+on3-S0") and self.rank == 2:
                     os._exit(7)
                 if case.id.endswith("+on3-P"):
                     time.sleep(600 if self.rank else 0)
@@ -197,7 +197,9 @@ def test_failures_are_rerun_and_can_be_expected(tmp_path, few):
     options = *few, *adapter(tmp_path, WRONG_EXP)
     result, cases = checked(tmp_path, *options)
     rerun = shlex.split(cases["exp/float32/matrix"]["rerun"])
-    assert "0 passed, 1 failed" in refflow(*rerun[1:], cwd=tmp_path).stdout
+    again = refflow(*rerun[1:], cwd=tmp_path).stdout
+    assert "0 passed, 1 failed" in again
+    assert "call: exp(float32[5,6])" in again
     assert list(checked(tmp_path, *options, "--rerun", "report.json")[1]) == ["exp/float32/matrix"]
 
     listed = "\ufeff# ours\r\n\r\n  exp/float32/matrix  # a sign\r\nexp/*/0d\r\n"
@@ -234,6 +236,9 @@ def test_the_pytest_plugin_runs_each_case_as_a_test(tmp_path, few):
     [
         (["--backend", "absent"], "there is no backend 'absent'"),
         (["--backend", "absent:Backend"], "No module named 'absent'"),
+        (["--backend", "mine.py"], "give mine.py:Class"),
+        (["--backend", f"{EXAMPLES}/first_adapter.py:backend"], "its adapters are: Backend"),
+        (["--op", "sofmax"], "is it softmax"),
         (["--command", "./absent"], "the backend did not start"),
         (["--command", "echo hello"], "it printed b'hello'"),
         (["--results", "absent"], "there is no folder absent"),

@@ -1,16 +1,17 @@
 import functools
 import json
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
 import pytest
 from support.commands import refflow, succeeds
 
-from conformance.generate import Plan, generate, verify
+from conformance.generate import Plan, generate, verify, verify_stored
 from conformance.suite import SHIPPED_GOLDENS, Selection, stored_cases
 from refflow.core.errors import FormatError
 from refflow.io import golden as golden_io
-from refflow.io.golden import SCHEMA, read_group
+from refflow.io.golden import SCHEMA, read_group, write_group
 from refflow.ops.elementary import exp, tanh
 
 EXP, TWO = Plan(Selection(ops=("exp",))), Plan(Selection(ops=("exp", "matmul")))
@@ -65,6 +66,7 @@ def test_only_a_change_of_meaning_is_rewritten(tmp_path, monkeypatch):
     _, found = verify(tmp_path, both)
     assert "tanh/float32/matrix: output/0 differs" in found
     assert "tanh/float32/matrix+5to1025: output/0 differs" in found
+    assert verify_stored(tmp_path, Selection())[1] == found
     assert generate(tmp_path, both)[1] == [tanh.family, "models"]
     assert verify(tmp_path, both)[1] == []
     assert len(list(tmp_path.iterdir())) == 2 * len({exp.family, tanh.family, "models"})
@@ -83,7 +85,8 @@ def test_a_set_has_its_own_seed_and_scale(tmp_path):
     succeeds("golden", "generate", tmp_path, *options, "--whole")
     succeeds("golden", "verify", tmp_path, *options)
     succeeds("check", "--goldens", tmp_path)
-    assert refflow("golden", "verify", tmp_path, "--op", "exp").returncode == 1
+    succeeds("golden", "verify", tmp_path)
+    assert refflow("golden", "verify", tmp_path, "--op", "exp", "--seed", 0).returncode == 1
     goldens = {golden.id: golden for golden in read_group(tmp_path / f"{exp.family}.json")}
     assert goldens["exp/float32/matrix"].outputs[0].value.shape == (20, 24)
     assert not any(golden.recipes for golden in goldens.values())
@@ -138,3 +141,23 @@ def test_an_abridged_golden_is_checked_against_its_digest(tmp_path, monkeypatch)
     redefine(monkeypatch, exp, wrong_between_the_samples)
     with pytest.raises(FormatError, match="5to1025: output/0 is stored abridged"):
         case.load()
+
+
+def test_an_abridged_golden_outlives_a_change_in_rounding(tmp_path, monkeypatch):
+    generate(tmp_path, EXP)
+    (case,) = stored_cases(tmp_path, Selection("exp/float32/matrix+5to1025"))
+    before = case.load().outputs[0].bound
+    monkeypatch.setattr(exp, "ulps", exp.ulps / 2)
+    assert (case.load().outputs[0].bound < before).all()
+    assert verify_stored(tmp_path, Selection(case.id))[1] == [f"{case.id}: output/0 differs"]
+
+
+def test_only_a_group_whose_cases_have_moved_is_removed(tmp_path, monkeypatch):
+    (case,) = stored_cases(selection=Selection("boxing/float32/0d+on4-B-to-on4-B"))
+    write_group(tmp_path, "former_name", [case.load()])
+    write_group(tmp_path, "by_hand", [replace(case.load(), id="boxing/float32/mine")])
+    monkeypatch.setattr(Plan, "groups", lambda plan: ["boxing"])
+    monkeypatch.setattr("conformance.generate.goldens_of", lambda group, plan: [case.load()])
+    monkeypatch.setattr("conformance.generate._each", lambda work, groups, plan: map(work, groups))
+    generate(tmp_path, Plan())
+    assert {path.stem for path in tmp_path.glob("*.json")} == {"boxing", "by_hand"}
