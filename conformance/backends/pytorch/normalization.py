@@ -43,8 +43,6 @@ def group_norm(
 def instance_norm(
     x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, epsilon: float
 ) -> Tensor:
-    if x.shape[2:].numel() == 1:
-        raise NotImplementedError("it needs two elements in each channel")
     return F.instance_norm(x, weight=gamma, bias=beta, eps=epsilon)
 
 
