@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from refflow.core.dtypes import Array
 from refflow.eager.creation import from_numpy
@@ -27,7 +28,9 @@ class _Producer:
 
 def shared_array(tensor: Tensor) -> Array:
     """The memory of the tensor, and of all its aliases."""
-    return tensor._shared().export(tensor._path.steps())
+    array = tensor._shared().export(tensor._path.steps())
+    strides = [step * array.itemsize for step in tensor.stride()]
+    return array if array.size else as_strided(array, strides=strides)  # numpy would give zeros
 
 
 def to_dlpack(tensor: Tensor) -> object:

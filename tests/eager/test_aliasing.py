@@ -171,6 +171,7 @@ def test_dlpack_shares_memory_with_pytorch_both_ways():
     x[0] += 1
     flow.from_dlpack(torch.to_dlpack(theirs))[1] = 7
     assert (x.tolist(), theirs.tolist()) == ([[1, 2, 1], [0, 7, 0]], [2, 7]) and not before.any()
+    assert torch.from_dlpack(flow.to_dlpack(flow.zeros(2, 0))).stride() == (1, 1)
 
 
 def test_to_torch_shares_the_memory_of_every_alias():
