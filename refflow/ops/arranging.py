@@ -106,7 +106,8 @@ def _(n: Extent) -> Cases:
 def stack(*parts: Value, axis: int) -> Value:
     """The parts side by side along a new axis."""
     require(len({part.shape for part in parts}) == 1, "it needs tensors of one shape")
-    return concat(*(with_unit_axes(part, axis) for part in parts), axis=axis)
+    first = with_unit_axes(parts[0], axis)
+    return concat(first, *(reshape(part, shape=first.shape) for part in parts[1:]), axis=axis)
 
 
 @stack.cases
