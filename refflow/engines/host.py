@@ -27,13 +27,12 @@ _quiet = _Quiet()
 _ELEMENTWISE = Kind.ELEMENTWISE  # looking up an enum's member is slow
 _MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
 
+# Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Until then it
+# returns them to the system, and each training step pays for its pages again.
+np.empty(31 * 2**20, np.uint8)
+
 
 class NumpyEngine(Engine):
-    def __init__(self) -> None:
-        # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Until
-        # then it returns them to the system, and each step pays for its pages again.
-        np.empty(31 * 2**20, np.uint8)
-
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
         operands, quietly = [], _quiet.run
         for value in inputs:
@@ -52,8 +51,7 @@ class NumpyEngine(Engine):
         return quietly(np.asarray, data, result.dtype.numpy)
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
-        """A composite that has a shortcut takes one tensor, and no gradient passes inside it."""
-        if op in SHORTCUTS and len(inputs) == 1 and inputs[0].layout is None:
+        if op in SHORTCUTS and len(inputs) == 1 and inputs[0].layout is inputs[0].node is None:
             data = _quiet.run(SHORTCUTS[op], inputs[0].data, **attrs)
             if data is not None:
                 return Value(data, TensorType(data.shape, of_array(data)))

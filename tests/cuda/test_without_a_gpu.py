@@ -36,6 +36,35 @@ def test_every_kernel_compiles_to_ptx_that_agrees_with_numpy(tmp_path):
     assert int(re.match(r"(\d+) kernels compiled", output)[1]) > 100
 
 
+def test_the_driver_serves_other_threads_and_a_full_gpu_is_one_clear_message(tmp_path):
+    program = """
+    from concurrent.futures import ThreadPoolExecutor
+    from support import emulator
+    from refflow.core.errors import RefflowError
+    from refflow.ops.positions import iota
+    from refflow.runtime.context import load_engine, using
+    from refflow.runtime.host import to_numpy
+
+    def count(size):
+        with using(engine=engine):
+            try:
+                return to_numpy(iota(size=size))
+            except RefflowError as error:
+                return error
+
+    emulator.install()
+    engine = load_engine("cuda")
+    print(*ThreadPoolExecutor().map(count, [2**40, 3]))
+    """
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    script(tmp_path, program, "full.py")
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, [tmp_path, ROOT / "tests", ROOT]))
+    assert succeeds("run", "-m", "full", env=environment) == (
+        "the GPU has no memory left for a tensor of 8192.00 GiB: "
+        "8.00 of its 8.00 GiB are free [0 1 2]\n"
+    )
+
+
 def test_random_strides_and_shapes_under_the_simulator():
     checks = ROOT / "benchmarks/gpu_checks.py"
     assert on_simulator(checks, "--elements", 300, "--seeds", 0, 4) == "0 mismatches\n"
