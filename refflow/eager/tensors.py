@@ -19,7 +19,6 @@ from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
 from refflow.eager.devices import CPU, Device
 from refflow.eager.sizes import Size
-from refflow.eager.watching import watched_by as watched_by
 from refflow.eager.watching import watching
 from refflow.ops.shaping import as_dtype, identity
 from refflow.runtime import views

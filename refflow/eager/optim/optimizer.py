@@ -10,7 +10,7 @@ from typing import Any
 
 from refflow import eager as flow
 from refflow.core import autodiff
-from refflow.eager.nn.modules.module import clear_gradients
+from refflow.eager.autograd.gradients import clear_gradients
 from refflow.eager.nn.utils.clip_grad import clip_grad_norm_
 from refflow.eager.tensors import Tensor
 from refflow.eager.trees import map_tensors

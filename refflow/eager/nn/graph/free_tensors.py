@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from refflow.core.value import Value
-from refflow.eager.tensors import Tensor, watched_by
+from refflow.eager.tensors import Tensor
+from refflow.eager.watching import watched_by
 from refflow.runtime.graphs import Trace, current_trace
 from refflow.runtime.storage import Storage
 

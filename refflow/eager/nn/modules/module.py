@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from refflow.core import autodiff, dtypes
-from refflow.eager.autograd.gradients import clear_gradients as clear_gradients
+from refflow.eager.autograd.gradients import clear_gradients
 from refflow.eager.nn.modules import loading
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor
