@@ -36,6 +36,28 @@ def quantile(
     or takes the lower, the higher, the nearest (the lower on a tie) or their midpoint. A NaN among
     the elements gives NaN.
     """
+    return _read(
+        lambda low, high, share: low * (1 - share) + high * share, x, levels, axis, interpolation
+    )
+
+
+@quantile.variant
+def _(x: Value, **attrs: Any) -> Value:
+    return _read(lambda low, high, share: low + (high - low) * share, x, **attrs)
+
+
+@quantile.variant
+def _(x: Value, **attrs: Any) -> Value:
+    return _read(lambda low, high, share: high - (high - low) * (1 - share), x, **attrs)
+
+
+def _read(
+    between: Callable[[Value, Value, float], Value],
+    x: Value,
+    levels: tuple[float, ...],
+    axis: int,
+    interpolation: str,
+) -> Value:
     require(interpolation in _PLACES, f"the interpolation must be one of {', '.join(_PLACES)}")
     require(levels and all(0 <= q <= 1 for q in levels), "the levels must lie between 0 and 1")
     last = x.shape[normal_axis(axis, x.ndim)] - 1
@@ -45,7 +67,7 @@ def quantile(
     def at(place: float) -> Value:
         index, fraction = divmod(place, 1)
         below = reshape(narrow(ranked, axis, int(index), 1), shape=replaced(x.shape, axis))
-        return below * (1 - fraction) + at(index + 1) * fraction if fraction else below
+        return between(below, at(index + 1), fraction) if fraction else below
 
     found = stack(*(at(_PLACES[interpolation](q * last)) for q in levels), axis=0)
     return where(isnan(at(last)), math.nan, found)
