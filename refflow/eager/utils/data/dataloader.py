@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple
 
 from refflow.eager.utils.data._utils.collate import default_collate, default_convert
-from refflow.eager.utils.data.dataset import IterableDataset
+from refflow.eager.utils.data.dataset import IterableDataset, TensorDataset
 from refflow.eager.utils.data.sampler import (
     BatchSampler,
     Item,
@@ -122,12 +122,17 @@ class DataLoader(Generic[Item]):
         if self._is_stream:
             size = self.batch_size
             samples = dataset if size is None else batches(dataset, size, self.drop_last)
+            yield from map(self.collate_fn, samples)
         elif self.batch_sampler is None:
-            samples = (dataset[index] for index in self.sampler)
+            yield from (self.collate_fn(dataset[index]) for index in self.sampler)
         else:
-            samples = ([dataset[index] for index in batch] for batch in self.batch_sampler)
-        for sample in samples:
-            yield self.collate_fn(sample)
+            yield from (self._batch(dataset, list(indices)) for indices in self.batch_sampler)
+
+    def _batch(self, dataset: Any, indices: list[Any]) -> Any:
+        is_plain = type(dataset) is TensorDataset and self.collate_fn is default_collate
+        if is_plain and {type(index) for index in indices} == {int}:
+            return list(dataset[indices])  # one gather, and not a view of each row
+        return self.collate_fn([dataset[index] for index in indices])
 
     def _in_turns(self, workers: list[WorkerInfo]) -> Iterator[Any]:
         shared = self._batches(self.dataset)
