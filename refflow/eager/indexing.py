@@ -18,6 +18,7 @@ from refflow.ops._shapes import broadcast_shapes
 from refflow.ops.indexing import checked_index
 from refflow.runtime import host, views
 from refflow.runtime.graphs import current_trace
+from refflow.runtime.relayout import to_layout
 from refflow.runtime.views import Pick, Reshape, Slice, Step, Transpose
 
 
@@ -187,6 +188,8 @@ def _(self: Tensor, index: Any, source: Any) -> None:
         if isinstance(source, Tensor):
             check_alike(self, source)
         value = as_operand(source, self.dtype)
+    if value.layout is not None and value.layout.placement != self._held.layout.placement:
+        value = to_layout(value, self._held.layout.placement.broadcast())  # as OneFlow does
     is_mask = isinstance(index, Tensor) and index.dtype is dtypes.bool_
     if is_mask and not value.ndim and index.shape == self.shape[: index.ndim]:
         # No shape depends on the data this way, so it can be traced, and shards stay in place.

@@ -180,6 +180,15 @@ def test_to_torch_shares_the_memory_of_every_alias():
     assert x.tolist() == [[0, 0, 0], [1, 1, 1]]
 
 
+def test_an_assigned_tensor_comes_from_its_own_placement_and_its_gradient_goes_back():
+    x = flow.zeros(4, placement=flow.placement("cpu", [0, 1]), sbp=flow.sbp.split(0))
+    elsewhere = {"placement": flow.placement("cpu", [2]), "sbp": flow.sbp.broadcast}
+    new = flow.tensor([1.0, 2.0], requires_grad=True, **elsewhere)
+    x[[3, 0]] = new
+    x.square().sum().backward()
+    assert (x.tolist(), new.grad.tolist()) == ([2, 0, 0, 1], [2, 4])
+
+
 def test_each_rank_writes_a_global_tensor_through_its_piece(tmp_path):
     program = """
         import os
