@@ -14,9 +14,9 @@ from conformance.protocol import Backend
 from conformance.reference import solve_or_drop
 from conformance.runner import verdict_on
 from conformance.suite import ExpectedFailures
-from conformance.variants.operands import strided
+from conformance.variants.operands import aliased, strided, wide_integers
 from conformance.variants.sharding import sharded
-from conformance.variants.sizes import fitting_trial, nominal_sizes, valid_cases
+from conformance.variants.sizes import fitting_trial, least_size, nominal_sizes, valid_cases
 from refflow.core import registry
 from refflow.core.dtypes import DType
 from refflow.core.errors import RefflowError
@@ -38,11 +38,12 @@ class Attempt:
     sizes: Mapping[int, int]
     seed: int
     variant: int | None
-    """Which of the strided and sharded forms it takes."""
+    """Which of the forms with other operands, or on several ranks, it takes."""
     with_gradients: bool = True
 
     def golden(self, ranks: int) -> Golden | None:
-        cases = valid_cases(self.op, lambda size: self.sizes.get(size, size))
+        least = least_size(self.op)
+        cases = valid_cases(self.op, lambda size: max(self.sizes.get(size, size), least))
         case = next((case for case in cases if case.name == self.name), None)
         trial = case and fitting_trial(self.op, case, self.dtype, self.seed)
         if not trial:
@@ -56,7 +57,7 @@ class Attempt:
     def _question(self, trial: Trial, ranks: int) -> Question:
         if self.variant is None or not trial.can_be_rearranged:
             return trial.question()
-        forms = list(strided([trial]))
+        forms = [*strided([trial]), *aliased([trial]), *wide_integers([trial])]
         if trial.dtype.bytes >= 4 and ranks >= 4:
             forms += sharded([trial])
         return forms[self.variant % len(forms)] if forms else trial.question()

@@ -30,8 +30,6 @@ PAST_A_GRID = 65537
 """Longer than an axis of a grid of blocks, and than 16 bits can index."""
 MAX_ELEMENTS = 20_000
 _MAX_ALIGNED_ELEMENTS = 4096
-# Frameworks disagree on whether one value has statistics.
-_NEED_A_SAMPLE = ("batch_norm_training", "sync_batch_norm", "instance_norm")
 
 
 def valid_cases(op: Op[Any], extent: Extent) -> list[Case]:
@@ -143,9 +141,13 @@ def _along_each_size(
 
 def unit_sized(op: Op[Any], seed: int, extent: Extent) -> list[Question]:
     """One row, one column or one channel, for which libraries have kernels of their own."""
-    if op.name in _NEED_A_SAMPLE:
-        return []
-    return _along_each_size(op, 1, extent, None, seed)[: 1 if is_elementwise(op) else 3]
+    found = _along_each_size(op, 1, extent, None, seed) if least_size(op) == 1 else []
+    return found[: 1 if is_elementwise(op) else 3]
+
+
+def least_size(op: Op[Any]) -> int:
+    """Frameworks disagree on whether one value has statistics."""
+    return 2 if op.name in ("batch_norm_training", "sync_batch_norm", "instance_norm") else 1
 
 
 def is_elementwise(op: Op[Any]) -> bool:

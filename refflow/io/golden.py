@@ -248,7 +248,7 @@ class Group:
                 raise FormatError(f"{path} is not a golden manifest")
             if (version := self._manifest["version"]) != VERSION:
                 raise FormatError(
-                    f"{path} has format version {version}; this release reads {VERSION}"
+                    f"{path} has format version {version!r:.40}; this release reads {VERSION}"
                 )
             self.cases: dict[str, Json] = {case["id"]: case for case in self._manifest["cases"]}
             if len(self.cases) < len(self._manifest["cases"]):
@@ -263,7 +263,7 @@ class Group:
         try:
             yield
         except (*DAMAGE, OSError, safetensors.SafetensorError) as error:
-            cause = f"{type(error).__name__}: {error}"
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise FormatError(f"{self.path} is damaged{where}: {cause}") from error
 
     @cached_property

@@ -10,8 +10,10 @@ import pytest
 from support.checks import adapter, checked, with_status
 from support.commands import ROOT, refflow, script, succeeds
 
+from conformance import worker
 from conformance.generate import Plan, generate
-from conformance.suite import Selection
+from conformance.protocol import request_for
+from conformance.suite import Selection, stored_cases
 
 EXAMPLES = ROOT / "examples" / "backends"
 
@@ -42,6 +44,14 @@ def test_the_guides_first_adapter_is_short_and_conforms(tmp_path):
     assert "No gradient was judged." in result.stdout
     ops = {case_id.split("/")[0] for case_id in with_status(cases, "passed")}
     assert ops == {"add", "exp", "matmul", "relu", "reduce_sum"}
+
+
+def test_the_guides_request_is_the_one_that_is_sent():
+    page = (ROOT / "docs" / "backends.md").read_text()
+    greeting, shown = map(json.loads, re.findall(r"```json\n(.*)", page))
+    request, _ = request_for(stored_cases(selection=Selection(shown["id"]))[0].load())
+    assert shown == request | {"inputs": shown["inputs"], "results": shown["results"]}
+    assert greeting == worker.greeting(object())
 
 
 def test_a_cpp_backend_conforms_by_protocol_and_by_folder(tmp_path, few):

@@ -95,7 +95,11 @@ def test_a_manifest_past_a_limit_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe.json")
     with (tmp_path / "large.json").open("wb") as file:
         file.truncate(MAX_MANIFEST_BYTES + 1)
-    for name, cause in (("deep", "Recursion"), ("pipe", "regular file"), ("large", "the limit is")):
+    for name, cause in (
+        ("deep", "recursion depth"),
+        ("pipe", "regular file"),
+        ("large", "the limit is"),
+    ):
         with pytest.raises(FormatError, match=cause):
             Group(tmp_path / f"{name}.json")
 

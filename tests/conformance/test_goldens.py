@@ -1,11 +1,12 @@
 import functools
 import json
+import re
 from dataclasses import replace
 
 import jsonschema
 import numpy as np
 import pytest
-from support.commands import refflow, succeeds
+from support.commands import ROOT, refflow, succeeds
 
 from conformance.generate import Plan, generate, verify, verify_stored
 from conformance.suite import SHIPPED_GOLDENS, Selection, stored_cases
@@ -161,3 +162,10 @@ def test_only_a_group_whose_cases_have_moved_is_removed(tmp_path, monkeypatch):
     monkeypatch.setattr("conformance.generate._each", lambda work, groups, plan: map(work, groups))
     generate(tmp_path, Plan())
     assert {path.stem for path in tmp_path.glob("*.json")} == {"boxing", "by_hand"}
+
+
+def test_the_cases_that_the_manual_names_are_committed():
+    page = (ROOT / "docs" / "goldens.md").read_text()
+    named = set(re.findall(r"^\| `(\w+/\w+/[^`]+)`", page, re.MULTILINE))
+    assert len(named) > 10
+    assert named - {case.id for case in stored_cases()} == set()

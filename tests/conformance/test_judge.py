@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from conformance.backends.refflow_engines import NumpyBackend
-from conformance.faults.score import InProcess
 from conformance.judge import judge
 from conformance.pieces import cut
-from conformance.protocol import Answer
+from conformance.protocol import Answer, InProcess
 from conformance.reports import Report, terminal
 from conformance.reports.junit import to_junit
 from conformance.reports.page import to_html

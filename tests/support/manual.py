@@ -30,6 +30,13 @@ del OPS["softmax"]
 """,
         "assert to_numpy(softmax(from_numpy([3.0, 3.0]))).tolist() == [0.5, 0.5]",
     ),
+    "golden-format.md": (
+        """
+from refflow.cli.main import main
+main("golden generate mine --whole --case exp/float32/matrix".split(), standalone_mode=False)
+""",
+        "",
+    ),
     "lazy.md": (
         "",
         """
