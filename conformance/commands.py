@@ -7,7 +7,7 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ import click
 from refflow.cli.run import program_command
 
 if TYPE_CHECKING:
+    from conformance.judge import Verdict
     from conformance.protocol import Backend
     from conformance.suite import Selection
     from refflow.cli.program import Program
@@ -134,6 +135,16 @@ def _check_command(**options: object) -> list[str]:
     return ["refflow", "check", *(word for pair in given for word in pair)]
 
 
+def _with_progress(found: Iterable["Verdict"], name: str, count: int) -> Iterable["Verdict"]:
+    if not sys.stderr.isatty():
+        return found
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    return track(found, escape(name), count, console=Console(stderr=True), transient=True)
+
+
 @click.command()
 @_backend_options
 @click.option("--results", type=_FOLDER, help="A folder of results that were made elsewhere.")
@@ -165,45 +176,44 @@ def check(
 
     The exit status is 0 if it conforms, 1 if it does not, and 2 if it could not be run.
     """
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import track
-
-    from conformance import runner
-    from conformance.reports import Report, page, terminal
-    from conformance.reports import junit as junit_form
-    from conformance.suite import ExpectedFailures, stored_cases
-
     name, open_backend = opener(**way_in)
-    excused = ExpectedFailures(expected_failures)
-    gc.disable()  # it would double the time that the manifests take, and find no cycle in them
-    cases = stored_cases(goldens, selection.failed_in(rerun) if rerun else selection)
-    gc.freeze()
-    gc.enable()
-    forms = [(json, Report.to_json), (junit, junit_form.to_junit), (html, page.to_html)]
-    for path in filter(None, (json, junit, html)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    jobs = jobs or min(os.cpu_count() or 1, 4, 1 + len(cases) // _CASES_FOR_A_JOB)
-    console = Console(stderr=True)
-    found = runner.run(open_backend, cases, jobs, gradients)
-    shown = track(
-        found,
-        escape(name),
-        len(cases),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    verdicts = {}
-    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(found):
-        for verdict in shown:
-            verdict.is_expected_to_fail = verdict.id in excused
-            verdicts[verdict.id] = verdict
+    with contextlib.ExitStack() as stack:
+
+        def launched() -> "Backend":
+            backend = stack.enter_context(contextlib.closing(open_backend()))
+            backend.launch()
+            return backend
+
+        backends = [launched()]  # it starts up while the rest is imported and read
+        from conformance import runner
+        from conformance.reports import Report, page, terminal
+        from conformance.reports import junit as junit_form
+        from conformance.suite import ExpectedFailures, stored_cases
+
+        excused = ExpectedFailures(expected_failures)
+        gc.disable()  # it would double the time that the manifests take, and find no cycle in them
+        cases = stored_cases(goldens, selection.failed_in(rerun) if rerun else selection)
+        gc.freeze()
+        gc.enable()
+        for path in filter(None, (json, junit, html)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        jobs = jobs or min(os.cpu_count() or 1, 4, 1 + len(cases) // _CASES_FOR_A_JOB)
+        backends += (launched() for _ in range(min(jobs, len(cases)) - 1))
+        found = stack.enter_context(contextlib.closing(runner.run(backends, cases, gradients)))
+        verdicts = {}
+        with contextlib.suppress(KeyboardInterrupt):
+            for verdict in _with_progress(found, name, len(cases)):
+                verdict.is_expected_to_fail = verdict.id in excused
+                verdicts[verdict.id] = verdict
     command = _check_command(**way_in | {"timeout": None}, goldens=goldens)
     command += ["--no-gradients"] * (not gradients)
     reached = [verdicts[case.id] for case in cases if case.id in verdicts]
     report = Report(name, reached, command, not_run=len(cases) - len(reached))
-    for wanted, form in forms:
+    for wanted, form in (
+        (json, Report.to_json),
+        (junit, junit_form.to_junit),
+        (html, page.to_html),
+    ):
         if wanted:
             wanted.write_text(form(report), "utf-8")
     for line in terminal.lines_of(report, verbose):

@@ -62,15 +62,21 @@ class BackendProcess(Backend):
         self._lock = threading.Lock()
 
     def abilities(self) -> Abilities:
-        return self._abilities or self._start()
+        if self._abilities is None:
+            self.launch()
+            self._abilities = self._greeting()
+        return self._abilities
 
-    def _start(self) -> Abilities:
+    def launch(self) -> None:
         with self._lock:
             if self._is_closed:
                 raise BackendError("the run has ended")
+            if self._process is not None:
+                return
+            self._unread = b""
+            pipe = subprocess.PIPE
             try:
                 with (self._scratch / "log").open("wb") as log:
-                    pipe = subprocess.PIPE
                     self._process = subprocess.Popen(
                         self._command,
                         0,
@@ -81,21 +87,20 @@ class BackendProcess(Backend):
                     )
             except OSError as error:
                 raise BackendError(f"the backend did not start: {error}") from None
-        self._unread = b""
+
+    def _greeting(self) -> Abilities:
         try:
             greeting = self._reply("protocol", _START_SECONDS)
         except BackendError as error:
             raise BackendError(f"the backend did not start: {error}") from None
         if (version := greeting["protocol"]) != worker.PROTOCOL:
-            raise BackendError(
-                f"the backend speaks protocol {version!r:.200}, not {worker.PROTOCOL}"
-            )
-        self._abilities = Abilities.of(greeting)
-        return self._abilities
+            cause = f"the backend speaks protocol {version!r:.40}, not {worker.PROTOCOL}"
+            raise BackendError(cause)
+        return Abilities.of(greeting)
 
     def _stop(self) -> None:
         with self._lock:
-            process, self._process = self._process, None
+            process, self._process, self._abilities = self._process, None, None
         if process is not None:
             with process, contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -106,8 +111,7 @@ class BackendProcess(Backend):
         self._folder.cleanup()
 
     def ask(self, golden: Golden) -> Answer:
-        if self._process is None:
-            self._start()
+        self.abilities()
         inputs, results = (self._scratch / f"{name}.safetensors" for name in ("inputs", "results"))
         request, tensors = request_for(golden)
         # Writing a new file is quicker than truncating an old one.

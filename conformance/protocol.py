@@ -58,6 +58,9 @@ class Backend(ABC):
     @abstractmethod
     def ask(self, golden: Golden) -> Answer: ...
 
+    def launch(self) -> None:  # noqa: B027 - most are ready at once
+        """Lets it start up while the runner does something else."""
+
     def close(self) -> None:  # noqa: B027 - most have nothing to release
         """May be called from another thread, to end a case that is running."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 from conformance.cases import Question
@@ -71,14 +71,13 @@ def _simpler(graph: Graph) -> Graph | None:
 
 
 def run(
-    open_backend: Callable[[], Backend],
+    backends: Sequence[Backend],
     cases: Sequence[Stored],
-    jobs: int = 1,
     with_gradients: bool = True,
 ) -> Generator[Verdict, None, None]:
-    """Verdicts as they are reached. Each job has a backend of its own."""
-    # Neighbouring cases need the same kernels, which jobs that compile would all build at once.
-    stretch = -(-len(cases) // jobs)
+    """Verdicts as they are reached. The backends work side by side."""
+    # Neighbouring cases need the same kernels, which backends that compile would all build at once.
+    stretch = -(-len(cases) // len(backends))
     pending = iter([case for start in range(stretch) for case in cases[start::stretch]])
     finished: queue.SimpleQueue[Verdict | BaseException] = queue.SimpleQueue()
     is_over = threading.Event()
@@ -90,7 +89,6 @@ def run(
         except BaseException as error:
             finished.put(error)
 
-    backends = [open_backend() for _ in range(min(jobs, len(cases)))]
     try:
         for backend in backends:
             threading.Thread(target=work, args=(backend,), daemon=True).start()
@@ -100,5 +98,3 @@ def run(
             yield outcome
     finally:
         is_over.set()
-        for backend in backends:
-            backend.close()

@@ -80,7 +80,7 @@ class Stored(NamedTuple):
 
 
 def stored_cases(folder: Path | None = None, selection: Selection = EVERYTHING) -> list[Stored]:
-    """Damaged tensors are refused here, before any backend is started."""
+    """Damaged tensors are refused here, before any case is run."""
     groups = map(Group, manifests(folder or SHIPPED_GOLDENS))
     cases = [Stored(id, group) for group in groups for id in group.cases if id in selection]
     if not cases:
