@@ -14,6 +14,7 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs, Composite, Kind, Primitive, as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch
+from refflow.ops.arithmetic import multiply
 
 # Below this relative size, float64 cannot show a perturbation's effect well.
 _SMALLEST_STEP = 2.0**-30
@@ -61,6 +62,8 @@ class BoundsEngine(Engine):
             exact = exact.astype(_exact_dtype(result.dtype).numpy, copy=False)
             if op.kind is Kind.ELEMENTWISE:
                 error = _through_function(formula, operands, exact)
+                if op is multiply:  # where both factors are zero, this is all that is left
+                    error = error + operands[0].error * operands[1].error
                 error = error + _rounding(exact, error, result.dtype, op.ulps)
             elif op.kind is Kind.INDEX:
                 error = _through_order(formula, operands, exact)

@@ -68,3 +68,8 @@ def test_an_index_in_doubt_may_read_either_neighbour():
 def test_an_order_that_rounding_may_change_is_in_doubt():
     thirds = single([[1, 0, 1 + 2.0**-23], [1, 0, 2]]) / 3
     assert OPS["argmax"](thirds, axis=1).data.error.tolist() == [2, 0]
+
+
+def test_the_product_of_two_doubtful_zeros_is_in_doubt():
+    zero = reduce_sum(single([3, -3]))
+    assert (zero * zero).data.error == pytest.approx((6 * U) ** 2, abs=0)

@@ -122,6 +122,7 @@ def bincount(index: Tensor, weights: Tensor = None, *, size: int) -> Tensor:
 @translates
 def unique(x: Tensor, ascending: bool) -> tuple[Tensor, ...]:
     values, places, counts = torch.unique(x, True, True, True)
+    places, counts = places.long(), counts.long()
     if ascending:
         return values, places, counts
     order = torch.argsort(torch.argmax(F.one_hot(places.reshape(-1)), 0))

@@ -30,7 +30,7 @@ def random_normal(like: Tensor, mean: float, std: float) -> Tensor:
 
 @seeded
 def random_integers(like: Tensor, low: int, high: int) -> Tensor:
-    return torch.randint_like(like, low, high)
+    return torch.randint_like(like, low, high, dtype=like.dtype)
 
 
 @seeded
