@@ -93,3 +93,11 @@ def pairwise_distance(a: Tensor, b: Tensor, order: float, epsilon: float, keepdi
 def stft(x: Tensor, window: Tensor, hop: int, **options: bool) -> Tensor:
     settings = {"window": window, "center": False, "return_complex": True, **options}
     return torch.view_as_real(torch.stft(x, len(window), hop, **settings))
+
+
+@translates
+@summing
+def quantile(x: Tensor, levels: list[float], axis: int, interpolation: str) -> Tensor:
+    if interpolation == "nearest" and any((x.shape[axis] - 1) * q % 2 == 1.5 for q in levels):
+        raise NotImplementedError("halfway between two elements it takes the even place")
+    return torch.quantile(x, torch.tensor(levels, dtype=x.dtype), axis, interpolation=interpolation)
