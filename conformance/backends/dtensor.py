@@ -11,13 +11,11 @@ from conformance.backends.pytorch import PyTorchBackend
 from conformance.backends.pytorch._table import Tensor, torch
 from conformance.worker import Case, Json
 
-# The table has only local batch statistics and sampling, and a CPU mesh has no random streams.
+# The table has only local statistics, samples and loss scales, and a CPU mesh no random streams.
 _NOT_OFFERED = re.compile(
-    "batch_norm_training|sync_batch_norm|normalization_add_relu|own_.*|partial_fc_.*"
-)
-_DRAWN = re.compile(
-    "random_(uniform|normal|integers|permutation)|truncated_normal|bernoulli|multinomial|"
-    ".*dropout.*"
+    "batch_norm_training|sync_batch_norm|normalization_add_relu|own_.*|partial_fc_.*|"
+    "dynamic_loss_scale_schedule|random_(uniform|normal|integers|permutation)|truncated_normal|"
+    "bernoulli|multinomial|.*dropout.*"
 )
 _DECLINES = re.compile(
     "Sharding propagation failed|not supported with DTensor|conversion is not supported"
@@ -66,7 +64,7 @@ class DTensorBackend(PyTorchBackend):
         if any((x["ranks"], x["mesh"]) != (first["ranks"], first["mesh"]) for x in others):
             raise NotImplementedError("it does not move a tensor to another mesh")
         for call in case.graph["calls"]:
-            if _NOT_OFFERED.fullmatch(call["op"]) or _DRAWN.fullmatch(call["op"]):
+            if _NOT_OFFERED.fullmatch(call["op"]):
                 raise NotImplementedError(f"it has no sharded {call['op']}")
         self._mesh = self._mesh_of(first)
         if self.rank not in first["ranks"]:
