@@ -58,7 +58,7 @@ def _(n: Extent) -> Cases:
 
 @composite(dtypes=[float32, float64])
 def roc_auc_score(labels: Value, scores: Value) -> Value:
-    """The chance, as a float64, that an example whose label is not zero outscores one whose is.
+    """The chance, as a float32, that an example whose label is not zero outscores one whose is.
 
     A tie counts as half. With one class only, it is NaN.
     """
@@ -70,7 +70,7 @@ def roc_auc_score(labels: Value, scores: Value) -> Value:
     positives = reduce_sum(as_dtype(is_positive, int64))
     doubled_wins = reduce_sum(where(is_positive, doubled_ranks, 0)) - square(positives)
     pairs = positives * (labels.size - positives)
-    return as_dtype(doubled_wins, float64) / as_dtype(2 * pairs, float64)
+    return as_dtype(as_dtype(doubled_wins, float64) / as_dtype(2 * pairs, float64), float32)
 
 
 @roc_auc_score.cases
