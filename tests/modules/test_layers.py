@@ -262,3 +262,12 @@ def test_orthogonal_rows_are_orthonormal():
 def test_a_bad_argument_is_named(call, cause):
     with pytest.raises((ValueError, RuntimeError, AssertionError), match=cause):
         eval(call, vars(flow.nn) | {"x": flow.tensor(IMAGE)})
+
+
+def test_the_fused_linear_layers_are_their_parts():
+    x, w, b = flow.tensor([[1.0, -2.0]]), flow.eye(2), flow.tensor([0.0, -1.0])
+    assert flow._C.fused_matmul_bias(x, w, b, x).tolist() == [[2, -5]]
+    assert flow._C.fused_mlp(x, [w, w], [b, b], True).tolist() == [[1, -1]]
+    fused = flow.nn.FusedMLP(2, [2], 2, out_dropout_rate=1.0)
+    fused.load_state_dict({"weight_0": w, "weight_1": w, "bias_0": b, "bias_1": b})
+    assert (fused(x).tolist(), fused.eval()(x).tolist()) == ([[0, 0]], [[1, 0]])

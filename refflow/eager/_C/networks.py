@@ -5,6 +5,7 @@ from typing import Any
 from refflow.core.errors import require
 from refflow.eager.generators import next_key
 from refflow.eager.nn import functional as F
+from refflow.eager.nn.functional import basics
 from refflow.eager.nn.functional._arguments import is_channels_last
 from refflow.eager.sizes import as_axis
 from refflow.eager.tensors import Tensor, call
@@ -16,7 +17,14 @@ gelu_with_approximate = F.gelu
 kl_div_loss = F.kl_div
 binary_cross_entropy_loss = F.binary_cross_entropy
 binary_cross_entropy_with_logits_loss = F.binary_cross_entropy_with_logits
-fused_matmul_bias = F.linear
+fused_mlp = fused_matmul_bias_add_relu_dropout = basics.perceptron
+
+
+def fused_matmul_bias(
+    x: Tensor, weight: Tensor, bias: Tensor, _add_to_output: Tensor | None = None
+) -> Any:
+    y = F.linear(x, weight, bias)
+    return y if _add_to_output is None else y + _add_to_output
 
 
 def fast_gelu(x: Tensor) -> Tensor:

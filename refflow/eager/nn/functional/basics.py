@@ -75,6 +75,21 @@ def dropout(
     return result if addend is None else result + addend
 
 
+def perceptron(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    skip_final_activation: bool,
+    dropout_rate_list: Sequence[float] | None = None,
+) -> Tensor:
+    """Linear layers, each followed by ReLU and dropout."""
+    layers = zip(weights, biases, dropout_rate_list or [0.0] * len(weights), strict=True)
+    for count, (weight, bias, rate) in enumerate(layers, 1):
+        x = linear(x, weight, bias)
+        x = dropout(x if skip_final_activation and count == len(weights) else x.relu(), rate)
+    return x
+
+
 def _dropout(
     count: int, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:

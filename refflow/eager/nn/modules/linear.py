@@ -9,7 +9,7 @@ from refflow.core import autodiff
 from refflow.eager.generators import next_key
 from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
-from refflow.eager.nn.functional.basics import padding_row
+from refflow.eager.nn.functional.basics import padding_row, perceptron
 from refflow.eager.nn.modules.layer import Layer, draw_by_fan_in, layer
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.parameter import Parameter
@@ -48,8 +48,6 @@ class Linear(Layer):
 
 @layer
 class FusedMLP(Layer):
-    """Linear layers, each followed by ReLU and dropout."""
-
     in_features: int
     hidden_features: Sequence[int]
     out_features: int
@@ -71,14 +69,13 @@ class FusedMLP(Layer):
         return getattr(self, f"bias_{i}")
 
     def forward(self, x: Tensor) -> Tensor:
-        last = len(self.hidden_features)
-        for at, rate in enumerate(
-            [*(self.hidden_dropout_rate or [0] * last), self.out_dropout_rate]
-        ):
-            x = F.linear(x, self.weight(at), self.bias(at))
-            x = x if at == last and self.skip_final_activation else F.relu(x)
-            x = F.dropout(x, rate, self.training)
-        return x
+        inner = len(self.hidden_features)
+        rates = [*(self.hidden_dropout_rate or [0] * inner), self.out_dropout_rate]
+        weights, biases = (
+            [part(at) for at in range(inner + 1)] for part in (self.weight, self.bias)
+        )
+        is_bare = self.skip_final_activation
+        return perceptron(x, weights, biases, is_bare, rates if self.training else None)
 
 
 @layer
