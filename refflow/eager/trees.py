@@ -1,25 +1,12 @@
 """Tensors nested in tuples, lists and dicts."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.core.autodiff import Pullback, record_function
+from refflow.core.trees import map_leaves
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same nesting, with `function` applied to everything that is not a container."""
-    if isinstance(tree, dict):
-        mapped = copy.copy(tree)
-        for key, item in tree.items():
-            mapped[key] = map_leaves(function, item)
-        return mapped
-    if isinstance(tree, tuple | list):
-        items = [map_leaves(function, item) for item in tree]
-        return getattr(tree, "_make", type(tree))(items)
-    return function(tree)
 
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:

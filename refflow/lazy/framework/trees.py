@@ -3,16 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from refflow.core import trees
+
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting in new containers, with the function applied to all but None."""
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, item) for key, item in tree.items()}
-    if isinstance(tree, list):
-        return [map_leaves(function, item) for item in tree]
-    if isinstance(tree, tuple):
-        return tuple([map_leaves(function, item) for item in tree])
-    return None if tree is None else function(tree)
+    return trees.map_leaves(lambda leaf: None if leaf is None else function(leaf), tree)
 
 
 def leaves(tree: Any) -> list[Any]:

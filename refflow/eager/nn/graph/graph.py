@@ -8,6 +8,7 @@ from typing import Any
 
 from refflow.core import autodiff, dtypes
 from refflow.core.errors import RefflowError
+from refflow.core.trees import map_leaves
 from refflow.core.value import Value
 from refflow.dist.world import world
 from refflow.eager.amp.autocast_mode import casting_to, half_dtype
@@ -21,7 +22,7 @@ from refflow.eager.nn.modules.module import Module
 from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_leaves, map_tensors, tensors_in
+from refflow.eager.trees import map_tensors, tensors_in
 from refflow.runtime.graphs import current_trace
 
 _instances: Counter[str] = Counter()

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from refflow import eager as flow
+from refflow.core.trees import map_leaves
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_leaves
 
 
 def _is_numeric(sample: Any) -> bool:
