@@ -35,6 +35,7 @@ _START_SECONDS = 300
 MAX_LINE_BYTES = 2**20
 _LOG_BYTES = 2**14
 _CAUSE = re.compile(r"check failed|fatal|error:|assertion", re.IGNORECASE)
+_STACK_FRAME = re.compile(r"\s*(@|#\d+)\s+0x")
 
 
 def adapter_command(name: str, python: str | None = None) -> list[str]:
@@ -176,6 +177,7 @@ class BackendProcess(Backend):
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
             lines = log.read().decode(errors="replace").strip().splitlines()
         # A native stack trace may follow the line that gives the cause.
+        lines = [line for line in lines if not _STACK_FRAME.match(line)]
         causes = [line for line in lines[:-2] if _CAUSE.search(line)]
         last_words = [line[:400] for line in causes[-1:] + lines[-2:]]
         return "\n".join([f"it ended with status {status}{cause}", *last_words])

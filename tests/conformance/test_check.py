@@ -87,7 +87,9 @@ def test_each_fault_costs_one_case(tmp_path, few):
                 print("noise", sys.stdin.read())
                 (y,), gradients = super().run(case)
                 match case.id.removeprefix("exp/"):
-                    case "float32/0d": os.kill(os.getpid(), 9)
+                    case "float32/0d":
+                        print("Check failed: n > 0", "\\n  @ 0x7f Fatal" * 9, flush=True)
+                        os.kill(os.getpid(), 9)
                     case "float32/empty": time.sleep(600)
                     case "float32/matrix": return [y.T], gradients
                     case "float32/specials": return [y.astype("float64")], gradients
@@ -115,6 +117,7 @@ def test_each_fault_costs_one_case(tmp_path, few):
     assert set(with_status(cases, "failed", "crashed")) == {f"exp/{name}" for name in wanted}
     for name, message in wanted.items():
         assert message in cases[f"exp/{name}"]["faults"][0]["message"]
+    assert cases["exp/float32/0d"]["faults"][0]["message"].endswith("Check failed: n > 0")
 
 
 def test_a_program_that_breaks_the_protocol_loses_one_case(tmp_path, few):
