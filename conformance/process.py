@@ -179,7 +179,7 @@ class BackendProcess(Backend):
         # A native stack trace may follow the line that gives the cause.
         lines = [line for line in lines if not _STACK_FRAME.match(line)]
         causes = [line for line in lines[:-2] if _CAUSE.search(line)]
-        last_words = [line[:400] for line in causes[-1:] + lines[-2:]]
+        last_words = [line[:400].rstrip() for line in causes[-1:] + lines[-2:]]
         return "\n".join([f"it ended with status {status}{cause}", *last_words])
 
 
