@@ -84,10 +84,6 @@ class Trial:
         return tuple(types[x] if isinstance(x, str) else x.type for x in self.call.inputs)
 
     @property
-    def result_types(self) -> Sequence[TensorType]:
-        return result_types(self.op, self.operand_types, tuple(self.call.attrs.items()))
-
-    @property
     def can_be_rearranged(self) -> bool:
         """An empty tensor has nothing to arrange, and summands cannot hold an infinity."""
         arrays = self.inputs.values()
@@ -125,7 +121,7 @@ def trials(
         wanted = (usual_dtype(op, case),) if case.is_refused else case.dtypes
         if dtype in op.dtypes and dtype in wanted:
             with contextlib.suppress(*[OpError] * skip_invalid):
-                yield trial_of(op, case, dtype, seed)
+                yield trial_of(op, case, dtype, seed, MAX_SCALED_ELEMENTS)
 
 
 def usual_dtype(op: Op[Any], case: Case) -> DType | None:
@@ -143,13 +139,14 @@ def seed_of(seed: int, *names: str) -> int:
     return (seed << 32 | zlib.crc32("/".join(names).encode())) % (2**53 - 111)
 
 
-def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
+def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int, most: float = math.inf) -> Trial:
+    """A tensor of more than `most` elements is refused before it is made."""
     case_id = f"{op.name}/{dtype.name}/{case.name}"
     graph, inputs, recipes = Graph(), {}, {}
     operands: list[Operand] = []
     for position, operand in enumerate(case.operands):
         if isinstance(operand, Draw):
-            require(math.prod(operand.shape) <= MAX_SCALED_ELEMENTS, "an input is too large")
+            require(math.prod(operand.shape) <= most, "an input is too large")
             name = op.input_name(position)
             inputs[name] = operand.sample(dtype, seed_of(seed, case_id, name))
             if operand.law != "given":
@@ -164,7 +161,7 @@ def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int) -> Trial:
     count = 1
     if not case.is_refused:
         types = result_types(op, tuple(x.type for x in values), tuple(attrs.items()))
-        require(all(y.size <= MAX_SCALED_ELEMENTS for y in types), "a result is too large")
+        require(all(y.size <= most for y in types), "a result is too large")
         count = len(types)
     outputs = tuple(f"y{position}" for position in range(count))
     graph.calls.append(Call(op.name, tuple(references), attrs, outputs))

@@ -1,7 +1,6 @@
 """A declared case at other sizes: those at which kernels change their path, or end a loop."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -53,13 +52,10 @@ def fitting_trial(
     """A case that nobody declared, unless it is too large or invalid."""
     if dtype not in op.dtypes or dtype not in case.dtypes or dtype is None:
         return None
-    if any(math.prod(shape) > most for shape in _shapes(case)):
-        return None
     try:
-        trial = trial_of(op, case, dtype, seed)
+        return trial_of(op, case, dtype, seed, most)
     except OpError:
         return None
-    return trial if all(y.size <= most for y in trial.result_types) else None
 
 
 def first_trial(
