@@ -98,7 +98,7 @@ def in_pytorch(trial, wanted):
         results = case.evaluate(
             TORCH_OPS, tensors, lambda x, dtype: torch.tensor(x, dtype=getattr(torch, dtype))
         )
-        if tracked := [y for y in results if y.requires_grad]:
+        if leaves and (tracked := [y for y in results if y.requires_grad]):
             torch.autograd.grad(tracked, leaves, [y.detach() for y in tracked], allow_unused=True)
 
     return work

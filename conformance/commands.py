@@ -178,14 +178,9 @@ def check(
     """
     name, open_backend = opener(**way_in)
     with contextlib.ExitStack() as stack:
-
-        def launched() -> "Backend":
-            backend = stack.enter_context(contextlib.closing(open_backend()))
-            backend.launch()
-            return backend
-
-        backends = [launched()]  # it starts up while the rest is imported and read
-        from conformance import runner
+        first = stack.enter_context(contextlib.closing(open_backend()))
+        first.launch()  # it starts up while the rest is imported and read
+        from conformance.jobs import running
         from conformance.reports import Report, page, terminal
         from conformance.reports import junit as junit_form
         from conformance.suite import ExpectedFailures, stored_cases
@@ -198,8 +193,8 @@ def check(
         for path in filter(None, (json, junit, html)):
             path.parent.mkdir(parents=True, exist_ok=True)
         jobs = jobs or min(os.cpu_count() or 1, 4, 1 + len(cases) // _CASES_FOR_A_JOB)
-        backends += (launched() for _ in range(min(jobs, len(cases)) - 1))
-        found = stack.enter_context(contextlib.closing(runner.run(backends, cases, gradients)))
+        jobs = min(jobs, len(cases))
+        found = stack.enter_context(running(first, open_backend, jobs, cases, gradients))
         verdicts = {}
         with contextlib.suppress(KeyboardInterrupt):
             for verdict in _with_progress(found, name, len(cases)):

@@ -1,9 +1,6 @@
-"""Puts goldens to a backend, several at a time."""
+"""Puts one golden to a backend."""
 
 import contextlib
-import queue
-import threading
-from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 from conformance.cases import Question
@@ -11,7 +8,6 @@ from conformance.evaluate import has_steps
 from conformance.judge import Fault, Verdict, judge
 from conformance.protocol import Answer, Backend
 from conformance.reference import UselessCase, solve
-from conformance.suite import Stored
 from refflow.core import registry
 from refflow.core.errors import OpError
 from refflow.core.graph import Graph
@@ -68,33 +64,3 @@ def _simpler(graph: Graph) -> Graph | None:
         return None
     ops = [registry.find(call.op) for call in simpler.calls] if simpler else []
     return None if any(isinstance(op, Primitive) and op.is_dynamic for op in ops) else simpler
-
-
-def run(
-    backends: Sequence[Backend],
-    cases: Sequence[Stored],
-    with_gradients: bool = True,
-) -> Generator[Verdict, None, None]:
-    """Verdicts as they are reached. The backends work side by side."""
-    # Neighbouring cases need the same kernels, which backends that compile would all build at once.
-    stretch = -(-len(cases) // len(backends))
-    pending = iter([case for start in range(stretch) for case in cases[start::stretch]])
-    finished: queue.SimpleQueue[Verdict | BaseException] = queue.SimpleQueue()
-    is_over = threading.Event()
-
-    def work(backend: Backend) -> None:
-        try:
-            while not is_over.is_set() and (case := next(pending, None)):
-                finished.put(verdict_on(backend, case.load(), with_gradients))
-        except BaseException as error:
-            finished.put(error)
-
-    try:
-        for backend in backends:
-            threading.Thread(target=work, args=(backend,), daemon=True).start()
-        for _ in cases:
-            if isinstance(outcome := finished.get(), BaseException):
-                raise outcome
-            yield outcome
-    finally:
-        is_over.set()

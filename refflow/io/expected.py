@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ class Expected:
         """Evenly spaced elements, their sum, and a sum that weights each by its position."""
         if self.is_abridged or self.value.size <= SAMPLES + 2:
             return self
-        value, bound = _digest(self.value), _rounded_up(_digest(self.bound))
+        value, bound = _digest(self.value, _exact_sum), _rounded_up(_digest(self.bound, np.sum))
         return replace(self, value=value, bound=bound, typical=None, is_abridged=True)
 
 
@@ -83,7 +84,11 @@ def _rounded_up(bound: Array) -> Array:
     return np.asarray(np.ldexp(np.ceil(fraction * 2.0**24), exponent - 24))
 
 
-def _digest(array: Array) -> Array:
+def _exact_sum(terms: Array) -> float:
+    return math.fsum(terms.tolist())
+
+
+def _digest(array: Array, total: Callable[[Array], float]) -> Array:
     flat, places = array.reshape(-1), np.arange(array.size)
     samples = flat[np.arange(SAMPLES) * (flat.size - 1) // (SAMPLES - 1)]
     weights = places % 251 + 1
@@ -91,7 +96,7 @@ def _digest(array: Array) -> Array:
         flat = flat.astype(np.int64)
         return np.concatenate([samples.astype(np.int64), [flat.sum(), (flat * weights).sum()]])
     finite = np.where(np.isfinite(flat), flat, 0)
-    sums = [math.fsum(terms.tolist()) for terms in (finite, finite * (weights / 256))]
+    sums = [total(terms) for terms in (finite, finite * (weights / 256))]
     return np.concatenate([samples, sums])
 
 

@@ -1,10 +1,13 @@
 """The runner, the three ways in, and what a misbehaving backend costs."""
 
 import json
+import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from support.checks import adapter, checked, with_status
@@ -204,6 +207,33 @@ def test_a_backend_that_supports_nothing_does_not_conform(tmp_path, few):
     result, _ = checked(tmp_path, *few, *adapter(tmp_path, nothing), "-j", 3)
     assert result.returncode == 1
     assert " 0 passed, 0 failed" in result.stdout
+
+
+def test_several_jobs_reach_the_verdicts_of_one(tmp_path, few):
+    wrong = adapter(tmp_path, WRONG_EXP)
+    one, three = (checked(tmp_path, *few, *wrong, "-j", jobs)[1] for jobs in (1, 3))
+    assert list(with_status(one, "failed")) == ["exp/float32/matrix"]
+    assert one == three
+
+
+def test_an_interrupted_run_leaves_no_backend_behind(tmp_path, few):
+    stuck = """
+    import os, pathlib, time
+
+    class Backend:
+        def run(self, case):
+            pathlib.Path(__file__).with_name(f"{os.getpid()}.pid").touch()
+            time.sleep(600)
+    """
+    command = [sys.executable, "-m", "refflow", "check", *few, *adapter(tmp_path, stuck), "-j", "3"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as run:
+        while len(backends := list(tmp_path.glob("*.pid"))) < 3 and run.poll() is None:
+            time.sleep(0.05)
+        run.send_signal(signal.SIGINT)
+    assert run.returncode == 130
+    for backend in backends:
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(backend.stem), 0)
 
 
 def test_failures_are_rerun_and_can_be_expected(tmp_path, few):
