@@ -24,8 +24,9 @@ from conformance.worker import Case
 from refflow.core import autodiff
 from refflow.core.cases import Draw
 from refflow.core.errors import OpError
-from refflow.core.op import as_tuple
+from refflow.core.op import Kind, as_tuple
 from refflow.core.value import TensorType, Value
+from refflow.engines.host import NumpyEngine
 from refflow.engines.shapes import SHAPES
 from refflow.runtime.context import using
 from refflow.runtime.host import from_numpy, to_numpy
@@ -125,6 +126,22 @@ def peak_bytes(work):
     return peak
 
 
+class Counting(NumpyEngine):
+    elements = 0
+
+    def run(self, op, inputs, attrs, result):
+        if op.kind is not Kind.VIEW:
+            self.elements += result.size + sum(x.size for x in inputs)
+        return super().run(op, inputs, attrs, result)
+
+
+def elements_touched(work):
+    """Unlike a time, it does not jump where the data outgrows a cache."""
+    with using(engine=(engine := Counting())):
+        work()
+    return max(engine.elements, 1)
+
+
 def measure(op):
     cases = [grown_case(op, elements) for elements in (USUAL, 10 * USUAL)]
     if None in cases:
@@ -134,6 +151,7 @@ def measure(op):
     small_work, large_work = in_refflow(usual, wanted), in_refflow(large, wanted)
     small_work()
     row = {"op": op.name, "memory at 10x": peak_bytes(large_work) / peak_bytes(small_work)}
+    row["work at 10x"] = elements_touched(large_work) / elements_touched(small_work)
     row["ms"], row["ms at 10x"] = (seconds(work)[0] * 1e3 for work in (small_work, large_work))
     if op.name in TORCH_OPS.keys() - _QUADRATIC_ADAPTERS:
         with contextlib.suppress(NotImplementedError):
@@ -151,7 +169,7 @@ def main(names):
     rows = sorted(
         filter(None, map(measure, track(ops, "Timing"))), key=lambda row: -row.get("to PyTorch", 0)
     )
-    columns = ["ms", "ms at 10x", "memory at 10x", "to PyTorch", "forward, to ONNX"]
+    columns = ["ms", "ms at 10x", "work at 10x", "memory at 10x", "to PyTorch", "forward, to ONNX"]
     print(f"| op | {' | '.join(columns)} |")
     for row in rows:
         cells = (f"{row[column]:.2f}" if column in row else "" for column in columns)

@@ -195,6 +195,14 @@ class _Function:
         top = f"(u128){self.read(a, types[0])} << (128 - {self.read(start, 'u8')} - {length})"
         return self.write(target, types[0], f"({wide})({top}) >> (128 - {length})")
 
+    def _prmt(self, options, types, target, a, b, selector):
+        """Each half byte of the selector picks one of the eight bytes of a and b."""
+        assert options == ["b32"] and not int(selector.rstrip("U"), 0) & 0x8888
+        both = f"({self.read(a, 'u32')} | {self.bits(b)} << 32)"
+        picks = (f"({self.bits(selector)} >> {4 * at} & 7)" for at in range(4))
+        parts = (f"({both} >> 8 * {pick} & 255) << {8 * at}" for at, pick in enumerate(picks))
+        return self.write(target, "u32", " | ".join(parts))
+
     def _bra(self, options, types, label):
         return f"goto {label};"
 
