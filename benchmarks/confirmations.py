@@ -10,8 +10,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from conformance.cases import declared_ops
-from conformance.suite import stored_cases
+from conformance.cases.declared import declared_ops
+from conformance.goldens.suite import stored_cases
 
 if __name__ == "__main__":
     refusals = {case.id for case in stored_cases() if "refused" in case.group.cases[case.id]}

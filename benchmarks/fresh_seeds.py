@@ -11,9 +11,9 @@ from collections import Counter
 from conformance.backends.pytorch import PyTorchBackend
 from conformance.backends.refflow_engines import NumpyBackend
 from conformance.backends.tf import TensorFlowBackend
-from conformance.generate import Plan, goldens_of
-from conformance.protocol import InProcess
-from conformance.runner import verdict_on
+from conformance.goldens.generate import Plan, goldens_of
+from conformance.running.protocol import InProcess
+from conformance.running.runner import verdict_on
 
 if __name__ == "__main__":
     adapters = {"numpy": NumpyBackend, "tensorflow": TensorFlowBackend, "torch": PyTorchBackend}

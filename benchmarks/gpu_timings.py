@@ -13,8 +13,8 @@ from refflow.core.errors import RefflowError
 from refflow.core.op import as_tuple
 from refflow.core.registry import OPS
 from refflow.core.value import literal
-from refflow.ops.positions import positions_along
-from refflow.ops.shaping import full, swap_axes
+from refflow.ops.shape.positions import positions_along
+from refflow.ops.shape.shaping import full, swap_axes
 from refflow.runtime.context import load_engine, using
 from refflow.runtime.host import from_numpy, to_numpy
 

@@ -19,7 +19,7 @@ from sweep_tables import GROWING, ONNX
 
 from conformance.backends.pytorch import OPS as TORCH_OPS
 from conformance.backends.pytorch import PyTorchBackend
-from conformance.cases import declared_ops, trial_of, usual_dtype
+from conformance.cases.declared import declared_ops, trial_of, usual_dtype
 from conformance.worker import Case
 from refflow.core import autodiff
 from refflow.core.cases import Draw

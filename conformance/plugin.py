@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from conformance.protocol import Backend
-    from conformance.suite import Stored
+    from conformance.goldens.suite import Stored
+    from conformance.running.protocol import Backend
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,7 +34,7 @@ class _Suite:
 
     @cached_property
     def backend(self) -> "Backend":
-        from conformance.commands import opener
+        from conformance.cli.commands import opener
 
         given = self._config.option
         _, open_backend = opener(
@@ -57,7 +57,7 @@ class _Suite:
             raise pytest.UsageError(str(error)) from error
 
     def _items(self, session: pytest.Session) -> Iterator["_CaseItem"]:
-        from conformance.suite import ExpectedFailures, stored_cases
+        from conformance.goldens.suite import ExpectedFailures, stored_cases
 
         excused = ExpectedFailures(self._config.option.refflow_expected_failures)
         for case in stored_cases(self._config.option.refflow_goldens):
@@ -88,7 +88,7 @@ class _CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         from conformance.reports.terminal import describe
-        from conformance.runner import verdict_on
+        from conformance.running.runner import verdict_on
         from refflow.core.errors import RefflowError
 
         try:

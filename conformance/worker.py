@@ -173,7 +173,7 @@ def main(name: str, hub: str = "") -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _make_importable()
-    from conformance import ranks
+    from conformance.running import ranks
 
     adapter = _adapter_class(name)
     responder: Responder

@@ -4,7 +4,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from conformance.evaluate import Interpreter, global_value
+from conformance.goldens.evaluate import Interpreter, global_value
 from conformance.worker import Case
 from refflow.core.graph import Graph
 from refflow.core.value import TensorType, Value

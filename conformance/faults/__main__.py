@@ -9,8 +9,8 @@ from collections import Counter
 
 from conformance.faults import MUTANTS
 from conformance.faults.score import ANSWERED, DERIVED, RULES, Scorer, false_alarms
-from conformance.process import BackendProcess, adapter_command
-from conformance.suite import stored_cases
+from conformance.goldens.suite import stored_cases
+from conformance.running.process import BackendProcess, adapter_command
 
 
 def main(names: list[str]) -> None:

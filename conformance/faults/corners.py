@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.evaluate import Interpreter
 from conformance.faults._mutant import holding, in_numpy, in_ops, in_steps, plant
+from conformance.goldens.evaluate import Interpreter
 from refflow.core import dtypes
 from refflow.core.dtypes import Array
 from refflow.core.op import Op, as_tuple
@@ -15,7 +15,7 @@ from refflow.core.registry import OPS
 from refflow.core.sharding import P
 from refflow.core.value import Value
 from refflow.dist.layout import Layout
-from refflow.ops.shaping import stop_gradient
+from refflow.ops.shape.shaping import stop_gradient
 from refflow.runtime.host import shards_of, to_numpy
 
 Condition = Callable[..., Any]

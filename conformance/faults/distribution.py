@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.evaluate import Interpreter
 from conformance.faults._mutant import in_ops, in_steps
-from conformance.pieces import gradient_layout
+from conformance.goldens.evaluate import Interpreter
+from conformance.running.pieces import gradient_layout
 from refflow.core import dtypes
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Op
@@ -15,7 +15,7 @@ from refflow.core.registry import OPS
 from refflow.core.sharding import B, P
 from refflow.core.value import Value
 from refflow.dist.layout import Layout, regions
-from refflow.ops.shaping import stop_gradient
+from refflow.ops.shape.shaping import stop_gradient
 from refflow.runtime.host import from_numpy, shards_of, to_numpy
 from refflow.runtime.relayout import to_layout
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from conformance.evaluate import Interpreter
 from conformance.faults._mutant import holding, in_ops, in_steps, plant
 from conformance.faults.numerics import with_bits
+from conformance.goldens.evaluate import Interpreter
 from refflow.core import autodiff
 from refflow.core.dtypes import Array, float32, float64
 from refflow.core.op import Op
 from refflow.core.registry import OPS
 from refflow.core.value import Value
-from refflow.ops.shaping import identity, stop_gradient
+from refflow.ops.shape.shaping import identity, stop_gradient
 from refflow.runtime.host import to_numpy
 
 

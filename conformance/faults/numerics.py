@@ -12,7 +12,7 @@ from refflow.core import dtypes
 from refflow.core.dtypes import Array
 from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
-from refflow.ops.shaping import cast
+from refflow.ops.shape.shaping import cast
 from refflow.runtime.host import to_numpy
 
 HALVES = "float16 bfloat16"

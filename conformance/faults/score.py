@@ -11,11 +11,11 @@ import numpy as np
 from conformance import faults
 from conformance.backends.refflow_engines import NumpyBackend
 from conformance.faults._mutant import Mutant
-from conformance.judge import judge
-from conformance.process import BackendProcess, adapter_command
-from conformance.protocol import Answer, Backend, InProcess
-from conformance.runner import values_only
-from conformance.suite import Stored
+from conformance.goldens.suite import Stored
+from conformance.judging.judge import judge
+from conformance.running.process import BackendProcess, adapter_command
+from conformance.running.protocol import Answer, Backend, InProcess
+from conformance.running.runner import values_only
 from refflow.core.errors import RefflowError
 from refflow.io.expected import Expected
 from refflow.io.golden import Golden

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from conformance.evaluate import Interpreter
 from conformance.faults._mutant import holding, in_numpy, in_ops, in_steps, on_arrays, plant
+from conformance.goldens.evaluate import Interpreter
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.graph import Call
 from refflow.core.op import Op
 from refflow.core.registry import OPS
 from refflow.core.value import Value
-from refflow.ops.slicing import slice_update
+from refflow.ops.shape.slicing import slice_update
 from refflow.runtime.host import from_numpy, to_numpy
 
 FLOATS = "float32 float64"

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
-from conformance.judge import Verdict
+from conformance.judging.judge import Verdict
 
 
 @dataclass

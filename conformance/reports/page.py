@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from conformance.judge import Verdict
+from conformance.judging.judge import Verdict
 from conformance.reports import Report, outcome, printable
 from refflow.core import dtypes
 

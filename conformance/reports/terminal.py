@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from conformance.judge import Verdict
+from conformance.judging.judge import Verdict
 from conformance.reports import Report, printable
 
 _MOST_IN_FULL, _MOST_FOR_AN_OP = 40, 3

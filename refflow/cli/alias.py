@@ -20,7 +20,7 @@ class _OneFlowFinder(MetaPathFinder, Loader):
     def _real_name(self, name: str) -> str | None:
         for alias, package in self._packages.items():
             if name == alias or name.startswith(f"{alias}."):
-                return package + name.removeprefix(alias)
+                return _defined_as(package + name.removeprefix(alias))
         return None
 
     def find_spec(
@@ -38,6 +38,13 @@ class _OneFlowFinder(MetaPathFinder, Loader):
         real = self._real_name(module.__name__)
         assert real is not None
         sys.modules[module.__name__] = importlib.import_module(real)
+
+
+def _defined_as(name: str) -> str:
+    """A package may offer a module that lies in another folder, as `flow.env` does."""
+    parent, _, last = name.rpartition(".")
+    offered = vars(importlib.import_module(parent)).get(last)
+    return offered.__name__ if isinstance(offered, ModuleType) else name
 
 
 def belongs_to_other_api(error: BaseException, api: str) -> bool:

@@ -18,6 +18,17 @@ Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Fetch = Callable[[Sequence[Value], Attrs, Value], Any]
 
+_GROUPS = {
+    "true_division": "promotion",
+    "vector_norms": "norms",
+    "matrix_products": "linalg",
+    "resizing": "resampling",
+    "grid_sampling": "sampling",
+    "class_losses": "losses",
+    "gradient_processing": "training",
+}
+"""The groups of goldens that are not named after their modules."""
+
 
 class Vjp(NamedTuple):
     """The gradient of one input, and how to fetch each argument that it names after `dy`."""
@@ -74,7 +85,8 @@ class Op(Generic[Result]):
 
     @property
     def family(self) -> str:
-        return self.formula.__module__.rpartition(".")[2]
+        module = self.formula.__module__.rpartition(".")[2]
+        return _GROUPS.get(module, module)
 
     def input_name(self, index: int) -> str:
         last = len(self.input_names) - 1

@@ -17,13 +17,18 @@ from refflow.eager import (
     jit,
     linalg,
     nn,
-    notebook,
     optim,
     sbp,
     utils,
 )
 from refflow.eager.amp import autocast, is_autocast_enabled
-from refflow.eager.element_types import typed_tensors as _typed_tensors
+from refflow.eager.functions.signals import stft
+from refflow.eager.functions.tensor_buffers import (
+    record,
+    tensor_buffer,
+    tensor_buffer_to_tensor,
+    tensor_to_tensor_buffer,
+)
 from refflow.eager.nn.functional import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -46,13 +51,8 @@ from refflow.eager.nn.functional.resampling import roi_align
 from refflow.eager.nn.modules.linear import distributed_partial_fc_sample
 from refflow.eager.optim.updates import stateful_op
 from refflow.eager.serialization import load, save
-from refflow.eager.signals import stft
-from refflow.eager.tensor_buffers import (
-    record,
-    tensor_buffer,
-    tensor_buffer_to_tensor,
-    tensor_to_tensor_buffer,
-)
+from refflow.eager.tensors import notebook
+from refflow.eager.tensors.element_types import typed_tensors as _typed_tensors
 
 globals().update(_typed_tensors("cpu"))
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from refflow.eager.joining import cat
+from refflow.eager.functions.joining import cat
+from refflow.eager.functions.viewing import reshape, split
 from refflow.eager.tensors import Tensor
-from refflow.eager.viewing import reshape, split
 
 
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:

@@ -3,7 +3,7 @@
 import os
 
 from refflow.dist.world import launched_ranks, world
-from refflow.eager.placements import placement
+from refflow.eager.tensors.placements import placement
 
 all_device_placement = placement.all
 

@@ -5,13 +5,13 @@ from typing import Any
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.value import Value
-from refflow.eager import products, viewing
-from refflow.eager.promotion import as_number
-from refflow.eager.reductions import axes_of
-from refflow.eager.sizes import as_axis, as_ints
+from refflow.eager.functions import products, viewing
+from refflow.eager.functions.reductions import axes_of
 from refflow.eager.tensors import Tensor, method
-from refflow.ops import norms
-from refflow.ops.shaping import as_dtype
+from refflow.eager.tensors.promotion import as_number
+from refflow.eager.tensors.sizes import as_axis, as_ints
+from refflow.ops.reductions import vector_norms
+from refflow.ops.shape.shaping import as_dtype
 
 inv = products.inverse
 
@@ -27,7 +27,9 @@ def vector_norm(
 ) -> Tensor:
     order, axes = float(as_number(ord)), axes_of(dim, input.ndim)
     value = _operand(input, dtype)
-    return input.wrap(norms.vector_norm(value, order=order, axes=axes, keepdims=bool(keepdim)))
+    return input.wrap(
+        vector_norms.vector_norm(value, order=order, axes=axes, keepdims=bool(keepdim))
+    )
 
 
 def matrix_norm(
@@ -38,7 +40,7 @@ def matrix_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     axes, value = tuple(as_axis(d, input.ndim) for d in as_ints(dim)), _operand(input, dtype)
-    return input.wrap(norms.matrix_norm(value, order=ord, axes=axes, keepdims=bool(keepdim)))
+    return input.wrap(vector_norms.matrix_norm(value, order=ord, axes=axes, keepdims=bool(keepdim)))
 
 
 def norm(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from refflow.core.dtypes import Array, float32
 from refflow.core.op import Attrs, Composite, Primitive
 from refflow.core.value import TensorType, Value, literal
-from refflow.ops.shaping import cast
+from refflow.ops.shape.shaping import cast
 
 
 class Patch(NamedTuple):

@@ -14,7 +14,7 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs, Composite, Kind, Primitive, as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch
-from refflow.ops.arithmetic import multiply
+from refflow.ops.elementwise.arithmetic import multiply
 
 # Below this relative size, float64 cannot show a perturbation's effect well.
 _SMALLEST_STEP = 2.0**-30

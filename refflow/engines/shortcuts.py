@@ -14,9 +14,12 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Op
 from refflow.core.value import Shape, Value
-from refflow.ops import arithmetic, logic, ordering, reductions, shaping, special
+from refflow.ops import logic, reductions
 from refflow.ops._shapes import normal_axes
+from refflow.ops.elementwise import arithmetic, special
+from refflow.ops.index import ordering
 from refflow.ops.reductions import Axes
+from refflow.ops.shape import shaping
 
 LARGE = 2048
 """Elements. On fewer, the calls would cost more than they save."""

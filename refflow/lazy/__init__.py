@@ -26,34 +26,43 @@ from refflow.lazy import (
     checkpoint,
     config,
     data,
-    deprecated,
-    detection,
     distribute,
-    distributed,
-    env,
     experimental,
-    image,
     layers,
-    linalg,
-    losses,
     math,
     model,
     nn,
     optimizer,
-    profiler,
-    quantization,
     random,
     regularizers,
     scope,
     summary,
-    sysconfig,
-    system,
     train,
     typing,
-    util,
 )
 from refflow.lazy.advanced import cast_to_current_logical_view
-from refflow.lazy.arrays import (
+from refflow.lazy.checkpoint import get_all_variables, load_variables
+from refflow.lazy.distribute import hierarchical_parallel_cast, parallel_cast
+from refflow.lazy.eager_names import from_eager as _from_eager
+from refflow.lazy.experimental import count_not_finite, multi_count_not_finite
+from refflow.lazy.framework.blob import INVALID_SPLIT_AXIS
+from refflow.lazy.framework.buffers import record, tensor_buffer
+from refflow.lazy.framework.function_config import FunctionConfig
+from refflow.lazy.framework.functions import current_global_function_desc, global_function
+from refflow.lazy.framework.modules import find_or_create_module
+from refflow.lazy.framework.options import inter_job_reuse_mem_strategy
+from refflow.lazy.framework.repetition import acc, pack, repeat, unpack
+from refflow.lazy.framework.session import (
+    clear_default_session,
+    eager_execution_enabled,
+    enable_eager_execution,
+    manual_seed,
+    sync_default_session,
+)
+from refflow.lazy.framework.variables import assign, get_variable
+from refflow.lazy.framework.watching import watch, watch_diff
+from refflow.lazy.functions import detection, image, linalg, losses, quantization
+from refflow.lazy.functions.arrays import (
     amp_white_identity,
     argwhere,
     broadcast_like,
@@ -88,8 +97,7 @@ from refflow.lazy.arrays import (
     transpose,
     where,
 )
-from refflow.lazy.checkpoint import get_all_variables, load_variables
-from refflow.lazy.creation import (
+from refflow.lazy.functions.creation import (
     constant,
     constant_like,
     constant_scalar,
@@ -100,33 +108,13 @@ from refflow.lazy.creation import (
     zeros,
     zeros_like,
 )
-from refflow.lazy.detection import (
+from refflow.lazy.functions.detection import (
     object_bbox_flip,
     object_bbox_scale,
     object_segmentation_polygon_flip,
     object_segmentation_polygon_scale,
 )
-from refflow.lazy.distribute import hierarchical_parallel_cast, parallel_cast
-from refflow.lazy.eager_names import from_eager as _from_eager
-from refflow.lazy.env import current_machine_id, current_resource
-from refflow.lazy.experimental import count_not_finite, multi_count_not_finite
-from refflow.lazy.framework.blob import INVALID_SPLIT_AXIS
-from refflow.lazy.framework.buffers import record, tensor_buffer
-from refflow.lazy.framework.function_config import FunctionConfig
-from refflow.lazy.framework.functions import current_global_function_desc, global_function
-from refflow.lazy.framework.modules import find_or_create_module
-from refflow.lazy.framework.options import inter_job_reuse_mem_strategy
-from refflow.lazy.framework.repetition import acc, pack, repeat, unpack
-from refflow.lazy.framework.session import (
-    clear_default_session,
-    eager_execution_enabled,
-    enable_eager_execution,
-    manual_seed,
-    sync_default_session,
-)
-from refflow.lazy.framework.variables import assign, get_variable
-from refflow.lazy.framework.watching import watch, watch_diff
-from refflow.lazy.initializers import (
+from refflow.lazy.functions.initializers import (
     constant_initializer,
     empty_initializer,
     glorot_normal_initializer,
@@ -139,6 +127,28 @@ from refflow.lazy.initializers import (
     truncated_normal_initializer,
     variance_scaling_initializer,
     zeros_initializer,
+)
+from refflow.lazy.functions.padding import (
+    constant_pad2d,
+    pad,
+    pad_grad,
+    reflection_pad2d,
+    replication_pad2d,
+    same_padding,
+    zero_pad2d,
+)
+from refflow.lazy.functions.tensor_buffers import (
+    gen_tensor_buffer,
+    tensor_buffer_to_list_of_tensors,
+    tensor_buffer_to_tensor,
+    tensor_to_tensor_buffer,
+)
+from refflow.lazy.functions.types import convert_oneflow_dtype_to_numpy_dtype, dtypes
+from refflow.lazy.functions.user_ops import (
+    consistent_user_op_builder,
+    consistent_user_op_module_builder,
+    user_op_builder,
+    user_op_module_builder,
 )
 from refflow.lazy.layers import categorical_ordinal_encode
 from refflow.lazy.math import (
@@ -159,29 +169,9 @@ from refflow.lazy.nn import (
     distributed_partial_fc_sample,
     smooth_l1_loss,
 )
-from refflow.lazy.padding import (
-    constant_pad2d,
-    pad,
-    pad_grad,
-    reflection_pad2d,
-    replication_pad2d,
-    same_padding,
-    zero_pad2d,
-)
+from refflow.lazy.process import deprecated, distributed, env, profiler, sysconfig, system, util
+from refflow.lazy.process.env import current_machine_id, current_resource
 from refflow.lazy.scope import current_scope
-from refflow.lazy.tensor_buffers import (
-    gen_tensor_buffer,
-    tensor_buffer_to_list_of_tensors,
-    tensor_buffer_to_tensor,
-    tensor_to_tensor_buffer,
-)
-from refflow.lazy.types import convert_oneflow_dtype_to_numpy_dtype, dtypes
-from refflow.lazy.user_ops import (
-    consistent_user_op_builder,
-    consistent_user_op_module_builder,
-    user_op_builder,
-    user_op_module_builder,
-)
 
 char, int, long, half, float, double = int8, int32, int64, float16, float32, float64
 ExecutionConfig = function_config = FunctionConfig

@@ -8,7 +8,7 @@ from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, MirroredBlob
 from refflow.lazy.framework.devices import joined, pieces_of
 from refflow.lazy.framework.tracing import checked, emit
-from refflow.ops.shaping import identity
+from refflow.ops.shape.shaping import identity
 
 
 def _divided(name: str, x: Blob, sbp: Sbp) -> tuple[Blob, ...]:

@@ -12,7 +12,7 @@ from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.devices import brought
 from refflow.lazy.framework.tracing import emit
-from refflow.ops.shaping import identity
+from refflow.ops.shape.shaping import identity
 from refflow.runtime.relayout import to_layout
 
 split = sharding.split

@@ -6,15 +6,17 @@ from typing import Any
 from refflow.core.dtypes import Array, DType, int32, int64
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
-from refflow.lazy import arrays, checkpoint, scope
+from refflow.lazy import checkpoint, scope
 from refflow.lazy.eager_names import from_eager
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.session import environment
 from refflow.lazy.framework.tracing import static
 from refflow.lazy.framework.variables import assign, ssp_variable_proxy
-from refflow.ops import indexing, selection, training
-from refflow.ops.shaping import as_dtype, full, reshape
-from refflow.ops.slicing import padded
+from refflow.lazy.functions import arrays
+from refflow.ops.index import indexing, selection
+from refflow.ops.optim import gradient_processing
+from refflow.ops.shape.shaping import as_dtype, full, reshape
+from refflow.ops.shape.slicing import padded
 
 __all__ = ["scope", "ssp_variable_proxy"]
 
@@ -57,17 +59,17 @@ def set_interface_blob_value(op_name: str, ndarray: Array) -> None:
 
 @static
 def square_sum(x: Value, name: str | None = None) -> Value:
-    return training.square_sum(x)
+    return gradient_processing.square_sum(x)
 
 
 @static
 def count_not_finite(x: Value, name: str | None = None) -> Value:
-    return training.count_not_finite(x)
+    return gradient_processing.count_not_finite(x)
 
 
 @static
 def multi_count_not_finite(x: Any = (), name: str | None = None) -> Value:
-    return training.count_not_finite(*x)
+    return gradient_processing.count_not_finite(*x)
 
 
 def _filled(vector: Value, size: int) -> Value:

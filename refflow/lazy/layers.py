@@ -8,18 +8,21 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.sharding import B, Sbp
 from refflow.core.value import Value
-from refflow.lazy import arrays, math, nn, scope
+from refflow.lazy import math, nn, scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.session import Initializer
 from refflow.lazy.framework.tracing import checked, traced
 from refflow.lazy.framework.variables import assign, get_variable
-from refflow.lazy.initializers import constant_initializer, glorot_uniform_initializer
+from refflow.lazy.functions import arrays
+from refflow.lazy.functions.initializers import constant_initializer, glorot_uniform_initializer
+from refflow.lazy.functions.padding import Padding, Sizes, is_channels_last, per_axis, spatial
 from refflow.lazy.nn.normalization import scale_and_offset
-from refflow.lazy.padding import Padding, Sizes, is_channels_last, per_axis, spatial
-from refflow.ops import activations, given_statistics, resampling, selection
-from refflow.ops import batch_normalization as batches
 from refflow.ops._shapes import normal_axis
+from refflow.ops.elementwise import activations
+from refflow.ops.index import selection
+from refflow.ops.nn import batch_normalization as batches
+from refflow.ops.nn import given_statistics, resizing
 
 Start = Initializer | None
 Penalty = Mapping[str, float] | None
@@ -271,7 +274,7 @@ def upsample_2d(
         size if isinstance(size, Sequence) else (size, size),
     )
     require(x.ndim == 4 and len(scales) == 2, "it takes a batch of images, and two factors")
-    return resampling.resize(
+    return resizing.resize(
         x,
         extents=tuple(int(n * s) for n, s in zip(spatial(x.shape, last), scales, strict=True)),
         mode=interpolation.removeprefix("bi"),

@@ -4,12 +4,13 @@ from typing import Any
 
 from refflow.core.dtypes import DType, float32, int8, int32
 from refflow.core.value import Value
-from refflow.lazy import arrays, creation, scope
+from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.tracing import emit, random_key
+from refflow.lazy.functions import arrays, creation
 from refflow.ops import random as ops
-from refflow.ops.shaping import as_dtype
+from refflow.ops.shape.shaping import as_dtype
 
 
 def bernoulli(

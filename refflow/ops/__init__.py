@@ -1,7 +1,7 @@
-"""The op set, one module per family. Importing the package declares every op."""
+"""The op set, one folder for each subject. Importing the package declares every op."""
 
 import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

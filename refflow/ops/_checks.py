@@ -3,8 +3,8 @@
 from refflow.core.dtypes import int32
 from refflow.core.errors import OpError, RangeError
 from refflow.core.value import Value
-from refflow.ops.indexing import checked_index
-from refflow.ops.shaping import as_dtype
+from refflow.ops.index.indexing import checked_index
+from refflow.ops.shape.shaping import as_dtype
 
 
 def refuse_where(is_wrong: Value, cause: str) -> None:

@@ -9,8 +9,8 @@ from refflow.core.cases import Case, Cases, Extent, given, mask, uniform
 from refflow.core.dtypes import ALL, FLOATS, Array, bool_
 from refflow.core.errors import require
 from refflow.core.value import TensorType, Value
-from refflow.ops._elementwise import elementwise, elementwise_composite
 from refflow.ops._shapes import broadcast_shapes, common_dtype
+from refflow.ops.elementwise._declare import elementwise, elementwise_composite
 
 comparison = elementwise(uniform, uniform, dtypes=ALL, returns=bool_)
 

@@ -13,21 +13,21 @@ from refflow.core.errors import require
 from refflow.core.op import Composite, composite
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
-from refflow.ops._elementwise import elementwise
 from refflow.ops._shapes import normal_axes, normal_axis
-from refflow.ops.arithmetic import clip, zero_gradient
-from refflow.ops.division import unchecked_fmod
-from refflow.ops.elementary import cos, log, sqrt
+from refflow.ops.elementwise._declare import elementwise
+from refflow.ops.elementwise.arithmetic import clip, zero_gradient
+from refflow.ops.elementwise.division import unchecked_fmod
+from refflow.ops.elementwise.elementary import cos, log, sqrt
+from refflow.ops.elementwise.special import erfinv
+from refflow.ops.elementwise.surrogates import straight_through
+from refflow.ops.index.ordering import argmax, argsort, searchsorted, top_k
 from refflow.ops.logic import equal, isfinite
-from refflow.ops.ordering import argmax, argsort, searchsorted, top_k
-from refflow.ops.positions import by_position, flat_positions, iota, positions_along
+from refflow.ops.nn.softmax import softmax
 from refflow.ops.reductions import reduce_sum
-from refflow.ops.scans import cumsum
-from refflow.ops.shaping import as_dtype, full, stop_gradient, with_unit_axes
-from refflow.ops.slicing import narrow
-from refflow.ops.softmax import softmax
-from refflow.ops.special import erfinv
-from refflow.ops.surrogates import straight_through
+from refflow.ops.reductions.scans import cumsum
+from refflow.ops.shape.positions import by_position, flat_positions, iota, positions_along
+from refflow.ops.shape.shaping import as_dtype, full, stop_gradient, with_unit_axes
+from refflow.ops.shape.slicing import narrow
 
 _KEY = given(20, int64)
 

@@ -9,7 +9,7 @@ from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.dist.transport import needs_processes
 from refflow.dist.world import world
-from refflow.ops.shaping import full
+from refflow.ops.shape.shaping import full
 from refflow.runtime.context import context
 from refflow.runtime.movement import Shards, box, stored
 from refflow.runtime.relayout import to_layout

@@ -13,9 +13,10 @@ from refflow.core.dtypes import Array
 from refflow.core.value import Shape, Value
 from refflow.dist.transport import needs_processes
 from refflow.dist.world import world
-from refflow.ops import arranging, diagonals, indexing, scattering, shaping, slicing
-from refflow.ops.positions import iota
-from refflow.ops.windows import unfold_axis
+from refflow.ops.index import indexing, scattering
+from refflow.ops.nn.windows import unfold_axis
+from refflow.ops.shape import arranging, diagonals, shaping, slicing
+from refflow.ops.shape.positions import iota
 from refflow.runtime import pieces
 
 Sizes = tuple[int, ...]

@@ -4,10 +4,10 @@ import pytest
 from refflow.core import dtypes
 from refflow.core.registry import OPS
 from refflow.engines.bounds import BoundsEngine
-from refflow.ops.elementary import exp
-from refflow.ops.indexing import gather
+from refflow.ops.elementwise.elementary import exp
+from refflow.ops.index.indexing import gather
 from refflow.ops.reductions import reduce_sum
-from refflow.ops.shaping import cast
+from refflow.ops.shape.shaping import cast
 from refflow.runtime.context import using
 from refflow.runtime.host import from_numpy
 

@@ -14,9 +14,9 @@ from support.checks import adapter, checked, with_status
 from support.commands import ROOT, refflow, script, succeeds
 
 from conformance import worker
-from conformance.generate import Plan, generate
-from conformance.protocol import request_for
-from conformance.suite import Selection, stored_cases
+from conformance.goldens.generate import Plan, generate
+from conformance.goldens.suite import Selection, stored_cases
+from conformance.running.protocol import request_for
 
 EXAMPLES = ROOT / "examples" / "backends"
 

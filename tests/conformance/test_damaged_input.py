@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from support.commands import refflow, script
 
 from conformance.backends.refflow_engines import NumpyBackend
-from conformance.generate import Plan, generate
-from conformance.process import MAX_LINE_BYTES, BackendProcess
-from conformance.protocol import Abilities, Answer, BackendError, InProcess, read_results
+from conformance.goldens.generate import Plan, generate
+from conformance.goldens.suite import Selection, stored_cases
 from conformance.reports import Report, junit, terminal
-from conformance.runner import verdict_on
-from conformance.suite import Selection, stored_cases
+from conformance.running.process import MAX_LINE_BYTES, BackendProcess
+from conformance.running.protocol import Abilities, Answer, BackendError, InProcess, read_results
+from conformance.running.runner import verdict_on
 from refflow.core.errors import FormatError, RefflowError
 from refflow.io.golden import MAX_MANIFEST_BYTES, Group, encode_group, write_groups
 

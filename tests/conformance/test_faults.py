@@ -5,7 +5,7 @@ from support.commands import ROOT
 
 from conformance.faults import MUTANTS
 from conformance.faults.score import DERIVED, Scorer
-from conformance.suite import stored_cases
+from conformance.goldens.suite import stored_cases
 
 
 @pytest.fixture(scope="module")

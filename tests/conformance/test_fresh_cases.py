@@ -3,7 +3,7 @@
 from support.checks import checked, with_status
 from support.commands import refflow, script, succeeds
 
-from conformance.suite import stored_cases
+from conformance.goldens.suite import stored_cases
 
 
 def test_a_program_is_cut_into_cases_at_its_real_shapes(tmp_path):

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from support.commands import ROOT, refflow, succeeds
 
-from conformance.generate import Plan, generate, verify, verify_stored
-from conformance.suite import SHIPPED_GOLDENS, Selection, stored_cases
+from conformance.goldens.generate import Plan, generate, verify, verify_stored
+from conformance.goldens.suite import SHIPPED_GOLDENS, Selection, stored_cases
 from refflow.core.errors import FormatError
 from refflow.io import golden as golden_io
 from refflow.io.golden import SCHEMA, read_group, write_group
-from refflow.ops.elementary import exp, tanh
+from refflow.ops.elementwise.elementary import exp, tanh
 
 EXP, TWO = Plan(Selection(ops=("exp",))), Plan(Selection(ops=("exp", "matmul")))
 
@@ -158,8 +158,12 @@ def test_only_a_group_whose_cases_have_moved_is_removed(tmp_path, monkeypatch):
     write_group(tmp_path, "former_name", [case.load()])
     write_group(tmp_path, "by_hand", [replace(case.load(), id="boxing/float32/mine")])
     monkeypatch.setattr(Plan, "groups", lambda plan: ["boxing"])
-    monkeypatch.setattr("conformance.generate.goldens_of", lambda group, plan: [case.load()])
-    monkeypatch.setattr("conformance.generate._each", lambda work, groups, plan: map(work, groups))
+    monkeypatch.setattr(
+        "conformance.goldens.generate.goldens_of", lambda group, plan: [case.load()]
+    )
+    monkeypatch.setattr(
+        "conformance.goldens.generate._each", lambda work, groups, plan: map(work, groups)
+    )
     generate(tmp_path, Plan())
     assert {path.stem for path in tmp_path.glob("*.json")} == {"boxing", "by_hand"}
 

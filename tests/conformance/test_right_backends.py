@@ -2,7 +2,7 @@
 
 from support.checks import adapter, checked, with_status
 
-from conformance.suite import stored_cases
+from conformance.goldens.suite import stored_cases
 
 SHARDED = "--op boxing --op matmul --op gather --op reduce_mean --op layer_norm -k +on".split()
 

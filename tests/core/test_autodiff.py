@@ -6,7 +6,7 @@ import pytest
 
 from refflow.core import autodiff
 from refflow.core.errors import RefflowError
-from refflow.ops.elementary import exp
+from refflow.ops.elementwise.elementary import exp
 from refflow.runtime.host import from_numpy, to_numpy
 
 

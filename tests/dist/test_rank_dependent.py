@@ -9,14 +9,14 @@ from refflow.core import autodiff
 from refflow.core.errors import OpError
 from refflow.core.sharding import B, P, split
 from refflow.dist.layout import Layout, Placement
-from refflow.ops.batch_normalization import batch_norm_training, normalization_add_relu
-from refflow.ops.convolution import convolve
-from refflow.ops.model_parallel import (
+from refflow.ops.loss.model_parallel import (
     combined_margin_loss,
     distributed_sparse_softmax_cross_entropy,
     partial_fc_sample,
 )
-from refflow.ops.pooling import max_pool
+from refflow.ops.nn.batch_normalization import batch_norm_training, normalization_add_relu
+from refflow.ops.nn.convolution import convolve
+from refflow.ops.nn.pooling import max_pool
 from refflow.runtime.host import from_numpy, shards_of, to_numpy
 from refflow.runtime.listening import Listener, listening
 

@@ -14,8 +14,8 @@ from refflow.core.op import as_tuple
 from refflow.core.sharding import B, P, Signature, linear, split
 from refflow.dist.choice import Candidate, holds_on
 from refflow.dist.layout import Layout, Placement, region_shape, regions
-from refflow.ops.activations import relu
-from refflow.ops.linalg import matmul
+from refflow.ops.elementwise.activations import relu
+from refflow.ops.linalg.matrix_products import matmul
 from refflow.runtime import sharded
 from refflow.runtime.host import from_numpy, shards_of, to_numpy
 

@@ -8,10 +8,10 @@ from support.trials import float_inputs, operands, ops_with, precise_trials
 
 from refflow.core import autodiff
 from refflow.core.op import as_tuple
-from refflow.ops.arithmetic import multiply
-from refflow.ops.elementary import tanh
+from refflow.ops.elementwise.arithmetic import multiply
+from refflow.ops.elementwise.elementary import tanh
 from refflow.ops.reductions import reduce_sum
-from refflow.ops.shaping import full
+from refflow.ops.shape.shaping import full
 from refflow.runtime.host import from_numpy, to_numpy
 
 STEP = 1e-6

@@ -7,9 +7,10 @@ from torch.nn import functional
 
 from refflow.core import autodiff
 from refflow.core.errors import OpError
-from refflow.ops import adaptive_pooling, convolution, pooling, resampling, sampling, scattering
-from refflow.ops.batch_normalization import batch_norm_training, sync_batch_norm
-from refflow.ops.selection import categorical_ordinal_encode, nms
+from refflow.ops.index import scattering
+from refflow.ops.index.selection import categorical_ordinal_encode, nms
+from refflow.ops.nn import adaptive_pooling, convolution, grid_sampling, pooling, resizing
+from refflow.ops.nn.batch_normalization import batch_norm_training, sync_batch_norm
 from refflow.runtime.host import from_numpy, to_numpy
 
 
@@ -101,7 +102,7 @@ def resize(draw):
     mode = "cubic" if is_cubic else "linear"
     name = ("", "bi", "tri")[draw.rank - 1] + mode
     return (
-        lambda x: resampling.resize(
+        lambda x: resizing.resize(
             x, extents=extents, mode=mode, align_corners=aligned, scales=scales
         ),
         lambda x: functional.interpolate(x, None, scales, name, aligned),
@@ -111,11 +112,11 @@ def resize(draw):
 
 def grid_sample(draw):
     draw.rank = max(draw.rank, 2)
-    mode = str(draw.random.choice(resampling.MODES[: 5 - draw.rank]))
+    mode = str(draw.random.choice(resizing.MODES[: 5 - draw.rank]))
     padding, aligned = str(draw.random.choice(["zeros", "border", "reflection"])), draw.coin()
     name = mode if mode == "nearest" else f"bi{mode}"
     return (
-        lambda x, grid: sampling.grid_sample(
+        lambda x, grid: grid_sampling.grid_sample(
             x, grid, mode=mode, padding=padding, align_corners=aligned
         ),
         lambda x, grid: functional.grid_sample(x, grid, name, padding, aligned),
@@ -179,7 +180,7 @@ def test_a_deformation_by_whole_elements_is_a_shifted_convolution():
         ],
         1,
     )
-    y = sampling.deform_conv2d(*map(from_numpy, (x, weight, offset.reshape(2, 16, 4, 4))))
+    y = grid_sampling.deform_conv2d(*map(from_numpy, (x, weight, offset.reshape(2, 16, 4, 4))))
     np.testing.assert_allclose(
         to_numpy(y), functional.conv2d(*map(torch.tensor, (shifted, weight)))
     )

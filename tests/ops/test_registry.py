@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 from support.trials import every_op
 
-from conformance.cases import trials
+from conformance.cases.declared import trials
 from refflow.core import dtypes
 from refflow.core.cases import unit_stream
 from refflow.core.errors import OpError, RangeError, RefflowError
 from refflow.core.op import Composite, Kind, Primitive, composite
 from refflow.core.registry import OPS
 from refflow.core.value import literal
-from refflow.ops import indexing, linalg, normalization, positions, random, reductions, shaping
+from refflow.ops import random, reductions
+from refflow.ops.index import indexing
+from refflow.ops.linalg import matrix_products
+from refflow.ops.nn import normalization
+from refflow.ops.shape import positions, shaping
 from refflow.runtime.host import from_numpy, to_numpy
 
 
@@ -39,7 +43,7 @@ def test_a_name_is_declared_once():
 def test_an_error_names_the_op_the_cause_and_the_operands():
     a, b = from_numpy(np.ones((4, 5), np.float32)), from_numpy(np.ones((6, 8), np.float32))
     with pytest.raises(OpError) as raised:
-        linalg.matmul(a, b)
+        matrix_products.matmul(a, b)
     assert (
         str(raised.value) == "matmul: the inner sizes differ: a is float32[4,5], b is float32[6,8]"
     )

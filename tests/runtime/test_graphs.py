@@ -9,10 +9,10 @@ from refflow.core.errors import RangeError
 from refflow.core.graph import Graph
 from refflow.core.value import TensorType
 from refflow.dist.layout import Layout, Placement
-from refflow.ops.arithmetic import minimum
-from refflow.ops.indexing import gather
-from refflow.ops.normalization import layer_norm
-from refflow.ops.shaping import cast
+from refflow.ops.elementwise.arithmetic import minimum
+from refflow.ops.index.indexing import gather
+from refflow.ops.nn.normalization import layer_norm
+from refflow.ops.shape.shaping import cast
 from refflow.runtime.graphs import Trace, run_graph
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout

@@ -6,8 +6,8 @@ from support.shards import as_global
 from refflow.core import autodiff
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
-from refflow.ops.activations import relu
-from refflow.ops.normalization import layer_norm
+from refflow.ops.elementwise.activations import relu
+from refflow.ops.nn.normalization import layer_norm
 from refflow.runtime.graphs import Trace, run_graph
 from refflow.runtime.host import shards_of
 from refflow.runtime.listening import Listener, listening

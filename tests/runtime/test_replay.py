@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from conformance.cases import declared_ops, trials
+from conformance.cases.declared import declared_ops, trials
 from refflow.core import dtypes
 from refflow.core.errors import OpError
 from refflow.core.registry import OPS

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from conformance.cases import declared_ops, trials
+from conformance.cases.declared import declared_ops, trials
 from refflow.core import dtypes
 from refflow.core.errors import OpError
 from refflow.core.op import Kind, Primitive

@@ -20,11 +20,11 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _AROUND = {
     "adding-an-op.md": (
         """
-from refflow.ops.softmax import *
+from refflow.ops.nn.softmax import *
 from refflow.core.registry import OPS
-from refflow.ops.elementary import exp
+from refflow.ops.elementwise.elementary import exp
 from refflow.ops.reductions import reduce_max, reduce_sum
-from refflow.ops.shaping import stop_gradient
+from refflow.ops.shape.shaping import stop_gradient
 from refflow.runtime.host import from_numpy, to_numpy
 del OPS["softmax"]
 """,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conformance.cases import declared_ops, trials
+from conformance.cases.declared import declared_ops, trials
 from refflow.core import dtypes
 
 

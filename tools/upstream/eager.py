@@ -29,7 +29,7 @@ def _cpu_broadcast(data: bytes | None, source: int) -> bytes:
 
 class _ArgsTree:
     def __init__(self, tree: object) -> None:
-        from refflow.eager.trees import tensors_in
+        from refflow.eager.tensors.trees import tensors_in
 
         self.iter_nodes = lambda: tensors_in(tree)
 

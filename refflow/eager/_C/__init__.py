@@ -3,6 +3,7 @@
 from refflow.eager import names as _public
 from refflow.eager._C import networks as _networks
 from refflow.eager._C.arrays import *
+from refflow.eager.functions.signals import stft
 from refflow.eager.nn.functional import *
 from refflow.eager.nn.functional.normalization import normalization
 from refflow.eager.nn.functional.resampling import roi_align
@@ -15,7 +16,6 @@ from refflow.eager.optim.updates import (
     dispatch_rmsprop_update,
     dispatch_sgd_update,
 )
-from refflow.eager.signals import stft
 
 # These take the place of the functions of `nn.functional` that have the same names.
 globals().update({name: x for name, x in vars(_networks).items() if name[0] != "_"})

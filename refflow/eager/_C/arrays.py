@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.eager import (
-    comm,
+from refflow.eager import comm, linalg
+from refflow.eager.functions import (
     conversion,
     filling,
     indexing,
-    linalg,
     operators,
     products,
     reductions,
     selecting,
     viewing,
 )
-from refflow.eager.sizes import as_axis
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.ops import indexing as indexing_ops
+from refflow.eager.tensors.sizes import as_axis
+from refflow.ops.index import indexing as indexing_ops
 
 batch_matmul = products.bmm
 broadcast_equal = operators.eq

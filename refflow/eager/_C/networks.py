@@ -3,14 +3,15 @@
 from typing import Any
 
 from refflow.core.errors import require
-from refflow.eager.generators import next_key
+from refflow.eager.functions.generators import next_key
 from refflow.eager.nn import functional as F
 from refflow.eager.nn.functional import basics
 from refflow.eager.nn.functional._arguments import is_channels_last
-from refflow.eager.sizes import as_axis
 from refflow.eager.tensors import Tensor, call
-from refflow.ops import fused, losses
-from refflow.ops import normalization as normalizing
+from refflow.eager.tensors.sizes import as_axis
+from refflow.ops.loss import class_losses
+from refflow.ops.nn import fused
+from refflow.ops.nn import normalization as normalizing
 
 deconv1d, deconv2d, deconv3d = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
 gelu_with_approximate = F.gelu
@@ -49,7 +50,7 @@ def sparse_softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
 
 
 def softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
-    return call(losses.softmax_cross_entropy, logits, label)
+    return call(class_losses.softmax_cross_entropy, logits, label)
 
 
 def layer_norm_affine(

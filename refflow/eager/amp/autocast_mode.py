@@ -11,7 +11,7 @@ from refflow.core.dtypes import DType
 from refflow.core.op import Op
 from refflow.core.origin import origin
 from refflow.core.value import Value
-from refflow.ops.shaping import as_dtype
+from refflow.ops.shape.shaping import as_dtype
 from refflow.runtime.context import context, using
 
 _HALF_FAMILIES = {"convolution"}

@@ -11,7 +11,7 @@ from refflow.core.errors import RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.tensors import Leaf, Tensor, attribute, check_alike, leader, method, wrap
-from refflow.ops.shaping import as_dtype, full_like
+from refflow.ops.shape.shaping import as_dtype, full_like
 from refflow.runtime.relayout import to_layout
 
 Tensors = Tensor | Sequence[Tensor]

@@ -2,9 +2,9 @@
 
 from refflow.dist.world import world
 from refflow.eager.cuda import amp
-from refflow.eager.devices import Device, current_cuda
-from refflow.eager.element_types import typed_tensors
-from refflow.eager.generators import manual_seed
+from refflow.eager.functions.generators import manual_seed
+from refflow.eager.tensors.devices import Device, current_cuda
+from refflow.eager.tensors.element_types import typed_tensors
 
 globals().update(typed_tensors("cuda"))
 current_device = current_cuda

@@ -7,9 +7,9 @@ from typing import Any
 from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import require
+from refflow.eager.functions.tensor_buffers import HostBatch, buffers, each_item, on_host
 from refflow.eager.nn.functional._arguments import default_format, is_channels_last
 from refflow.eager.nn.modules.layer import Layer, layer
-from refflow.eager.tensor_buffers import HostBatch, buffers, each_item, on_host
 from refflow.eager.tensors import Tensor
 from refflow.io import images
 from refflow.io.resizing import Resizing

@@ -7,13 +7,13 @@ import numpy as np
 from refflow import eager as flow
 from refflow.core import autodiff
 from refflow.core.errors import require
+from refflow.eager.functions.random import redraw
 from refflow.eager.nn.functional._arguments import default_format, is_channels_last
-from refflow.eager.sampling import redraw
 from refflow.eager.tensors import Tensor, method
-from refflow.ops.diagonals import eye
 from refflow.ops.random import truncated_normal
-from refflow.runtime import fans
-from refflow.runtime.fans import gain as calculate_gain
+from refflow.ops.shape.diagonals import eye
+from refflow.training import weight_scales
+from refflow.training.weight_scales import gain as calculate_gain
 
 _unseen = autodiff.recording(False)
 
@@ -78,7 +78,7 @@ def _fan(tensor: Tensor, mode: str, data_format: str = "NCHW") -> float:
     if tensor.ndim < 2:
         raise ValueError("fan in and fan out need a tensor of two or more dimensions")
     is_last = data_format.endswith("C") or is_channels_last(default_format(tensor.ndim - 2))
-    return fans.fan(tuple(tensor.shape), mode, is_last)
+    return weight_scales.fan(tuple(tensor.shape), mode, is_last)
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from refflow.core import autodiff
 from refflow.eager.autograd.gradients import clear_gradients
 from refflow.eager.nn.utils.clip_grad import clip_grad_norm_
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors
+from refflow.eager.tensors.trees import map_tensors
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
 

@@ -12,8 +12,8 @@ from refflow.core.errors import RefflowError
 from refflow.core.op import Op, as_tuple
 from refflow.core.origin import on_behalf
 from refflow.eager.tensors import Tensor
-from refflow.ops import optimizers
-from refflow.ops.training import regularized_gradient
+from refflow.ops.optim import optimizers
+from refflow.ops.optim.gradient_processing import regularized_gradient
 from refflow.runtime.relayout import to_layout
 
 _UPDATES = "sgd momentum adam lamb rmsprop adagrad adadelta".split()

@@ -11,7 +11,7 @@ from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors, through_function, tracked_in
+from refflow.eager.tensors.trees import map_tensors, through_function, tracked_in
 from refflow.runtime.random import Generator, default_generator
 
 

@@ -9,9 +9,9 @@ from refflow import eager as flow
 from refflow.core.errors import DistributionError
 from refflow.core.trees import map_leaves
 from refflow.dist.world import world
-from refflow.eager.sites import global_default
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors, tensors_in
+from refflow.eager.tensors.destinations import global_default
+from refflow.eager.tensors.trees import map_tensors, tensors_in
 
 
 def to_global(

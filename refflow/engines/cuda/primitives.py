@@ -18,11 +18,12 @@ from refflow.engines.base import Patch
 from refflow.engines.cuda import fusion, scans, sorting
 from refflow.engines.cuda.arrays import Node, View
 from refflow.engines.cuda.matmul import matmul
-from refflow.ops import arithmetic, logic
+from refflow.ops import logic
 from refflow.ops._shapes import normal_axes, replaced
-from refflow.ops.indexing import index_error
-from refflow.ops.slicing import slice_
-from refflow.ops.windows import overlap_terms
+from refflow.ops.elementwise import arithmetic
+from refflow.ops.index.indexing import index_error
+from refflow.ops.nn.windows import overlap_terms
+from refflow.ops.shape.slicing import slice_
 
 Ints = tuple[int, ...]
 

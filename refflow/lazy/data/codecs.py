@@ -7,10 +7,11 @@ from typing import Any
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.io.tensor_folders import PathLike
-from refflow.lazy import image, random
-from refflow.lazy.arrays import cast
+from refflow.lazy import random
 from refflow.lazy.data import records
 from refflow.lazy.framework.blob import Blob
+from refflow.lazy.functions import image
+from refflow.lazy.functions.arrays import cast
 
 
 class ImagePreprocessor:

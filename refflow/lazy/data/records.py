@@ -8,7 +8,7 @@ from refflow.core.value import TensorType, Value
 from refflow.io import coco, ofrecord
 from refflow.io.ofrecord import Record
 from refflow.io.tensor_folders import PathLike
-from refflow.lazy import image, scope
+from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import record, tensor_buffer
 from refflow.lazy.framework.devices import by_rows
@@ -16,8 +16,9 @@ from refflow.lazy.framework.host import each_item, of_dtype, on_host
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.session import Initializer
 from refflow.lazy.framework.tracing import emit, random_key
-from refflow.lazy.initializers import random_uniform_initializer
-from refflow.ops.shaping import as_dtype, full
+from refflow.lazy.functions import image
+from refflow.lazy.functions.initializers import random_uniform_initializer
+from refflow.ops.shape.shaping import as_dtype, full
 from refflow.runtime.relayout import to_layout
 
 

@@ -8,8 +8,8 @@ from refflow.core.sharding import B, P, Sbp, split
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.ops._shapes import common_dtype, replaced
-from refflow.ops.shaping import full
-from refflow.ops.slicing import concat
+from refflow.ops.shape.shaping import full
+from refflow.ops.shape.slicing import concat
 from refflow.runtime.relayout import to_layout
 
 

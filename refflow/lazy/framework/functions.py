@@ -22,7 +22,7 @@ from refflow.lazy.framework.session import environment, session
 from refflow.lazy.framework.tracing import checked
 from refflow.lazy.framework.training import Training
 from refflow.lazy.framework.trees import leaves, map_leaves
-from refflow.ops.slicing import concat
+from refflow.ops.shape.slicing import concat
 
 
 class GlobalFunction:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from refflow.core import autodiff
 from refflow.core.dtypes import float64
 from refflow.core.value import Value
-from refflow.ops.rounding import trunc
-from refflow.ops.shaping import as_dtype, identity
+from refflow.ops.elementwise.rounding import trunc
+from refflow.ops.shape.shaping import as_dtype, identity
 from refflow.runtime.relayout import to_layout
 
 _CARRIERS = frozenset(

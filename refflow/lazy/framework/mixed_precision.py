@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from refflow.core.dtypes import DType, float16, float32
 from refflow.core.value import Value
-from refflow.ops.shaping import as_dtype
+from refflow.ops.shape.shaping import as_dtype
 
 ALWAYS_HALF = frozenset(
     """amp_white_identity conv2d fused_self_attention_query_mul_key_and_value matmul

@@ -15,7 +15,7 @@ from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.lazy.framework.integer_gradients import linked
 from refflow.lazy.framework.mixed_precision import cast_inputs
-from refflow.ops.shaping import as_dtype
+from refflow.ops.shape.shaping import as_dtype
 
 Slot = int
 """Where a value lies during a run."""

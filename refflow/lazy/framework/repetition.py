@@ -8,8 +8,8 @@ from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.tracing import checked, emit
-from refflow.ops.arithmetic import add_n
-from refflow.ops.slicing import concat, narrow
+from refflow.ops.elementwise.arithmetic import add_n
+from refflow.ops.shape.slicing import concat, narrow
 from refflow.runtime.relayout import to_layout
 
 

@@ -8,7 +8,7 @@ from refflow.core.dtypes import int64
 from refflow.core.origin import on_behalf
 from refflow.core.value import TensorType, Value, literal
 from refflow.dist.layout import Layout, Placement
-from refflow.ops.shaping import as_dtype, full
+from refflow.ops.shape.shaping import as_dtype, full
 from refflow.runtime.random import agreed, default_generator
 from refflow.runtime.relayout import to_layout
 

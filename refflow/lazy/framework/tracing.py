@@ -19,7 +19,7 @@ from refflow.lazy.framework.devices import brought, by_rows, each_device, joined
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.program import Slot, Step
 from refflow.lazy.framework.trees import leaves, map_leaves
-from refflow.ops.shaping import reshape
+from refflow.ops.shape.shaping import reshape
 from refflow.runtime.context import using
 from refflow.runtime.random import derive_key
 from refflow.runtime.relayout import to_layout

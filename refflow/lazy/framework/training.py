@@ -17,12 +17,12 @@ from refflow.lazy.framework.devices import by_rows, each_device
 from refflow.lazy.framework.job import Job, Use
 from refflow.lazy.framework.program import Slot, Values
 from refflow.lazy.framework.session import Variable, session
-from refflow.ops import training
-from refflow.ops.arithmetic import add
-from refflow.ops.elementary import sqrt
+from refflow.ops.elementwise.arithmetic import add
+from refflow.ops.elementwise.elementary import sqrt
 from refflow.ops.logic import where
+from refflow.ops.optim import gradient_processing
 from refflow.ops.reductions import reduce_any
-from refflow.ops.shaping import as_dtype, full, full_like
+from refflow.ops.shape.shaping import as_dtype, full, full_like
 from refflow.runtime.host import to_numpy
 from refflow.runtime.relayout import to_layout
 
@@ -140,8 +140,10 @@ class Training:
 
     def _overflows(self, gradients: Mapping[str, Value]) -> bool:
         """Adapts the loss scale, and says whether this step is to be skipped."""
-        count = _total([training.count_not_finite(x) for x in gradients.values()], _everywhere())
-        scale, good_steps = training.dynamic_loss_scale_schedule(
+        count = _total(
+            [gradient_processing.count_not_finite(x) for x in gradients.values()], _everywhere()
+        )
+        scale, good_steps = gradient_processing.dynamic_loss_scale_schedule(
             self._scale.read(),
             self._good_steps.read(),
             count,
@@ -159,7 +161,7 @@ class Training:
         layout, state = self._states[variable.name]
         weight, *old_state = old = [to_layout(x.read(), layout) for x in (variable, *state)]
         if use.penalties:
-            gradient = training.regularized_gradient(weight, gradient, **use.penalties)
+            gradient = gradient_processing.regularized_gradient(weight, gradient, **use.penalties)
         operands = weight, gradient, *old_state, literal(rate, weight.dtype)
         new = optimizer.updated(variable.name, step, *operands)
         if variable.name in self._job.desc.sparse_variables:
@@ -173,8 +175,8 @@ def _clipped(gradients: Mapping[str, Value], clipping: Any) -> Mapping[str, Valu
     if clipping is None or not gradients:
         return gradients
     home = next(iter(gradients.values())).layout.placement.broadcast()
-    squares = [as_dtype(training.square_sum(x), float32) for x in gradients.values()]
-    factor = training.clipping_factor(sqrt(_total(squares, home)), clipping.clip_norm)
+    squares = [as_dtype(gradient_processing.square_sum(x), float32) for x in gradients.values()]
+    factor = gradient_processing.clipping_factor(sqrt(_total(squares, home)), clipping.clip_norm)
     return {
         name: x * as_dtype(to_layout(factor, x.layout.placement.broadcast()), x.dtype)
         for name, x in gradients.items()

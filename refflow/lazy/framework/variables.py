@@ -9,12 +9,13 @@ from refflow.core.errors import OpError, RefflowError, require, user_site
 from refflow.core.sharding import B, Sbp
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
-from refflow.lazy import initializers, scope
+from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, ConsistentBlob
 from refflow.lazy.framework.job import Use, current_job
 from refflow.lazy.framework.old_training import built
 from refflow.lazy.framework.session import Initializer, Variable, session
 from refflow.lazy.framework.tracing import checked, emit
+from refflow.lazy.functions import initializers
 from refflow.ops._shapes import valid_shape
 from refflow.runtime.random import derive_key
 

@@ -1,6 +1,6 @@
 """`flow.math`."""
 
-from refflow.lazy.arrays import broadcast_to_compatible_with
+from refflow.lazy.functions.arrays import broadcast_to_compatible_with
 from refflow.lazy.math.elementwise import (
     abs,
     acos,

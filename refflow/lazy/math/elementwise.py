@@ -8,17 +8,17 @@ from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value, literal
 from refflow.lazy.framework.tracing import traced
-from refflow.ops import (
+from refflow.ops import logic
+from refflow.ops.elementwise import (
     activations,
     arithmetic,
     division,
     elementary,
-    logic,
     powers,
     rounding,
     special,
 )
-from refflow.ops.shaping import as_dtype, full_like
+from refflow.ops.shape.shaping import as_dtype, full_like
 
 Name = str | None
 Operand = Value | Scalar

@@ -8,7 +8,8 @@ from refflow.core.errors import require
 from refflow.core.value import Value, literal
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.tracing import emit, random_key, traced
-from refflow.ops import diagonals, fused
+from refflow.ops.nn import fused
+from refflow.ops.shape import diagonals
 
 
 @traced

@@ -8,11 +8,13 @@ from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.lazy.framework.job import is_tracing
 from refflow.lazy.framework.tracing import static, traced
-from refflow.ops import indexing, norms, ordering, scans, scattering, softmax, statistics
 from refflow.ops import reductions as ops
 from refflow.ops._shapes import normal_axis
-from refflow.ops.division import trunc_divide
-from refflow.ops.shaping import as_dtype, full, full_like
+from refflow.ops.elementwise.division import trunc_divide
+from refflow.ops.index import indexing, ordering, scattering
+from refflow.ops.nn import softmax
+from refflow.ops.reductions import scans, statistics, vector_norms
+from refflow.ops.shape.shaping import as_dtype, full, full_like
 
 Name = str | None
 Axis = int | Sequence[int] | None
@@ -67,7 +69,7 @@ reduce_all = _reduction(ops.reduce_all, "reduce_all", int8)
 reduce_variance = _reduction(statistics.variance, "reduce_variance")
 reduce_std = _reduction(statistics.std, "reduce_std")
 reduce_logsumexp = _reduction(softmax.logsumexp, "reduce_logsumexp")
-reduce_euclidean_norm = _reduction(norms.vector_norm, "reduce_euclidean_norm")
+reduce_euclidean_norm = _reduction(vector_norms.vector_norm, "reduce_euclidean_norm")
 two_stage_reduce_max = _in_two_stages(ops.two_stage_reduce_max, "two_stage_reduce_max")
 two_stage_reduce_min = _in_two_stages(ops.two_stage_reduce_min, "two_stage_reduce_min")
 
@@ -87,7 +89,7 @@ def elem_cnt(inputs: Any, dtype: DType | None = None, name: Name = None) -> Any:
 def l2_normalize(
     input: Value, axis: Axis = None, epsilon: float = 1e-12, name: Name = None
 ) -> Value:
-    return norms.l2_normalize(input, axes=axes_of(axis), epsilon=epsilon)
+    return vector_norms.l2_normalize(input, axes=axes_of(axis), epsilon=epsilon)
 
 
 @traced

@@ -9,12 +9,13 @@ from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.tracing import checked, emit, random_key, traced
-from refflow.lazy.padding import is_channels_last
-from refflow.ops import activations as ops
-from refflow.ops import fused, random
-from refflow.ops import softmax as softmaxes
-from refflow.ops.normalization import bias_add as add_along
-from refflow.ops.shaping import as_dtype
+from refflow.lazy.functions.padding import is_channels_last
+from refflow.ops import random
+from refflow.ops.elementwise import activations as ops
+from refflow.ops.nn import fused
+from refflow.ops.nn import softmax as softmaxes
+from refflow.ops.nn.normalization import bias_add as add_along
+from refflow.ops.shape.shaping import as_dtype
 
 Name = str | None
 NoiseShape = Sequence[int] | None

@@ -7,9 +7,9 @@ from refflow.core.sharding import split
 from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.tracing import checked, emit, random_key, traced
-from refflow.ops import ctc, model_parallel, pair_losses
-from refflow.ops import losses as ops
-from refflow.ops.shaping import as_dtype, reshape
+from refflow.ops.loss import class_losses as ops
+from refflow.ops.loss import ctc, model_parallel, pair_losses
+from refflow.ops.shape.shaping import as_dtype, reshape
 
 Name = str | None
 

@@ -9,11 +9,12 @@ from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.tracing import checked, emit, traced
 from refflow.lazy.framework.variables import get_variable
-from refflow.lazy.initializers import constant_initializer
-from refflow.ops import given_statistics, statistics
-from refflow.ops import normalization as ops
-from refflow.ops.batch_normalization import batch_norm
-from refflow.ops.shaping import full_like, reshape
+from refflow.lazy.functions.initializers import constant_initializer
+from refflow.ops.nn import given_statistics
+from refflow.ops.nn import normalization as ops
+from refflow.ops.nn.batch_normalization import batch_norm
+from refflow.ops.reductions import statistics
+from refflow.ops.shape.shaping import full_like, reshape
 
 Name = str | None
 

@@ -6,7 +6,7 @@ from typing import Any
 from refflow.core.errors import require
 from refflow.core.value import Shape, Value
 from refflow.lazy.framework.tracing import traced
-from refflow.lazy.padding import (
+from refflow.lazy.functions.padding import (
     Padding,
     Pads,
     Sizes,
@@ -15,7 +15,8 @@ from refflow.lazy.padding import (
     spatial,
     window_pads,
 )
-from refflow.ops import arranging, convolution, pooling
+from refflow.ops.nn import convolution, pooling
+from refflow.ops.shape import arranging
 
 Name = str | None
 

@@ -10,11 +10,11 @@ from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.training import Training
-from refflow.lazy.losses import add_loss
+from refflow.lazy.functions.losses import add_loss
 from refflow.lazy.optimizer.grad_clipping import by_global_norm
 from refflow.lazy.optimizer.loss_scale import dynamic_loss_scale, static_loss_scale
 from refflow.lazy.optimizer.schedulers import LrScheduler
-from refflow.ops import optimizers as ops
+from refflow.ops.optim import optimizers as ops
 
 Policy = static_loss_scale | dynamic_loss_scale | None
 Clipping = by_global_norm | None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from refflow.core.errors import RefflowError
 from refflow.lazy.optimizer.warmup import constant, linear
-from refflow.runtime import schedules
+from refflow.training import schedules
 
 Warmup = constant | linear | None
 

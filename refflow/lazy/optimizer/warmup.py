@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from refflow.runtime.schedules import linear_warmup
+from refflow.training.schedules import linear_warmup
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """`flow.nn.functional`."""
 
+from refflow.eager.functions.pointwise import relu, sigmoid, tanh
 from refflow.eager.nn.functional.activations import (
     celu,
     elu,
@@ -85,4 +86,3 @@ from refflow.eager.nn.functional.pooling import (
     max_unpool3d,
 )
 from refflow.eager.nn.functional.resampling import affine_grid, grid_sample, interpolate, upsample
-from refflow.eager.pointwise import relu, sigmoid, tanh

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow.core.errors import require
-from refflow.eager.sizes import as_ints
 from refflow.eager.tensors import Tensor
+from refflow.eager.tensors.sizes import as_ints
 
 Ints = Any
 """One integer for every spatial axis, or a sequence of them."""

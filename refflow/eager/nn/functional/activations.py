@@ -6,14 +6,15 @@ from typing import Any
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value
-from refflow.eager.generators import next_key
-from refflow.eager.promotion import as_operand, floating
-from refflow.eager.sizes import as_axis
+from refflow.eager.functions.generators import next_key
 from refflow.eager.tensors import Tensor, call, in_place, method
-from refflow.ops import activations, random
-from refflow.ops import softmax as softmaxes
-from refflow.ops.normalization import along
-from refflow.ops.shaping import reshape
+from refflow.eager.tensors.promotion import as_operand, floating
+from refflow.eager.tensors.sizes import as_axis
+from refflow.ops import random
+from refflow.ops.elementwise import activations
+from refflow.ops.nn import softmax as softmaxes
+from refflow.ops.nn.normalization import along
+from refflow.ops.shape.shaping import reshape
 
 _QUICK_GELU_SLOPE = 1.702
 

@@ -6,13 +6,17 @@ from typing import Any
 from refflow.core import autodiff
 from refflow.core.dtypes import Scalar
 from refflow.core.errors import require
-from refflow.eager.generators import next_key
+from refflow.eager.functions.generators import next_key
 from refflow.eager.nn.functional._arguments import for_1d_2d_3d
 from refflow.eager.nn.functional.activations import apply
-from refflow.eager.promotion import as_number, number_dtype, promoted
-from refflow.eager.sizes import as_axis, as_ints
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.ops import contractions, lookups, norms, padding, positions, random
+from refflow.eager.tensors.promotion import as_number, number_dtype, promoted
+from refflow.eager.tensors.sizes import as_axis, as_ints
+from refflow.ops import random
+from refflow.ops.index import lookups
+from refflow.ops.linalg import contractions
+from refflow.ops.reductions import vector_norms
+from refflow.ops.shape import padding, positions
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
@@ -112,15 +116,17 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
 
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     axes = (as_axis(dim, input.ndim),) if input.ndim else None
-    return apply(norms.normalize, input, order=float(p), axes=axes, epsilon=eps)
+    return apply(vector_norms.normalize, input, order=float(p), axes=axes, epsilon=eps)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    return leader(x1, x2).wrap(norms.cosine_similarity(*promoted(x1, x2), axis=dim, epsilon=eps))
+    return leader(x1, x2).wrap(
+        vector_norms.cosine_similarity(*promoted(x1, x2), axis=dim, epsilon=eps)
+    )
 
 
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     attrs = {"order": float(p), "epsilon": eps, "keepdims": keepdim}
-    return leader(x1, x2).wrap(norms.pairwise_distance(*promoted(x1, x2), **attrs))
+    return leader(x1, x2).wrap(vector_norms.pairwise_distance(*promoted(x1, x2), **attrs))

@@ -13,8 +13,9 @@ from refflow.eager.nn.functional._arguments import (
     require_spatial,
 )
 from refflow.eager.tensors import Tensor, call
-from refflow.ops import arranging, convolution, sampling, windows
-from refflow.ops.normalization import bias_add
+from refflow.ops.nn import convolution, grid_sampling, windows
+from refflow.ops.nn.normalization import bias_add
+from refflow.ops.shape import arranging
 
 
 def _window(count: int, stride: Ints, padding: Ints, dilation: Ints) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def deform_conv2d(
         require_spatial("deform_conv", tensor, 2)
     groups = input.shape[1] // max(weight.shape[1], 1)
     attrs = _window(2, stride, padding, dilation)
-    y = call(sampling.deform_conv2d, input, weight, offset, mask, groups=groups, **attrs)
+    y = call(grid_sampling.deform_conv2d, input, weight, offset, mask, groups=groups, **attrs)
     return call(_biased, y, bias)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow.core.dtypes import int64
-from refflow.eager.promotion import as_operand, floating, result_type
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.ops import ctc, losses, model_parallel, pair_losses
+from refflow.eager.tensors.promotion import as_operand, floating, result_type
+from refflow.ops.loss import class_losses, ctc, model_parallel, pair_losses
 
 
 def _of_floats(op: Callable[..., Any], *operands: Any, **attrs: Any) -> Tensor:
@@ -85,7 +85,7 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Any:
     attrs = {"ignore_index": ignore_index, "reduction": reduction}
-    return call(losses.nll_loss, input, target, weight, **attrs)
+    return call(class_losses.nll_loss, input, target, weight, **attrs)
 
 
 def cross_entropy(
@@ -99,7 +99,7 @@ def cross_entropy(
     if target.dtype.is_floating_point:
         target = target.to(input.dtype)
     attrs = {"ignore_index": ignore_index, "label_smoothing": float(label_smoothing)}
-    return call(losses.cross_entropy, input, target, weight, reduction=reduction, **attrs)
+    return call(class_losses.cross_entropy, input, target, weight, reduction=reduction, **attrs)
 
 
 def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Any:
@@ -107,7 +107,7 @@ def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Any:
     layout = logits.value.layout
     if layout is not None and any(sbp.axis == logits.ndim - 1 for sbp in layout.sbp):
         return call(model_parallel.distributed_sparse_softmax_cross_entropy, logits, labels)
-    return call(losses.sparse_softmax_cross_entropy, logits, labels)
+    return call(class_losses.sparse_softmax_cross_entropy, logits, labels)
 
 
 def combined_margin_loss(

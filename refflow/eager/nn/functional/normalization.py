@@ -7,11 +7,11 @@ from refflow.core import autodiff
 from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.eager.nn.functional._arguments import default_format, is_channels_last
-from refflow.eager.sizes import as_ints
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.ops import batch_normalization
-from refflow.ops import normalization as ops
-from refflow.ops.shaping import as_dtype, full_like
+from refflow.eager.tensors.sizes import as_ints
+from refflow.ops.nn import batch_normalization
+from refflow.ops.nn import normalization as ops
+from refflow.ops.shape.shaping import as_dtype, full_like
 
 
 def _affine(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Value | None]:

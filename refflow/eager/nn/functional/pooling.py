@@ -12,8 +12,8 @@ from refflow.eager.nn.functional._arguments import (
     require_spatial,
 )
 from refflow.eager.tensors import Tensor, call
-from refflow.ops import adaptive_pooling, pooling
-from refflow.ops.surrogates import straight_through
+from refflow.ops.elementwise.surrogates import straight_through
+from refflow.ops.nn import adaptive_pooling, pooling
 
 
 def _window(count: int, kernel_size: Ints, stride: Ints, padding: Ints) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.errors import require
-from refflow.eager.indexing import refuse_in_graph
+from refflow.eager.functions.indexing import refuse_in_graph
 from refflow.eager.nn.functional._arguments import Ints, per_axis
-from refflow.eager.sizes import as_ints
 from refflow.eager.tensors import Tensor, call
-from refflow.ops import adaptive_pooling, regions, resampling, sampling
+from refflow.eager.tensors.sizes import as_ints
+from refflow.ops.nn import adaptive_pooling, grid_sampling, regions, resizing
 
 _MODES = {
     "nearest": ("nearest", (1, 2, 3)),
@@ -49,7 +49,7 @@ def interpolate(
     if kind == "area":
         return call(adaptive_pooling.adaptive_avg_pool, input, extents=extents)
     return call(
-        resampling.resize,
+        resizing.resize,
         input,
         extents=extents,
         mode=kind,
@@ -69,7 +69,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False)
     batch, _, *extents = as_ints(size)
     require(theta.shape[:1] == (batch,), f"size {size} is for another batch than {theta.shape}")
     attrs = {"extents": tuple(extents), "align_corners": bool(align_corners)}
-    return call(sampling.affine_grid, theta, **attrs)
+    return call(grid_sampling.affine_grid, theta, **attrs)
 
 
 def grid_sample(
@@ -81,7 +81,7 @@ def grid_sample(
 ) -> Any:
     require(mode in ("nearest", "bilinear", "bicubic"), f"grid_sample has no mode {mode!r}")
     attrs = {"padding": padding_mode, "align_corners": bool(align_corners)}
-    return call(sampling.grid_sample, input, grid, mode=_MODES[mode][0], **attrs)
+    return call(grid_sampling.grid_sample, input, grid, mode=_MODES[mode][0], **attrs)
 
 
 def roi_align(

@@ -10,7 +10,7 @@ from functools import partial
 
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor
-from refflow.eager.watching import watched_by
+from refflow.eager.tensors.watching import watched_by
 from refflow.runtime.graphs import Trace, current_trace
 from refflow.runtime.storage import Storage
 

@@ -22,7 +22,7 @@ from refflow.eager.nn.modules.module import Module
 from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors, tensors_in
+from refflow.eager.tensors.trees import map_tensors, tensors_in
 from refflow.runtime.graphs import current_trace
 
 _instances: Counter[str] = Counter()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refflow.eager.nn.modules.module import Module
-from refflow.eager.trees import map_tensors
+from refflow.eager.tensors.trees import map_tensors
 from refflow.eager.utils.checkpoint import checkpoint
 
 

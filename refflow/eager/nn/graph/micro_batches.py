@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
-from refflow.ops.shaping import reshape
-from refflow.ops.slicing import concat, narrow
+from refflow.ops.shape.shaping import reshape
+from refflow.ops.shape.slicing import concat, narrow
 from refflow.runtime.relayout import to_layout
 
 

@@ -11,7 +11,7 @@ from refflow.dist.layout import Layout
 from refflow.eager.nn.graph.free_tensors import FreeTensors
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors, tensors_in
+from refflow.eager.tensors.trees import map_tensors, tensors_in
 from refflow.runtime.context import using
 from refflow.runtime.graphs import Trace, is_traced
 from refflow.runtime.relayout import to_layout

@@ -12,8 +12,8 @@ from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
 from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer, clip_group, copy_beside
 from refflow.eager.tensors import Tensor, wrap
-from refflow.ops.shaping import as_dtype, full, reshape
-from refflow.ops.training import count_not_finite, dynamic_loss_scale_schedule
+from refflow.ops.optim.gradient_processing import count_not_finite, dynamic_loss_scale_schedule
+from refflow.ops.shape.shaping import as_dtype, full, reshape
 from refflow.runtime.graphs import per_run
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout

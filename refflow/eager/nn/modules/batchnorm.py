@@ -13,8 +13,8 @@ from refflow.eager.nn.modules.layer import layer
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.modules.normalization import Affine
 from refflow.eager.tensors import Tensor
-from refflow.ops import batch_normalization
-from refflow.ops.normalization import scaled_and_shifted
+from refflow.ops.nn import batch_normalization
+from refflow.ops.nn.normalization import scaled_and_shifted
 from refflow.runtime import pieces
 from refflow.runtime.relayout import to_layout
 

@@ -8,9 +8,9 @@ from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import require
 from refflow.dist.world import world
+from refflow.eager.functions.tensor_buffers import HostBatch, buffers, each_item, on_host, record
 from refflow.eager.nn.modules.layer import Layer, layer
-from refflow.eager.sites import site_of
-from refflow.eager.tensor_buffers import HostBatch, buffers, each_item, on_host, record
+from refflow.eager.tensors.destinations import site_of
 from refflow.io import coco, images, ofrecord
 from refflow.io.ofrecord import Record
 from refflow.runtime.random import default_generator

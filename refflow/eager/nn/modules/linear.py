@@ -6,7 +6,7 @@ from dataclasses import InitVar
 from typing import Any
 
 from refflow.core import autodiff
-from refflow.eager.generators import next_key
+from refflow.eager.functions.generators import next_key
 from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
 from refflow.eager.nn.functional.basics import padding_row, perceptron
@@ -14,7 +14,7 @@ from refflow.eager.nn.modules.layer import Layer, draw_by_fan_in, layer
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor, call
-from refflow.ops.model_parallel import partial_fc_sample
+from refflow.ops.loss.model_parallel import partial_fc_sample
 
 
 class Identity(Module):

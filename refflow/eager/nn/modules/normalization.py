@@ -6,8 +6,8 @@ from typing import Any
 from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
 from refflow.eager.nn.modules.layer import Layer, layer
-from refflow.eager.sizes import as_ints
 from refflow.eager.tensors import Tensor
+from refflow.eager.tensors.sizes import as_ints
 
 
 class Affine(Layer):

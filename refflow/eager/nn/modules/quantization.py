@@ -7,7 +7,7 @@ from refflow.core import dtypes
 from refflow.eager.nn.modules.conv import Conv1d, Conv2d, Conv3d, _ConvNd
 from refflow.eager.nn.modules.layer import Layer, layer
 from refflow.eager.tensors import Tensor, call
-from refflow.ops import quantization
+from refflow.ops.nn import quantization
 
 
 class _Levels(Layer):

@@ -8,9 +8,9 @@ from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
 from refflow.eager.nn.modules.layer import Layer
 from refflow.eager.nn.utils.rnn import PackedSequence
-from refflow.eager.sites import whole_beside
 from refflow.eager.tensors import Tensor, call
-from refflow.ops.recurrent import gru_step, lstm_step
+from refflow.eager.tensors.destinations import whole_beside
+from refflow.ops.nn.recurrent import gru_step, lstm_step
 
 State = tuple[Tensor, ...]
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}

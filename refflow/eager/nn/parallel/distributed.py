@@ -9,8 +9,8 @@ from refflow.core.value import Value
 from refflow.dist.world import world
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import through_function, tracked_in
-from refflow.ops.shaping import full_like
+from refflow.eager.tensors.trees import through_function, tracked_in
+from refflow.ops.shape.shaping import full_like
 from refflow.runtime import collectives
 
 Owner = TypeVar("Owner", bound=Module)

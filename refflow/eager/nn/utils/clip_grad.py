@@ -8,9 +8,9 @@ from refflow.core import autodiff, dtypes
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor, wrap
-from refflow.ops.arithmetic import clip
-from refflow.ops.shaping import as_dtype, full
-from refflow.ops.training import clipping_factor, global_norm
+from refflow.ops.elementwise.arithmetic import clip
+from refflow.ops.optim.gradient_processing import clipping_factor, global_norm
+from refflow.ops.shape.shaping import as_dtype, full
 from refflow.runtime.relayout import to_layout
 
 

@@ -9,7 +9,7 @@ from refflow import eager as flow
 from refflow.core.dtypes import Array
 from refflow.eager.nn import functional as F
 from refflow.eager.tensors import Tensor
-from refflow.eager.trees import map_tensors
+from refflow.eager.tensors.trees import map_tensors
 
 
 class _Packed(NamedTuple):

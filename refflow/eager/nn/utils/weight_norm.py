@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.parameter import Parameter
-from refflow.eager.sizes import as_axis
 from refflow.eager.tensors import Tensor, call
-from refflow.ops.norms import vector_norm
+from refflow.eager.tensors.sizes import as_axis
+from refflow.ops.reductions.vector_norms import vector_norm
 
 Owner = TypeVar("Owner", bound=Module)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from refflow.eager.optim.lr_scheduler.base import LRScheduler, for_each_group, require_value
 from refflow.eager.optim.optimizer import Optimizer
-from refflow.runtime import schedules
+from refflow.training import schedules
 
 
 @dataclass(eq=False)

@@ -1,0 +1,145 @@
+"""A declared case on other operands: views, one tensor twice, and wide integers."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformance.cases.declared import LAWS, Question, Trial
+from refflow.core.cases import Draw, unit_stream
+from refflow.core.dtypes import Array
+from refflow.core.errors import OpError
+from refflow.core.graph import Call, Graph
+from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.value import Shape, TensorType, Value
+from refflow.engines.host import NumpyEngine
+from refflow.runtime.context import using
+from refflow.runtime.graphs import run_graph
+from refflow.runtime.host import from_numpy
+
+View = tuple[Shape, str, Attrs]
+"""The shape that is stored, and the op and attributes that make the operand of it."""
+
+
+def _transposed(shape: Shape) -> View:
+    return shape[::-1], "transpose", {"perm": tuple(reversed(range(len(shape))))}
+
+
+def _stepped(shape: Shape) -> View:
+    leading = len(shape) - 1
+    attrs = {"starts": (*[0] * leading, 1), "sizes": shape, "steps": (*[1] * leading, 2)}
+    return (*shape[:-1], 2 * shape[-1] + 1), "slice", attrs
+
+
+def _expanded(shape: Shape) -> View:
+    return (1, *shape[1:]), "broadcast_to", {"shape": shape}
+
+
+def _through_views(
+    trial: Trial, view: Callable[[Shape], View], names: Sequence[str]
+) -> Question | None:
+    """The named inputs are stored in another arrangement, and reach the op as views of that."""
+    if not names:
+        return None
+    graph, inputs = Graph(dict(trial.graph.inputs), [], trial.graph.outputs), dict(trial.inputs)
+    for name in names:
+        stored, op, attrs = view(graph.inputs[name].shape)
+        graph.inputs[name] = graph.inputs[name]._replace(shape=stored)
+        inputs[name] = trial.recipes[name].sample(graph.inputs[name])
+        graph.calls.append(Call(op, (name,), attrs, (f"{name}_view",)))
+    operands = tuple(f"{x}_view" if x in names else x for x in trial.call.inputs)
+    graph.calls.append(replace(trial.call, inputs=operands))
+    return replace(trial, graph=graph, inputs=inputs).question(view.__name__.strip("_"))
+
+
+def strided(trials: Sequence[Trial]) -> Iterator[Question]:
+    """A full reduction cannot tell one order from another, so more than one case is transposed."""
+
+    def drawn(trial: Trial, ndim: int) -> list[str]:
+        return [name for name in trial.recipes if trial.inputs[name].ndim >= ndim]
+
+    def repeatable(trial: Trial) -> list[str]:
+        """Equal rows would be ties where the case asks for none."""
+        names = [name for name in drawn(trial, 2) if trial.recipes[name].law != "distinct"]
+        return [name for name in names if len(trial.inputs[name]) > 1][:1]
+
+    for count, found in (
+        (3, (_through_views(t, _transposed, drawn(t, 2)) for t in trials)),
+        (1, (_through_views(t, _stepped, drawn(t, 1)) for t in trials)),
+        (1, (_through_views(t, _expanded, repeatable(t)) for t in trials)),
+    ):
+        yield from itertools.islice(filter(None, found), count)
+
+
+def aliased(trials: Sequence[Trial]) -> Iterator[Question]:
+    """One tensor as the first two operands. Its gradient is the sum of theirs."""
+    for trial in trials:
+        first, second, *_ = *trial.case.operands, None, None
+        if isinstance(first, Draw) and first.law != "given" and first == second:
+            kept, dropped, *others = trial.call.inputs
+            types = {name: x for name, x in trial.graph.inputs.items() if name != dropped}
+            call = replace(trial.call, inputs=(kept, kept, *others))
+            yield replace(
+                trial,
+                graph=Graph(types, [call], trial.graph.outputs),
+                inputs={name: trial.inputs[name] for name in types},
+                recipes={name: x for name, x in trial.recipes.items() if name in types},
+            ).question("aliased")
+            return
+
+
+class _OverflowRefuser(NumpyEngine):
+    """Languages disagree on what an integer that overflows becomes, so none is asked for."""
+
+    def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
+        found = super().run(op, inputs, attrs, result)
+        may_grow = op.kind in (Kind.ELEMENTWISE, Kind.SUM, Kind.PRODUCT)
+        if may_grow and result.dtype.kind == "int" and op.dtypes[-1].is_floating_point:
+            wide = [
+                np.asarray(x.data, None if op.input_name(at) == "index" else np.float64)
+                for at, x in enumerate(inputs)
+            ]
+            with np.errstate(all="ignore"):
+                true = op.formula(*wide, **attrs)
+            if not np.allclose(found, true, 0, result.dtype.limits.max / 8):
+                raise OpError("an integer overflows")
+        return found
+
+
+def _shifted(x: Array, offset: int, seed: int) -> Array:
+    """About half of the elements move away from zero, so that some differ only in low bits."""
+    is_moved = unit_stream(seed, x.size).reshape(x.shape) < 0.5
+    return np.asarray(x + np.sign(x) * is_moved * x.dtype.type(offset))
+
+
+def _widened(trial: Trial) -> Question | None:
+    names = [
+        name
+        for name, draw in zip(trial.call.inputs, trial.case.operands, strict=True)
+        if isinstance(draw, Draw) and name in trial.recipes and draw.dtype is None
+    ]
+    most = int(trial.dtype.limits.max)
+    offsets = [most // 4 * 3] + [most // 64, math.isqrt(most) // 8] * (trial.dtype.bytes > 1)
+    for offset in offsets if names else ():
+        inputs = trial.inputs | {
+            str(k): _shifted(trial.inputs[str(k)], offset, trial.recipes[str(k)].seed)
+            for k in names
+        }
+        try:
+            with using(engine=_OverflowRefuser()):
+                run_graph(trial.graph, {name: from_numpy(x) for name, x in inputs.items()})
+        except OpError:
+            continue
+        recipes = {name: x for name, x in trial.recipes.items() if name not in names}
+        return replace(trial, inputs=inputs, recipes=recipes).question("wide")
+    return None
+
+
+def wide_integers(trials: Sequence[Trial]) -> Iterator[Question]:
+    """In each integer dtype, a case on values that a narrower type or a float would lose."""
+    integral = (t for t in trials if t.dtype.kind == "int" and t.op.name not in LAWS)
+    for _, own in itertools.groupby(integral, lambda trial: trial.dtype):
+        yield from itertools.islice(filter(None, map(_widened, itertools.islice(own, 2))), 1)

@@ -1,0 +1,1 @@
+"""The suite's commands, which join `refflow` through entry points."""

@@ -1,0 +1,1 @@
+"""Answers to the cases, and the stored sets of them."""

@@ -1,0 +1,271 @@
+"""Answers a question with the bounds engine."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.cases.declared import Question, seed_of
+from conformance.goldens.evaluate import Interpreter, global_value
+from conformance.running.pieces import cut, gradient_layout
+from refflow.core import dtypes, registry
+from refflow.core.cases import signed, unit_stream
+from refflow.core.dtypes import Array
+from refflow.core.errors import OpError, RefflowError
+from refflow.core.graph import Graph
+from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.value import TensorType, Value
+from refflow.engines.bounds import Bounded, BoundsEngine
+from refflow.io.expected import SAFETY, Expected, parts_of
+from refflow.io.golden import Golden
+from refflow.runtime.context import using
+from refflow.runtime.host import from_numpy
+from refflow.runtime.movement import box
+
+LONG = 100
+"""From this many elements in one input, the errors on random data have statistics worth judging."""
+
+
+class UselessCase(RefflowError):
+    """A case that would check nothing, or that could accuse a right backend."""
+
+
+class Watcher(BoundsEngine):
+    """Notes where the data meets what right backends treat differently."""
+
+    has_met_a_tie = has_underflowed = False
+
+    def run(
+        self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
+    ) -> Bounded:
+        if inputs and not self.has_met_a_tie:
+            values = [x.data if x.is_literal else x.data.value for x in inputs]
+            if op.kind is Kind.INDEX and op.input_names[0] != "index":
+                self.has_met_a_tie = np.unique(values[0]).size < inputs[0].size
+            elif result.dtype is dtypes.bool_ and len(values) == 2:
+                is_float = inputs[0].dtype.is_floating_point
+                self.has_met_a_tie = is_float and bool(np.equal(*values).any())
+        found = super().run(op, inputs, attrs, result)
+        if op.kind is Kind.PRODUCT and result.dtype.is_floating_point:
+            least = float(result.dtype.accumulator.limits.smallest_normal)
+            self.has_underflowed |= bool(((found.value != 0) & (abs(found.value) < least)).any())
+        return found
+
+
+def solve(question: Question, engine: Watcher | None = None) -> Golden:
+    """Draws a cotangent for each output that has a gradient, unless the question holds them."""
+    golden = question.golden
+    golden = replace(golden, recipes=dict(golden.recipes), layouts=dict(golden.layouts))
+    engine = engine or Watcher()
+    with using(engine=engine):
+        interpreter = Interpreter({})
+        try:
+            outputs = interpreter.forward(golden.graph, _fed(golden), question.differentiate)
+        except OpError:
+            if golden.is_refused:
+                return golden
+            raise
+        if golden.is_refused:
+            raise RefflowError(f"{golden.id} is declared as refused, but the op accepts it")
+        if question.differentiate and not golden.cotangents:
+            _draw_cotangents(golden, outputs, question.seed)
+        golden.outputs = [Expected.of(y) for y in outputs]
+        golden.gradients = _gradients(golden, interpreter, outputs)
+        variants = engine.variants_met if golden.is_random and golden.gradients else 0
+        _admit_variants(golden, golden.results, variants)
+        plain = {name: result.bound for name, result in golden.results.items()}
+        if engine.has_met_a_tie and question.is_optional and _has_lost_distinctness(golden):
+            raise UselessCase(f"{golden.id}: its dtype cannot tell its elements apart")
+        if golden.is_random and golden.gradients and engine.has_met_a_tie:
+            _admit_either_side_of_kinks(golden)
+        if golden.layouts:
+            _admit_sharding(golden)
+    if golden.graph.calls and not golden.layouts and not golden.free:
+        _add_statistics(golden, plain, variants)
+    for name, expected in golden.results.items():
+        if _checks_nothing(expected):
+            raise UselessCase(f"{golden.id}: the bound on {name} is so wide that it checks nothing")
+    golden.outputs = [y.shortened() for y in golden.outputs]
+    golden.gradients = {name: dx.shortened() for name, dx in golden.gradients.items()}
+    return golden
+
+
+def solve_or_drop(question: Question) -> Golden | None:
+    """An optional question loses its gradients if they check nothing, and else is dropped."""
+    engine = Watcher()
+    try:
+        golden = solve(question, engine)
+    except (OpError, UselessCase):
+        if not question.is_optional:
+            raise
+        values_only = replace(question, differentiate=[])
+        return solve_or_drop(values_only) if question.differentiate else None
+    # A product that has underflowed is lost, and a NaN from random data is a case gone astray.
+    has_nan = golden.is_random and any(np.isnan(y.value).any() for y in golden.outputs)
+    return None if question.is_optional and (engine.has_underflowed or has_nan) else golden
+
+
+def _has_lost_distinctness(golden: Golden) -> bool:
+    return any(
+        np.unique(x.astype(np.float64)).size < x.size
+        for name, x in golden.given.items()
+        if name in golden.recipes and golden.recipes[name].law == "distinct"
+    )
+
+
+def _fed(golden: Golden) -> dict[str, Value]:
+    return {name: from_numpy(x) for name, x in golden.inputs.items()}
+
+
+def _draw_cotangents(golden: Golden, outputs: list[Value], seed: int) -> None:
+    golden.cotangents = {}
+    for at, y in enumerate(outputs):
+        if y.node is not None:
+            recipe = golden.recipes[f"cotangent/{at}"] = signed().recipe(seed_of(0, f"{seed}/{at}"))
+            golden.cotangents[at] = recipe.sample(y.type)
+
+
+def _gradients(
+    golden: Golden, interpreter: Interpreter, outputs: list[Value]
+) -> dict[str, Expected]:
+    """A backend may go back from all the outputs at once, or from each in turn."""
+    seeds = [(outputs[at], from_numpy(dy)) for at, dy in golden.cotangents.items()]
+    found = {k: Expected.of(dx) for k, dx in interpreter.gradients(seeds).items()} if seeds else {}
+    if len(seeds) > 1:
+        passes = [interpreter.gradients([seed]) for seed in seeds]
+        for name, dx in found.items():
+            total = functools.reduce(operator.add, (each[name] for each in passes))
+            dx.bound = np.maximum(dx.bound, Expected.of(total).bound)
+    return found
+
+
+def _again(golden: Golden, feeds: Mapping[str, Value]) -> dict[str, Expected]:
+    """All the results once more, from other inputs or under another engine."""
+    interpreter = Interpreter({})
+    outputs = interpreter.forward(golden.graph, feeds, golden.gradients)
+    gradients = _gradients(golden, interpreter, outputs)
+    return replace(golden, outputs=list(map(Expected.of, outputs)), gradients=gradients).results
+
+
+def _admit_variants(
+    golden: Golden, results: Mapping[str, Expected], count: int, is_typical: bool = False
+) -> None:
+    """Another sound formula rounds otherwise in its gradient, too."""
+    for variant in range(count):
+        with using(engine=BoundsEngine(is_typical, variant)):
+            other = _again(golden, _fed(golden))
+        for name in (f"gradient/{name}" for name in golden.gradients):
+            theirs = np.nan_to_num(other[name].bound, posinf=0)
+            results[name].bound = np.maximum(results[name].bound, theirs)
+
+
+def _admit_either_side_of_kinks(golden: Golden) -> None:
+    """Random data that lands on a tie by chance does not test a convention, so none is demanded."""
+    for direction in (2.0**-32, -(2.0**-32)):
+        feeds = _fed(golden)
+        for position, x in enumerate(feeds.values()):
+            if x.dtype.is_floating_point:
+                nudge = direction * (1 + unit_stream(position, x.size).reshape(x.shape))
+                x.data = Bounded(np.asarray(x.data.value * (1 + nudge) + nudge**3), x.data.error)
+        beside = _again(golden, feeds)
+        for name, dx in golden.gradients.items():
+            with np.errstate(invalid="ignore"):
+                jump = np.abs(beside[f"gradient/{name}"].value - dx.value)
+                is_jump = jump > 2.0**-16 * np.abs(dx.value).max(initial=0)
+            widened = SAFETY * jump + beside[f"gradient/{name}"].bound
+            dx.bound = np.where(is_jump, np.maximum(dx.bound, widened), dx.bound)
+
+
+def _admit_sharding(golden: Golden) -> None:
+    """A backend may compute on shards or gather first, so each bound becomes the larger one.
+
+    A result for which the question names no layout gets the one that refflow gives it.
+    """
+    layouts = golden.layouts
+
+    def spread(name: str, array: Array) -> Value:
+        type = TensorType(array.shape, dtypes.of_array(array))
+        return global_value(cut(array, layouts[name]), type, layouts[name])
+
+    inputs = {name: layouts[f"input/{name}"] for name in golden.inputs}
+    whole = next(iter(inputs.values())).placement.broadcast()
+    layouts |= {f"gradient/{name}": gradient_layout(inputs[name]) for name in golden.gradients}
+    interpreter = Interpreter(layouts)
+    feeds = {name: spread(f"input/{name}", x) for name, x in golden.inputs.items()}
+    outputs = interpreter.forward(golden.graph, feeds, golden.gradients)
+    for at, y in enumerate(outputs):
+        layout = layouts.setdefault(f"output/{at}", y.layout or whole)
+        if at in golden.cotangents:
+            layouts[f"cotangent/{at}"] = gradient_layout(layout)
+    seeds = [(outputs[at], spread(f"cotangent/{at}", dy)) for at, dy in golden.cotangents.items()]
+    found = [*outputs, *interpreter.gradients(seeds).values()]
+    # Beside a partial input, a backend may hold any result as summands, and round each of them.
+    summands = max(len(parts_of(golden.inputs[k].shape, x)[0].ranks) for k, x in inputs.items())
+    for (name, expected), y in zip(golden.results.items(), found, strict=True):
+        gathered = box(y, layouts[name].placement.broadcast())
+        sharded = Expected.of(Value(next(iter(gathered.data.values())), y.type))
+        if any(registry.find(call.op).is_rank_dependent for call in golden.graph.calls):
+            expected.type, expected.value, expected.bound = y.type, sharded.value, sharded.bound
+        else:
+            _widen(golden.id, expected, sharded, summands if golden.graph.calls else 1)
+        expected.parts = parts_of(y.shape, layouts[name])
+
+
+def _widen(case_id: str, expected: Expected, sharded: Expected, summands: int) -> None:
+    expected.bound = np.maximum(expected.bound, sharded.bound)
+    if sharded.type != expected.type or not np.allclose(
+        sharded.value, expected.value, 0, expected.bound, equal_nan=True
+    ):
+        raise UselessCase(f"{case_id}: the result depends on the split")
+    if summands > 1 and expected.type.dtype.is_floating_point:
+        size = np.abs(np.nan_to_num(expected.value, posinf=0, neginf=0))
+        expected.bound = expected.bound + SAFETY * summands * expected.type.dtype.roundoff * size
+
+
+def _add_statistics(golden: Golden, plain: Mapping[str, Array], variants: int) -> None:
+    """Where a kink has made a bound wider than the `plain` one, that width stands."""
+    floats = [name for name, x in golden.graph.inputs.items() if x.dtype.is_floating_point]
+    is_drawn = all(f"input/{name}" in golden.recipes for name in floats)
+    if (
+        not floats
+        or not is_drawn
+        or max((x.size for x in golden.inputs.values()), default=0) < LONG
+    ):
+        return
+    with using(engine=BoundsEngine(is_typical=True)):
+        typical = _again(golden, _fed(golden))
+    _admit_variants(golden, typical, variants, is_typical=True)
+    for name, expected in golden.results.items():
+        if expected.type.dtype.is_floating_point and expected.bound.any():
+            at_kink = expected.bound > plain[name]
+            expected.typical = np.where(at_kink, expected.bound, typical[name].bound)
+    if _rounds_independently(golden.graph):
+        golden.outputs[0].is_unbiased = golden.outputs[0].typical is not None
+
+
+def _rounds_independently(graph: Graph) -> bool:
+    """Whether each element of the result has roundings of its own.
+
+    A scan shares them, the approximation behind an elementary function may lean one way, and a
+    broadcast operand loses the same low bits in every sum.
+    """
+    call, *others = graph.calls
+    if others or not set(call.inputs) <= set(graph.inputs):
+        return False
+    if call.op in ("add", "subtract", "multiply", "cast"):
+        return len({type.shape for type in graph.inputs.values()}) == 1
+    return call.op in ("matmul", "reduce_sum")
+
+
+def _checks_nothing(expected: Expected) -> bool:
+    """Whether a decision is in doubt, or zeros would pass for most of a result that is not zero."""
+    if not expected.bound.any():
+        return False
+    if not expected.type.dtype.is_floating_point or not np.isfinite(expected.bound).all():
+        return True
+    finite = np.isfinite(expected.value)
+    largest = np.abs(expected.value[finite]).max(initial=0)
+    allowed = expected.bound if expected.typical is None else expected.typical
+    return bool(largest > 1e-3 and 2 * (allowed[finite] >= largest).sum() > finite.sum())

@@ -1,0 +1,113 @@
+"""Which cases are meant, and where they are stored."""
+
+import difflib
+import fnmatch
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from conformance.goldens.frozen import expanded
+from refflow.core import dtypes
+from refflow.core.errors import FormatError, RefflowError
+from refflow.core.registry import OPS
+from refflow.io.golden import Golden, Group, manifests
+
+_DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the goldens inside this package; in a checkout they lie beside it.
+SHIPPED_GOLDENS = (
+    _PACKAGE / "golden" if (_PACKAGE / "golden").is_dir() else _PACKAGE.parent / "golden"
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A case is selected if it passes each filter that is set."""
+
+    text: str = ""
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    ids: frozenset[str] | None = None
+
+    def takes_op(self, name: str) -> bool:
+        is_listed = self.ids is None or any(x.startswith(f"{name}/") for x in self.ids)
+        return is_listed and (not self.ops or name in self.ops)
+
+    def __contains__(self, case_id: str) -> bool:
+        op, dtype, *_ = *case_id.split("/"), ""
+        return (
+            self.text in case_id
+            and (not self.ops or op in self.ops)
+            and (not self.dtypes or dtype in self.dtypes)
+            and (self.ids is None or case_id in self.ids)
+        )
+
+    def failed_in(self, report: Path) -> "Selection":
+        try:
+            cases = json.loads(report.read_bytes())["cases"]
+            ids = frozenset(c["id"] for c in cases if c["status"] in ("failed", "crashed"))
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise FormatError(f"{report} is not a report from `refflow check --json`") from error
+        if not ids:
+            raise RefflowError(f"no case failed in {report}")
+        return replace(self, ids=ids if self.ids is None else ids & self.ids)
+
+    def matches_nothing(self) -> RefflowError:
+        for kind, given, known in (("op", self.ops, OPS), ("dtype", self.dtypes, _DTYPE_NAMES)):
+            for name in given:
+                if name not in known and (close := difflib.get_close_matches(name, known)):
+                    return RefflowError(f"there is no {kind} {name!r}; is it {' or '.join(close)}?")
+        demands = [f"contains {self.text!r}"] * bool(self.text)
+        demands += [f"has op {' or '.join(self.ops)}"] * bool(self.ops)
+        demands += [f"has dtype {' or '.join(self.dtypes)}"] * bool(self.dtypes)
+        demands += [f"is {' or '.join(sorted(self.ids)[:3])}"] if self.ids else []
+        return RefflowError(f"no case id {' and '.join(demands) or 'is found'}")
+
+
+EVERYTHING = Selection()
+
+
+class Stored(NamedTuple):
+    id: str
+    group: Group
+
+    def load(self) -> Golden:
+        return expanded(self.group[self.id])
+
+
+def stored_cases(folder: Path | None = None, selection: Selection = EVERYTHING) -> list[Stored]:
+    """Damaged tensors are refused here, before any case is run."""
+    groups = map(Group, manifests(folder or SHIPPED_GOLDENS))
+    cases = [Stored(id, group) for group in groups for id in group.cases if id in selection]
+    if not cases:
+        raise selection.matches_nothing()
+    if len({case.id for case in cases}) < len(cases):
+        ((twice, _),) = Counter(case.id for case in cases).most_common(1)
+        raise FormatError(f"{folder or SHIPPED_GOLDENS} holds {twice} twice")
+    for group in {case.group for case in cases}:
+        group.tensors  # noqa: B018 - reading them checks them
+    return cases
+
+
+class ExpectedFailures:
+    """A backend's own list: an id or a pattern with `*` on each line, and `#` before a comment."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._pattern = re.compile("|".join(map(fnmatch.translate, _patterns(path))) or "(?!)")
+
+    def __contains__(self, case_id: str) -> bool:
+        return bool(self._pattern.match(case_id))
+
+
+def _patterns(path: Path | None) -> Iterator[str]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines() if path else []
+    except UnicodeDecodeError as error:
+        raise FormatError(f"{path} is not UTF-8 text") from error
+    for line in lines:
+        if pattern := line.partition("#")[0].strip():
+            yield pattern.replace("[", "[[]")

@@ -1,0 +1,176 @@
+"""What is checked where a backend may choose the values: the order of ties, and random streams."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformance.cases.declared import Question
+from conformance.goldens.reference import Watcher, solve
+from refflow.core.dtypes import Array
+from refflow.core.errors import FormatError
+from refflow.core.op import Attrs, Composite
+from refflow.core.value import Value
+from refflow.io.expected import Expected
+from refflow.io.golden import DAMAGE, Golden
+from refflow.runtime.host import from_numpy
+
+# A right generator exceeds each limit about once in 10**9 samples.
+_DISTANCE_LIMIT = 3.3
+_CORRELATION_LIMIT = 8.0
+
+
+class Broken(Exception):
+    """The results lack the property that stands in for their values."""
+
+
+def as_chosen(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
+    """What the results must be, given the choices that they show."""
+    if golden.free not in ("mask", *_CHECKS):
+        raise FormatError(
+            f"{golden.id} leaves {golden.free!r} free, which this release cannot judge"
+        )
+    try:
+        if golden.free == "mask":
+            return _under_mask(golden, got)
+        name, expected = f"output/{len(golden.outputs) - 1}", golden.outputs[-1]
+        _CHECKS[golden.free](golden, got[name], expected.value)
+    except DAMAGE as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise FormatError(f"{golden.id} cannot leave {golden.free!r} free: {cause}") from error
+    return golden.results | {name: replace(expected, value=got[name].astype(expected.value.dtype))}
+
+
+def _require(condition: Any, cause: str) -> None:
+    if not np.all(condition):
+        raise Broken(cause)
+
+
+def _first_operand(golden: Golden) -> Array:
+    """The op under test is the last call. Its operand may be a view of an input."""
+    *views, call = golden.graph.calls
+    if not views:
+        return golden.inputs[str(call.inputs[0])].astype(np.float64)
+    graph = replace(golden.graph, calls=views, outputs=[call.inputs[0]])
+    return solve(Question(Golden(golden.id, graph, golden.inputs), [])).outputs[0].value
+
+
+def _at_positions(x: Array, positions: Array, axis: int, are_distinct: bool = True) -> Array:
+    positions = positions if positions.ndim == x.ndim else np.expand_dims(positions, axis)
+    _require((positions >= 0) & (positions < x.shape[axis]), "a position lies outside the axis")
+    if are_distinct:
+        _require(np.diff(np.sort(positions, axis), axis=axis), "a position is given twice")
+    return np.take_along_axis(x, positions, axis)
+
+
+def _ties(golden: Golden, theirs: Array, ours: Array) -> None:
+    x, axis = _first_operand(golden), golden.graph.calls[-1].attrs["axis"]
+    picked, wanted = _at_positions(x, theirs, axis), _at_positions(x, ours, axis)
+    _require(np.array_equal(picked, wanted, equal_nan=True), "a position points at the wrong value")
+
+
+def _draws(golden: Golden, theirs: Array, ours: Array) -> None:
+    call = golden.graph.calls[-1]
+    _require(np.isfinite(theirs), "a draw is not finite")
+    if "high" in call.attrs:
+        limits = [call.attrs["low"], call.attrs["high"]]
+        # A scaled draw may be rounded onto its upper limit.
+        is_open = call.op == "random_integers" or (call.op, limits) == ("random_uniform", [0, 1])
+        if not is_open:
+            limits = [float(x) for x in np.array(limits).astype(golden.outputs[0].type.dtype.numpy)]
+        is_below = theirs < limits[1] if is_open else theirs <= limits[1]
+        _require((theirs >= limits[0]) & is_below, "a draw lies outside its range")
+    if call.op == "random_integers":
+        _require(theirs % 1 == 0, "a draw is not a whole number")
+    if call.attrs.get("rate") in (0, 1):
+        _require(theirs == ours, "a draw is impossible at this rate")
+    _check_sample(theirs, ours)
+
+
+def _coins(golden: Golden, theirs: Array, ours: Array) -> None:
+    """Hoeffding's inequality, on all the coins and on how they follow their probabilities."""
+    chance = _first_operand(golden)
+    is_possible = ((theirs == 0) & (chance < 1)) | ((theirs == 1) & (chance > 0))
+    _require(is_possible, "a draw is impossible at its probability")
+    for weights in (np.ones(chance.shape), chance - 0.5):
+        surplus = abs(np.sum(weights * (theirs - chance)))
+        limit = _DISTANCE_LIMIT * np.sqrt(np.sum(weights**2))
+        _require(surplus <= limit, "the draws do not follow their probabilities")
+    _check_sample(theirs - chance, ours - chance)
+
+
+def _permutation(golden: Golden, theirs: Array, ours: Array) -> None:
+    _require(np.sort(theirs) == np.arange(ours.size), "it is not a permutation")
+    _check_sample(theirs, ours)
+
+
+def _picks(golden: Golden, theirs: Array, ours: Array) -> None:
+    is_replaced = golden.graph.calls[-1].attrs["replacement"]
+    weights = _at_positions(_first_operand(golden), theirs, -1, are_distinct=not is_replaced)
+    _require(weights > 0, "a position without weight is drawn")
+    _check_sample(theirs, ours)
+
+
+_CHECKS = {
+    "ties": _ties,
+    "draws": _draws,
+    "coins": _coins,
+    "permutation": _permutation,
+    "picks": _picks,
+}
+
+
+class _GivenMask(Watcher):
+    def __init__(self, mask: Array) -> None:
+        super().__init__()
+        self._mask = mask
+
+    def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+        is_mask = op.name == "dropout_mask"
+        return from_numpy(self._mask) if is_mask else super().decompose(op, inputs, attrs)
+
+
+def _under_mask(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]:
+    """Any mask of the right density will do, if the values and the gradients all follow it."""
+    call = golden.graph.calls[-1]
+    if call.attrs["rate"] in (0, 1):
+        return golden.results
+
+    def shown(results: Mapping[str, Array]) -> Array:
+        is_kept = results["output/0"] != 0
+        # Where the operand is zero, only its gradient shows whether it was kept.
+        if call.op == "dropout" and (name := f"gradient/{call.inputs[0]}") in results:
+            is_kept |= (results[name] != 0) & (_first_operand(golden) == 0)
+        return np.asarray(is_kept.any(call.attrs.get("shared_axes", ()), keepdims=True))
+
+    mask, ours = shown(got), shown({name: y.value for name, y in golden.results.items()})
+    _check_sample(mask, ours)
+    asked = Question(replace(golden, layouts={}), list(golden.gradients))
+    results = solve(asked, _GivenMask(mask)).results
+    return {name: replace(results[name], parts=old.parts) for name, old in golden.results.items()}
+
+
+def _check_sample(sample: Array, reference: Array) -> None:
+    """Two samples of one law: the same distribution, and no stretch that repeats another."""
+    if not (count := sample.size):
+        return
+    sample, reference = (x.astype(np.float64).reshape(-1) for x in (sample, reference))
+    ordered = np.sort(sample), np.sort(reference)
+    below = [np.searchsorted(x, np.concatenate(ordered), "right") for x in ordered]
+    gap = np.abs(below[0] - below[1]).max() / count
+    cause = f"the draws have another distribution, which differs by {gap:.0%} of them"
+    _require(gap <= _DISTANCE_LIMIT * np.sqrt(2 / count), cause)
+    (theirs, lag), (ours, _) = _correlation(sample), _correlation(reference)
+    cause = f"the draws repeat: those {lag} apart have correlation {theirs:.2f}"
+    _require(theirs <= max(_CORRELATION_LIMIT / np.sqrt(count), 2 * ours), cause)
+
+
+def _correlation(sample: Array) -> tuple[float, int]:
+    """The largest autocorrelation, and its lag."""
+    power = np.abs(np.fft.rfft(sample - sample.mean(), 2 * sample.size)) ** 2
+    by_lag = np.abs(np.fft.irfft(power)[: sample.size])
+    if by_lag.size < 2 or not by_lag[0]:
+        return 0.0, 0
+    lag = int(by_lag[1:].argmax()) + 1
+    return float(by_lag[lag] / by_lag[0]), lag

@@ -1,0 +1,1 @@
+"""Puts cases to a backend: the protocol, its processes, and folders of results."""

@@ -1,0 +1,1 @@
+"""The functions that stand directly under `flow`, by subject."""

@@ -1,0 +1,256 @@
+"""Functions that make tensors. Their last keywords are those of `site_of`."""
+
+import math
+import operator
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Array, DType, float64
+from refflow.core.errors import DistributionError, OpError, require
+from refflow.core.value import TensorType, Value
+from refflow.dist.world import world
+from refflow.eager.tensors import Tensor, method, wrap
+from refflow.eager.tensors.destinations import Site, site_of
+from refflow.eager.tensors.devices import DeviceLike, as_device
+from refflow.eager.tensors.promotion import as_number, get_default_dtype, number_dtype
+from refflow.eager.tensors.sizes import Size, as_ints, as_shape
+from refflow.ops import logic
+from refflow.ops.elementwise import elementary, powers
+from refflow.ops.shape import positions, shaping
+from refflow.ops.shape.shaping import as_dtype
+from refflow.runtime import host
+from refflow.runtime.relayout import to_layout
+from refflow.runtime.storage import Storage
+from refflow.runtime.views import Path
+
+
+def tensor(
+    data: Any, dtype: DType | None = None, device: DeviceLike = None, **where: Any
+) -> Tensor:
+    """A copy of the data. Python's floats take the default dtype, and an array keeps its own."""
+    if isinstance(data, Tensor):
+        site = site_of(data, device=device, **where)
+        if data.is_global and not site.is_global:
+            raise DistributionError("a global tensor cannot be put on a device; use to_local")
+        value = as_dtype(data.value.with_node(None), dtype or data.dtype)
+        if data.is_local and site.is_global:
+            joined = data.wrap(value).to_global(where["placement"], where["sbp"])
+            value = joined.value
+        return site.holding(value)
+    site, array = site_of(device=device, **where), _numeric(data)
+    if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray):
+        dtype = get_default_dtype()
+    if site.is_global and world().size > 1:
+        _check_alike_on_all_ranks(array)
+    return site.holding(numbers_as(array, dtype))
+
+
+@np.errstate(all="ignore")
+def numbers_as(data: Any, dtype: DType | None) -> Value:
+    """A local copy, whatever the default placement."""
+    return host.from_numpy(_numeric(data), dtype)
+
+
+def _numeric(data: Any) -> Array:
+    array = np.asarray(data)
+    if array.dtype.name not in _DTYPE_NAMES:
+        raise TypeError(f"a tensor cannot be made from data of type {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+_DTYPE_NAMES = {dtype.name for dtype in dtypes.ALL}
+
+
+def _check_alike_on_all_ranks(array: Array) -> None:
+    digest = [*array.shape, zlib.crc32(array.tobytes())]
+    digests = world().share(tuple(range(world().size)), "flow.tensor with a placement", digest)
+    if any(other != digests[0] for other in digests):
+        raise DistributionError(
+            "Each rank must have same input sequence or numpy array to make a global tensor"
+        )
+
+
+def from_numpy(ndarray: Array) -> Tensor:
+    """A tensor that shares the array's memory: each sees what is written to the other."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"expected np.ndarray, but got {type(ndarray).__name__}")
+    array = _numeric(ndarray)
+    result = wrap(Value(array, TensorType(array.shape, dtypes.of_array(array))))
+    return result._alias(result._held, Storage(result._held, array), Path.of_array(array))
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """The data itself where that is possible, and else a copy."""
+    if isinstance(data, np.ndarray):
+        data = from_numpy(data)
+    if not isinstance(data, Tensor):
+        return tensor(data, dtype, device)
+    converted: Tensor = data.to(device=device, dtype=dtype)
+    return converted
+
+
+def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any) -> Tensor:
+    """What `Tensor(...)` makes: from a tensor, from numbers in a sequence, or of those sizes."""
+    if len(data) == 1 and isinstance(data[0], Tensor):
+        source = data[0]
+        if where.get("placement") is not None:
+            source = source.to_global(where["placement"], where["sbp"])
+        elif where.get("device") is not None:
+            source = source.to_local()
+        copy: Tensor = source.to(device=where.get("device"), dtype=dtype, copy=True)
+        return copy
+    if len(data) == 1 and not isinstance(data[0], int | np.integer | Size):
+        return tensor(data[0], dtype or get_default_dtype(), **where)
+    return zeros(*data or [0], dtype=dtype, **where)
+
+
+@method("__init__")
+def _(self: Tensor, *data: Any, requires_grad: bool = False, **where: Any) -> None:
+    made = from_data_or_sizes(data, None, **where)
+    self._held, self._device = made._held, made._device
+    if requires_grad:
+        self.requires_grad_()
+
+
+def _constant(site: Site, size: Any, fill: Any, dtype: DType) -> Tensor:
+    if isinstance(fill, Tensor) and (site.is_global or fill.is_local):
+        number = as_dtype(shaping.reshape(fill.value.with_node(None), shape=()), dtype)
+        if site.layout is not None:
+            number = to_layout(number, site.layout.placement.broadcast())
+        return site.holding(shaping.broadcast_to(number, shape=as_ints(size)))
+    return site.holding(shaping.full(as_ints(size), as_number(fill), dtype))
+
+
+def full(size: Any, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
+    if dtype is None and isinstance(fill_value, np.generic | Tensor):
+        dtype = dtypes.named(fill_value.dtype.name)
+    dtype = dtype or number_dtype(as_number(fill_value))
+    return _constant(site_of(**where), size, fill_value, dtype)
+
+
+@method()
+def new_full(
+    input: Tensor, size: Any, fill_value: Any, dtype: DType | None = None, **where: Any
+) -> Tensor:
+    return _constant(site_of(input, **where), size, fill_value, dtype or input.dtype)
+
+
+def full_like(input: Tensor, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
+    return new_full(input, input.shape, fill_value, dtype, **where)
+
+
+def _constants(fill: int, name: str) -> tuple[Callable[..., Tensor], ...]:
+    """For example `ones`, `ones_like` and `new_ones`."""
+
+    def sized(*sizes: Any, size: Any = None, dtype: DType | None = None, **where: Any) -> Tensor:
+        shape = as_shape(sizes) if size is None else size
+        return _constant(site_of(**where), shape, fill, dtype or get_default_dtype())
+
+    def alike(input: Tensor, dtype: DType | None = None, **where: Any) -> Tensor:
+        return full_like(input, fill, dtype, **where)
+
+    @method(f"new_{name}")
+    def beside(input: Tensor, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
+        if size is None:
+            size = as_shape(sizes) if sizes else input.shape
+        return new_full(input, size, fill, **options)
+
+    sized.__name__, alike.__name__ = f"{name}_op", f"{name}_like_op"
+    beside.__name__ = f"new_{name}_op"
+    return sized, alike, beside
+
+
+zeros, zeros_like, new_zeros = _constants(0, "zeros")
+ones, ones_like, new_ones = _constants(1, "ones")
+empty, empty_like, new_empty = _constants(0, "empty")
+
+
+@method()
+def new_tensor(
+    input: Tensor, data: Any, dtype: DType | None = None, device: DeviceLike = None, **where: Any
+) -> Tensor:
+    if input.is_local:
+        return tensor(data, dtype or input.dtype, as_device(device, input._device), **where)
+    where = {"placement": input.placement, "sbp": input.sbp} | {
+        name: option for name, option in where.items() if option is not None
+    }
+    return tensor(data, dtype or input.dtype, device, **where)
+
+
+def _series(
+    size: int, dtype: DType, where: dict[str, Any], term: Callable[[Value], Value]
+) -> Tensor:
+    """A vector whose elements are a function of their position."""
+    return site_of(**where).filled(
+        (size,), dtype, lambda like: as_dtype(term(positions.flat_positions(like)), dtype)
+    )
+
+
+def arange(
+    start: Any = None, end: Any = None, step: Any = 1, dtype: DType | None = None, **where: Any
+) -> Tensor:
+    start, end = (0, start) if end is None else (start or 0, end)
+    start, end, step = map(as_number, (start, end, step))
+    require(step != 0, "arange: the step must not be zero")
+    require(math.isfinite(end - start), "arange: the bounds must be finite")
+    require((end - start) * step >= 0, "arange: the bounds are inconsistent with the step's sign")
+    is_whole = not any(isinstance(number, float) for number in (start, end, step))
+    size = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
+    exact = dtypes.int64 if is_whole else float64
+    dtype = dtype or (exact if is_whole else get_default_dtype())
+    return _series(size, dtype, where, lambda i: as_dtype(i, exact) * step + start)
+
+
+def _evenly_spaced(start: Any, end: Any, steps: int) -> Callable[[Value], Value]:
+    start, end = float(as_number(start)), float(as_number(end))
+    step = (end - start) / max(steps - 1, 1)
+
+    def term(position: Value) -> Value:
+        inner = as_dtype(position, float64) * step + start
+        return logic.where(position < max(steps - 1, 1), inner, end)
+
+    return term
+
+
+def linspace(start: Any, end: Any, steps: Any, dtype: DType | None = None, **where: Any) -> Tensor:
+    steps = operator.index(steps)
+    return _series(steps, dtype or get_default_dtype(), where, _evenly_spaced(start, end, steps))
+
+
+def logspace(
+    start: Any, end: Any, steps: Any, base: float = 10.0, dtype: DType | None = None, **where: Any
+) -> Tensor:
+    exponent = _evenly_spaced(start, end, steps := operator.index(steps))
+    dtype = dtype or get_default_dtype()
+    return _series(steps, dtype, where, lambda i: powers.power(float(base), exponent(i)))
+
+
+def hann_window(
+    window_length: int, periodic: bool = True, *, dtype: DType | None = None, **where: Any
+) -> Tensor:
+    dtype = dtype or get_default_dtype()
+    if not dtype.is_floating_point:
+        raise OpError(f"hann_window expects floating point dtypes, got: {dtype}")
+    if window_length == 1:
+        return ones(1, dtype=dtype, **where)
+    angle = 2 * math.pi / max(window_length - (not periodic), 1)
+    return _series(
+        window_length,
+        dtype,
+        where,
+        lambda i: (1 - elementary.cos(as_dtype(i, float64) * angle)) / 2,
+    )
+
+
+def eye(n: int, m: int | None = None, *, dtype: DType | None = None, **where: Any) -> Tensor:
+    shape = as_ints((n, n if m is None else m))
+
+    def fill(like: Value) -> Value:
+        rows, columns = (positions.positions_along(axis, shape[axis], 2) for axis in (0, 1))
+        return as_dtype(logic.equal(shaping.broadcast_like(rows, like), columns), like.dtype)
+
+    return site_of(**where).filled(shape, dtype or get_default_dtype(), fill)

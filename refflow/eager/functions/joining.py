@@ -1,0 +1,127 @@
+"""Functions that copy elements into a new arrangement."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from refflow.core import dtypes
+from refflow.core.errors import require
+from refflow.core.value import Value
+from refflow.eager.functions.viewing import atleast_1d, atleast_2d, atleast_3d
+from refflow.eager.tensors import Tensor, call, in_place, leader, method
+from refflow.eager.tensors.sizes import as_axis, as_ints, as_shape
+from refflow.ops._checks import refuse_where
+from refflow.ops.index import indexing, ordering
+from refflow.ops.reductions import scans
+from refflow.ops.shape import arranging, diagonals, positions, shaping, slicing
+
+
+def _parts(tensors: Sequence[Tensor]) -> list[Value]:
+    if isinstance(tensors, Tensor) or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError("expected a sequence of tensors")
+    require(tensors, "expected at least one tensor")
+    dtype = reduce(dtypes.promote, [x.dtype for x in tensors])
+    return [shaping.as_dtype(x.value, dtype) for x in tensors]
+
+
+def cat(inputs: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """An empty vector, such as `Tensor()`, joins tensors of any shape."""
+    parts = _parts(inputs)
+    parts = [x for x in parts if x.shape != (0,)] or parts
+    require(parts[0].ndim, "zero-dimensional tensors cannot be concatenated")
+    return leader(*inputs).wrap(slicing.concat(*parts, axis=as_axis(dim, parts[0].ndim)))
+
+
+def stack(inputs: Sequence[Tensor], dim: int = 0) -> Tensor:
+    parts = _parts(inputs)
+    return leader(*inputs).wrap(arranging.stack(*parts, axis=as_axis(dim, parts[0].ndim + 1)))
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([atleast_1d(x) for x in tensors], int(any(x.ndim > 1 for x in tensors)))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([atleast_2d(x) for x in tensors], 0)
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([atleast_3d(x) for x in tensors], 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors], 1)
+
+
+@method()
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    repeats = as_shape(counts) if dims is None else as_ints(dims)
+    return repeat(input, (1,) * (input.ndim - len(repeats)) + repeats)
+
+
+@method()
+def repeat(input: Tensor, *counts: Any, repeat_shape: Any = None) -> Tensor:
+    repeats = as_shape(counts) if repeat_shape is None else as_ints(repeat_shape)
+    require(len(repeats) >= input.ndim, "repeat needs a count for each dimension of the tensor")
+    result: Tensor = call(arranging.tile, input, repeats=repeats)
+    return result
+
+
+@method()
+def repeat_interleave(
+    input: Tensor, repeats: Any, dim: int | None = None, output_size: int | None = None
+) -> Tensor:
+    axis = 0 if dim is None else as_axis(dim, input.ndim)
+    value = shaping.flattened(input.value) if dim is None or not input.ndim else input.value
+    if not isinstance(repeats, Tensor) or repeats.numel() == 1:
+        value = arranging.repeat_interleave(value, repeats=operator.index(repeats), axis=axis)
+    else:
+        # A graph knows the values of its constants, but of nothing that is computed from them.
+        size = (
+            int(repeats.numpy().sum()) if output_size is None or repeats.is_eager else output_size
+        )
+        require(repeats.shape == (value.shape[axis],), "repeats needs a count for each slice")
+        refuse_where(repeats.value < 0, "repeats can not be negative")
+        ends = scans.cumsum(shaping.as_dtype(repeats.value, dtypes.int64), axis=0)
+        sources = ordering.searchsorted(ends, positions.iota(size=size), right=True)
+        value = indexing.gather(value.unwatched(), sources, axis=axis)
+    require(output_size in (None, value.shape[axis]), "output_size is not the size of the result")
+    return leader(input, repeats).wrap(value)
+
+
+@method()
+def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    given = as_shape(axes) if dims is None else as_ints(dims)
+    normal = tuple(as_axis(dim, input.ndim) for dim in given)
+    result: Tensor = call(arranging.flip, input, axes=normal if input.ndim else ())
+    return result
+
+
+@method()
+def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    axes = () if dims is None else tuple(as_axis(dim, input.ndim) for dim in as_ints(dims))
+    if axes and input.ndim:
+        result: Tensor = call(arranging.roll, input, shifts=as_ints(shifts), axes=axes)
+        return result
+    flat = arranging.roll(shaping.flattened(input.value), shifts=as_ints(shifts), axes=(0,))
+    return input.wrap(shaping.reshape(flat, shape=input._held.shape))
+
+
+@method()
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.wrap(diagonals.tril(input.value, diagonal=diagonal))
+
+
+@method()
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.wrap(diagonals.triu(input.value, diagonal=diagonal))
+
+
+@method()
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.wrap(diagonals.diag(input.value, offset=diagonal))
+
+
+method("tril_")(in_place(tril))
+method("triu_")(in_place(triu))

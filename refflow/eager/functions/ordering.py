@@ -1,0 +1,143 @@
+"""Extremes with their positions, sorting and searching."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import DType
+from refflow.core.errors import require
+from refflow.core.op import Op, as_tuple
+from refflow.core.value import Value
+from refflow.eager.functions import operators, reductions
+from refflow.eager.tensors import Tensor, call, leader, method
+from refflow.eager.tensors.promotion import promoted
+from refflow.eager.tensors.sizes import as_axis
+from refflow.ops.index import ordering
+from refflow.ops.reductions import quantiles
+from refflow.ops.shape import shaping
+from refflow.ops.shape.shaping import as_dtype
+
+
+class Ranked(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+    def __repr__(self) -> str:
+        name = f"oneflow.return_types.{type(self).__name__}"
+        return f"{name}(\nvalues={self.values!r},\nindices={self.indices!r})"
+
+
+_RETURN_TYPES = {
+    name: type(name, (Ranked,), {"__reduce__": lambda self: (Ranked, tuple(self))})
+    for name in ("max", "min", "median", "sort", "topk")
+}
+
+
+def _along(op: Op[Any], input: Tensor, dim: int, **attrs: Any) -> list[Tensor]:
+    """The op's results. A 0-d tensor counts as a vector, and gives 0-d results."""
+    axis = as_axis(dim, input.ndim)
+    if input.ndim:
+        return [input.wrap(y) for y in as_tuple(op(input.value, axis=axis, **attrs))]
+    results = as_tuple(op(shaping.flattened(input.value), axis=0, **attrs))
+    return [input.wrap(shaping.reshape(y, shape=())) for y in results]
+
+
+def _extreme(
+    name: str, op: Op[Any], of_all: Callable[..., Tensor], of_two: Callable[..., Tensor]
+) -> Callable[..., Any]:
+    def function(
+        input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None
+    ) -> Any:
+        if isinstance(dim, Tensor) or other is not None:
+            return of_two(input, dim if other is None else other)
+        if dim is None:
+            return of_all(input, keepdim=keepdim)
+        return _RETURN_TYPES[name](*_along(op, input, dim, keepdims=bool(keepdim)))
+
+    return method(name)(function)
+
+
+max = _extreme("max", ordering.max_with_index, reductions.amax, operators.maximum)
+min = _extreme("min", ordering.min_with_index, reductions.amin, operators.minimum)
+
+
+def _position_of_extreme(op: Op[Value]) -> Callable[..., Tensor]:
+    def function(
+        input: Tensor, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None
+    ) -> Tensor:
+        (found,) = _along(op, input.flatten() if dim is None else input, dim or 0)
+        if keepdim and input.ndim:
+            found = found.reshape([1] * input.ndim) if dim is None else found.unsqueeze(dim)
+        return input.wrap(as_dtype(found.value, dtype or dtypes.int64))
+
+    return method(op.name)(function)
+
+
+argmax = _position_of_extreme(ordering.argmax)
+argmin = _position_of_extreme(ordering.argmin)
+
+
+@method()
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is not None:
+        return _RETURN_TYPES["median"](*_along(ordering.median, input, dim, keepdims=keepdim))
+    if not input.numel() and input.dtype.is_floating_point:
+        return reductions.mean(input)
+    # All the elements that equal the median share its gradient, as with the maximum.
+    middle = _along(ordering.median, input.detach().flatten(), 0)[0]
+    if not input.requires_grad:
+        return middle
+    is_middle = operators.eq(input, middle) | (input.isnan() & middle.isnan())
+    return reductions.amax(is_middle.where(input, float("-inf")))
+
+
+def quantile(
+    input: Tensor,
+    q: Any,
+    dim: int | None = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
+) -> Any:
+    """`q` is a number, or a tensor of levels, whose dimension comes first in the result."""
+    levels = np.asarray(q, float)
+    require(levels.ndim <= 1, "quantile: q must be a number or a vector")
+    rows = input.reshape(-1) if dim is None or not input.ndim else input
+    attrs = {"axis": as_axis(dim or 0, rows.ndim), "interpolation": interpolation}
+    found = call(quantiles.quantile, rows, levels=tuple(levels.ravel().tolist()), **attrs)
+    reduced = range(input.ndim) if dim is None else [attrs["axis"]]
+    kept = [1 if axis in reduced else size for axis, size in enumerate(input.shape)]
+    return found.reshape(*levels.shape, *(kept if keepdim else found.shape[1:]))
+
+
+@method()
+def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Any:
+    values, indices = _along(ordering.sort, input, dim, descending=bool(descending))
+    return _RETURN_TYPES["sort"](values, indices.to(dtypes.int32))
+
+
+@method()
+def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Any:
+    return _along(ordering.argsort, input, dim, descending=bool(descending))[0].to(dtypes.int32)
+
+
+@method()
+def topk(
+    input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True
+) -> Any:
+    found = _along(ordering.top_k, input, -1 if dim is None else dim, k=int(k), largest=largest)
+    return _RETURN_TYPES["topk"](*found)
+
+
+@method()
+def in_top_k(targets: Tensor, predictions: Tensor, k: int) -> Any:
+    return call(ordering.in_top_k, predictions, targets, k=k)
+
+
+def searchsorted(
+    sorted_sequence: Tensor, values: Any, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    found = ordering.searchsorted(*promoted(sorted_sequence, values), right=right)
+    dtype = dtypes.int32 if out_int32 else dtypes.int64
+    return leader(sorted_sequence, values).wrap(as_dtype(found, dtype))

@@ -1,0 +1,135 @@
+"""Products of vectors, matrices and tensors."""
+
+from typing import Any
+
+from refflow.core.errors import require
+from refflow.core.value import Value
+from refflow.eager.functions.creation import ones_like
+from refflow.eager.tensors import Tensor, call, leader, method
+from refflow.eager.tensors.promotion import as_number
+from refflow.eager.tensors.sizes import as_axis, as_ints
+from refflow.ops.linalg import contractions
+from refflow.ops.reductions import statistics
+from refflow.ops.shape import shaping
+
+
+def _product(a: Value, b: Value) -> Value:
+    """A vector counts as a row on the left, and as a column on the right."""
+    if a.ndim > 1 and b.ndim > 1:
+        return a @ b
+    require(a.ndim and b.ndim, "matmul takes tensors of at least one dimension")
+    if a.ndim == b.ndim:
+        return contractions.dot(a, b)
+    if b.ndim == 1:
+        return shaping.reshape(a @ shaping.with_unit_axes(b, 1), shape=a.shape[:-1])
+    return shaping.reshape(shaping.with_unit_axes(a, 0) @ b, shape=(*b.shape[:-2], b.shape[-1]))
+
+
+@method()
+def matmul(
+    input: Tensor,
+    other: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: float = 1.0,
+) -> Tensor:
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        raise TypeError("matmul takes two tensors")
+    a, b = input.value, other.value
+    a = shaping.swap_axes(a, -1, -2) if transpose_a and a.ndim > 1 else a
+    b = shaping.swap_axes(b, -1, -2) if transpose_b and b.ndim > 1 else b
+    result = leader(input, other).wrap(_product(a, b))
+    return result if alpha == 1 else result * alpha
+
+
+method("__matmul__")(lambda a, b: matmul(a, b) if isinstance(b, Tensor) else NotImplemented)
+
+
+def _require_dimensions(name: str, *operands: tuple[Tensor, int]) -> None:
+    for position, (tensor, ndim) in enumerate(operands, 1):
+        require(
+            tensor.ndim == ndim, f"{name}: operand {position} must be {ndim}-d, not {tensor.ndim}-d"
+        )
+
+
+@method()
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    _require_dimensions("mm", (input, 2), (mat2, 2))
+    return matmul(input, mat2)
+
+
+@method()
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    _require_dimensions("mv", (input, 2), (vec, 1))
+    return matmul(input, vec)
+
+
+@method()
+def bmm(input: Tensor, mat2: Tensor, *options: Any, **named: Any) -> Tensor:
+    _require_dimensions("bmm", (input, 3), (mat2, 3))
+    require(input.shape[0] == mat2.shape[0], "bmm: the batch sizes differ")
+    return matmul(input, mat2, *options, **named)
+
+
+@method()
+def dot(input: Tensor, other: Tensor) -> Tensor:
+    _require_dimensions("dot", (input, 1), (other, 1))
+    return matmul(input, other)
+
+
+def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    """With a `beta` of zero the input is ignored, even if it holds NaN."""
+    addend = input.expand(product.shape)
+    if as_number(beta) == 0:
+        addend = addend.masked_fill(ones_like(addend), 0)
+    total: Tensor = (addend if beta == 1 else addend * beta).add(product, alpha=alpha)
+    return total
+
+
+@method()
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Any = 1, beta: Any = 1) -> Tensor:
+    return _added(input, mm(mat1, mat2), beta, alpha)
+
+
+@method()
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+def einsum(equation: str, *operands: Any) -> Any:
+    tensors = (
+        operands[0] if len(operands) == 1 and not isinstance(operands[0], Tensor) else operands
+    )
+    return call(contractions.einsum, *tensors, equation=equation)
+
+
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Any:
+    """`dims` is how many dimensions meet, or two lists of them."""
+    if isinstance(dims, Tensor):
+        dims = dims.item() if dims.numel() == 1 else dims.tolist()
+    if isinstance(dims, int):
+        require(dims >= 0, f"tensordot expects dims >= 0, but got dims={dims}")
+        dims = range(-dims, 0), range(dims)
+    require(len(dims) == 2, f"tensordot expects two lists of dimensions, not {len(dims)}")
+    return call(contractions.tensordot, a, b, axes_a=as_ints(dims[0]), axes_b=as_ints(dims[1]))
+
+
+@method()
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Any:
+    """By default along the first dimension of size 3."""
+    require(dim is not None or 3 in input.shape, "cross: no dimension of size 3 in input")
+    axis = input.shape.index(3) if dim is None else dim
+    ndim = max(input.ndim, other.ndim)
+    return call(contractions.cross, input, other, axis=as_axis(axis, ndim))
+
+
+@method()
+def inverse(input: Tensor) -> Any:
+    return call(contractions.inverse, input)
+
+
+def roc_auc_score(label: Tensor, pred: Tensor) -> Any:
+    scores = pred.detach().flatten().to(pred.dtype.accumulator)
+    return call(statistics.roc_auc_score, label.detach().flatten().to(scores), scores).reshape(1)

@@ -1,0 +1,81 @@
+"""Where a new tensor is made: on a device, or in a layout."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from refflow.core.dtypes import DType
+from refflow.core.errors import DistributionError
+from refflow.core.sharding import B, P
+from refflow.core.value import Shape, Value
+from refflow.dist.layout import Layout
+from refflow.eager.functions.global_tensors import Sbps, layout_of
+from refflow.eager.sbp import broadcast
+from refflow.eager.tensors import placements
+from refflow.eager.tensors.devices import CPU, Device, DeviceLike, as_device
+from refflow.eager.tensors.tensor import Tensor, wrap
+from refflow.ops.shape.shaping import full
+from refflow.runtime.relayout import to_layout
+
+global_default: ContextVar[tuple[placements.placement, Sbps] | None] = ContextVar(
+    "global_default", default=None
+)
+"""The placement and the SBP of tensors that are made without a placement."""
+
+
+class Site(NamedTuple):
+    device: Device
+    layout: Layout | None
+    requires_grad: bool = False
+    pin_memory: bool = False
+
+    @property
+    def is_global(self) -> bool:
+        return self.layout is not None
+
+    def holding(self, value: Value) -> Tensor:
+        """A tensor with a value that every rank has."""
+        tensor = wrap(value if self.layout is None else to_layout(value, self.layout), self.device)
+        if self.pin_memory:
+            tensor._is_pinned = True
+        return tensor.requires_grad_(True) if self.requires_grad else tensor
+
+    def filled(self, shape: Shape, dtype: DType, fill: Callable[[Value], Value]) -> Tensor:
+        """A tensor that each rank fills for its own piece, given a value that is split alike."""
+        like = full(shape, 0, dtype)
+        if self.layout is not None:
+            whole = tuple(B if sbp is P else sbp for sbp in self.layout.sbp)
+            like = to_layout(like, self.layout._replace(sbp=whole))
+        return self.holding(fill(like))
+
+
+def site_of(
+    like: Tensor | None = None,
+    *,
+    device: DeviceLike = None,
+    placement: placements.placement | None = None,
+    sbp: Sbps | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Site:
+    """From the keywords that all creation functions share. What is absent follows `like`."""
+    if device is not None and placement is not None:
+        raise DistributionError("a tensor lies on a device or on a placement; give only one")
+    layout: Any = None
+    if like is not None and like.is_global and device is None:
+        layout = layout_of(placement or like.placement, like.sbp if sbp is None else sbp)
+    elif placement is not None or sbp is not None:
+        layout = layout_of(placement, sbp)
+    elif like is None and (default := global_default.get()) is not None:
+        layout = layout_of(*default)
+    if layout is not None:
+        return Site(Device(layout.placement.device), layout, requires_grad, pin_memory)
+    device = as_device(device, CPU if like is None else like._device)
+    return Site(device, None, requires_grad, pin_memory)
+
+
+def whole_beside(like: Tensor) -> dict[str, Any]:
+    """The keywords that make a tensor on the device of another, or whole on each of its ranks."""
+    if like.is_local:
+        return {"device": like.device}
+    return {"placement": like.placement, "sbp": [broadcast] * len(like.sbp)}

@@ -1,0 +1,3 @@
+"""`flow.linalg`."""
+
+from refflow.lazy.functions.arrays import matmul as matmul

@@ -1,3 +1,0 @@
-"""`flow.linalg`."""
-
-from refflow.lazy.arrays import matmul as matmul

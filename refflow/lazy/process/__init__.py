@@ -1,0 +1,1 @@
+"""The namespaces under `flow` that describe the process and its machines."""

@@ -1,0 +1,276 @@
+"""Reading and summing at indices. An index outside 0 <= index < size is an error."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
+from refflow.core.dtypes import ALL, NUMBERS, Array, int32, int64
+from refflow.core.errors import RangeError, require
+from refflow.core.op import Kind, composite, primitive
+from refflow.core.sharding import WHOLE, B, P, Shard, Signature, Window, linear, split, splits
+from refflow.core.value import Shape, TensorType, Value
+from refflow.ops._shapes import factors_except, normal_axis, replaced, valid_shape
+from refflow.ops.elementwise._declare import broadcast_splits
+from refflow.ops.logic import where
+from refflow.ops.shape.shaping import as_dtype, full, reshape
+from refflow.ops.shape.slicing import narrow
+
+
+def index_error(index: int, size: int) -> RangeError:
+    return RangeError(f"index {index} is out of range for an axis of size {size}")
+
+
+def _in_range(index: Array, size: int) -> Array:
+    if index.size:
+        for extreme in (int(index.min()), int(index.max())):
+            if not 0 <= extreme < size:
+                raise index_error(extreme, size)
+    return index
+
+
+def check_integers(index: TensorType) -> None:
+    require(index.dtype.kind == "int", "indices must be integers")
+
+
+@primitive(Kind.INDEX, dtypes=[int32, int64])
+def checked_index(index: Array, *, size: int) -> Any:
+    """The indices themselves, once each is known to lie in an axis of that size."""
+    return _in_range(index, size)
+
+
+@checked_index.result_type
+def _(index: TensorType, *, size: int) -> TensorType:
+    check_integers(index)
+    return index
+
+
+@checked_index.sharding
+def _(index: TensorType, *, size: int) -> list[Signature]:
+    return broadcast_splits(index)
+
+
+@checked_index.cases
+def _(n: Extent) -> Cases:
+    yield Case("inside", given([[0, 4, 2], [1, 1, 3]]), size=5)
+    yield Case("past-the-end", given([0, 5]), size=5).refused()
+
+
+def localized(index: Value, window: Window, axis: int) -> tuple[Value, Value]:
+    """Indices counted from the start of a shard, and which of them it holds."""
+    index = as_dtype(checked_index(index, size=window.whole[axis]), int64) - window.start[axis]
+    return index, (index >= 0) & (index < window.shape[axis])
+
+
+@primitive(Kind.COPY, dtypes=ALL)
+def gather(x: Array, index: Array, *, axis: int = 0) -> Any:
+    """The slices of x along `axis` that the indices name. Their shape takes that axis's place."""
+    return np.take(x, _in_range(index, x.shape[axis]), axis)
+
+
+@gather.result_type
+def _(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+    check_integers(index)
+    return TensorType(replaced(x.shape, axis, *index.shape), x.dtype)
+
+
+@gather.vjp("x")
+def _(dy: Value, index: Value, x: Value, axis: int) -> Value:
+    return segment_sum_like(dy, index, x, axis=axis % x.ndim)
+
+
+@gather.sharding
+def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
+    """From a split table, each rank supplies the slices that it has, and zeros for the rest."""
+    axis = normal_axis(axis, x.ndim)
+    picks = range(x.ndim, x.ndim + index.ndim)
+    signatures = splits([range(x.ndim), picks], replaced(range(x.ndim), axis, *picks))
+    return signatures[x.ndim :] + signatures[: x.ndim] + linear(P, B)
+
+
+@gather.on_shard
+def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
+    table, axis = shard.inputs[0], normal_axis(axis, x.ndim)
+    if not table.is_split(axis):
+        return gather(x, index, axis=axis)
+    index, is_held = localized(index, table, axis)
+    if not table.shape[axis]:
+        return full(shard.outputs[0].shape, 0, x.dtype)
+    slices = gather(x, where(is_held, index, 0), axis=axis)
+    return where(reshape(is_held, shape=index.shape + (1,) * (x.ndim - axis - 1)), slices, False)
+
+
+@gather.cases
+def _(n: Extent) -> Cases:
+    table = uniform(n(5), n(3))
+    yield Case("rows", table, indices(n(7), below=n(5)))
+    yield Case("matrix-of-indices", table, indices(n(2), n(4), below=n(3)).of(int32), axis=-1)
+    yield Case("0d-index", table, indices(below=n(5)))
+    yield Case("no-indices", table, indices(0, below=1))
+    yield Case("past-the-end", table, given([0, n(5)], int64)).refused()
+    yield Case("below-the-range", table, given([-n(5) - 1], int64)).refused()
+
+
+@primitive(Kind.SUM, dtypes=NUMBERS)
+def segment_sum(x: Array, index: Array, *, size: int, axis: int = 0) -> Any:
+    """Adds each slice of x to the one of `size` slices that its index names: `gather`'s adjoint.
+
+    The axes of the indices match those of x from `axis`, which is not negative.
+    """
+    before, after = x.shape[:axis], x.shape[axis + index.ndim :]
+    outer, inner = math.prod(before), math.prod(after)
+    rows = np.arange(outer)[:, None] * size + _in_range(index, size).ravel().astype(np.int64)
+    result = np.zeros(outer * size * inner, x.dtype)
+    # `add.at` is fast only on flat arrays.
+    np.add.at(result, (rows[..., None] * inner + np.arange(inner)).ravel(), x.ravel())
+    return result.reshape(*before, size, *after)
+
+
+@segment_sum.result_type
+def _(x: TensorType, index: TensorType, *, size: int, axis: int) -> TensorType:
+    check_integers(index)
+    segment_sum.check_dtype(x.dtype)
+    end = axis + index.ndim
+    require(0 <= axis <= x.ndim and x.shape[axis:end] == index.shape, "the indices do not match x")
+    return TensorType(valid_shape((*x.shape[:axis], size, *x.shape[end:])), x.dtype)
+
+
+@composite(dtypes=NUMBERS)
+def segment_sum_like(x: Value, index: Value, like: Value, *, axis: int = 0) -> Value:
+    """`segment_sum` into the shape of `like`. If that is split, each rank sums its own segments."""
+    result = segment_sum(x, index, size=like.shape[normal_axis(axis, like.ndim)], axis=axis)
+    require(result.shape == like.shape, "the other sizes differ")
+    return result
+
+
+@segment_sum.vjp("x")
+@segment_sum_like.vjp("x")
+def _(dy: Value, index: Value, axis: int) -> Value:
+    return gather(dy, index, axis=axis)
+
+
+@segment_sum.sharding
+def _segment_signatures(
+    x: TensorType, index: TensorType, *, axis: int, **_: Any
+) -> list[Signature]:
+    dims, end = range(x.ndim), axis + index.ndim
+    return splits([dims, dims[axis:end]], [*dims[:axis], WHOLE, *dims[end:]]) + linear(P, B)
+
+
+@segment_sum_like.sharding
+def _(x: TensorType, index: TensorType, like: TensorType, *, axis: int) -> list[Signature]:
+    own_segments = Signature((B, B), (split(axis),))
+    return [
+        Signature((*inputs, B if result is P else result), (result,))
+        for inputs, (result,), *_ in [*_segment_signatures(x, index, axis=axis), own_segments]
+    ]
+
+
+@segment_sum_like.on_shard
+def _(shard: Shard, x: Value, index: Value, like: Value, *, axis: int) -> Value:
+    result = shard.outputs[0]
+    held = result.shape[axis]
+    if not result.is_split(axis):
+        return segment_sum(x, index, size=held, axis=axis)
+    index, is_held = localized(index, result, axis)
+    with_spare = segment_sum(x, where(is_held, index, held), size=held + 1, axis=axis)
+    return narrow(with_spare, axis, 0, held)
+
+
+@segment_sum_like.cases
+def _(n: Extent) -> Cases:
+    yield Case("rows", uniform(n(7), n(3)), indices(n(7), below=n(5)), uniform(n(5), n(3)))
+
+
+@segment_sum.cases
+def _(n: Extent) -> Cases:
+    yield Case("rows", uniform(n(7), n(3)), indices(n(7), below=n(5)), size=n(5))
+    index = indices(n(2), n(4), below=n(3))
+    yield Case("matrix-of-indices", uniform(n(3), n(2), n(4)), index, size=n(3), axis=1)
+
+
+def flat_places(index: Array, axis: int, size: int) -> Array:
+    """Where each index points in the row-major order of a tensor of that size along `axis`."""
+    axis %= index.ndim
+    before, after = index.shape[:axis], index.shape[axis + 1 :]
+    outer, inner = math.prod(before), math.prod(after)
+    starts = (np.arange(outer) * size).reshape(*before, 1, *(1,) * len(after))
+    rows: Array = starts + _in_range(index, size).astype(np.int64, copy=False)
+    return rows if inner == 1 else rows * inner + np.arange(inner).reshape(after)
+
+
+@primitive(Kind.COPY, dtypes=ALL)
+def gather_along(x: Array, index: Array, *, axis: int) -> Any:
+    """For each index, the element of x that lies there along `axis`, and alike on other axes."""
+    return np.take(x, flat_places(index, axis, x.shape[axis]))
+
+
+@gather_along.result_type
+def _(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+    check_integers(index)
+    require(replaced(x.shape, axis) == replaced(index.shape, axis), "the other sizes differ")
+    return TensorType(index.shape, x.dtype)
+
+
+@gather_along.vjp("x")
+def _(dy: Value, index: Value, x_shape: Shape, axis: int) -> Value:
+    return scatter_sum_along(dy, index, axis=axis, size=x_shape[axis])
+
+
+@gather_along.sharding
+def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
+    dims = range(x.ndim)
+    table = splits([dims, replaced(dims, axis, -1)], replaced(dims, axis, -1))
+    across = table.pop(axis % x.ndim)._replace(automatic=False)
+    return [*sorted(table, key=lambda s: s.outputs[0].axis or 0), across, *linear(P, B)]
+
+
+@gather_along.on_shard
+def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
+    if not shard.inputs[0].is_split(axis):
+        return gather_along(x, index, axis=axis)
+    index, is_held = localized(index, shard.inputs[0], axis)
+    if not x.shape[axis]:
+        return full(index.shape, 0, x.dtype)
+    return where(is_held, gather_along(x, where(is_held, index, 0), axis=axis), False)
+
+
+@gather_along.cases
+def _(n: Extent) -> Cases:
+    yield Case("last-axis", uniform(n(5), n(3)), indices(n(5), n(4), below=n(3)), axis=-1)
+    yield Case("first-axis", uniform(n(5), n(3)), indices(n(2), n(3), below=n(5)), axis=0)
+    yield Case("past-the-end", uniform(2), given([2], int64), axis=0).refused()
+
+
+@primitive(Kind.SUM, dtypes=NUMBERS)
+def scatter_sum_along(x: Array, index: Array, *, axis: int, size: int) -> Any:
+    """Adds each element of x at its index along an axis of that size: `gather_along`'s adjoint."""
+    result = np.zeros(replaced(x.shape, axis, size), x.dtype)
+    np.add.at(result.reshape(-1), flat_places(index, axis, size).ravel(), x.ravel())
+    return result
+
+
+@scatter_sum_along.result_type
+def _(x: TensorType, index: TensorType, *, axis: int, size: int) -> TensorType:
+    check_integers(index)
+    scatter_sum_along.check_dtype(x.dtype)
+    require(x.shape == index.shape, "it needs one index per element")
+    return TensorType(valid_shape(replaced(x.shape, axis, size)), x.dtype)
+
+
+@scatter_sum_along.vjp("x")
+def _(dy: Value, index: Value, axis: int) -> Value:
+    return gather_along(dy, index, axis=axis)
+
+
+@scatter_sum_along.sharding
+def _(x: TensorType, index: TensorType, *, axis: int, size: int) -> list[Signature]:
+    return splits([range(x.ndim)] * 2, factors_except(x.ndim, axis)) + linear(P, B)
+
+
+@scatter_sum_along.cases
+def _(n: Extent) -> Cases:
+    x, index = uniform(n(5), n(4)), indices(n(5), n(4), below=n(3))
+    yield Case("last-axis", x, index, axis=-1, size=n(3))
+    yield Case("first-axis", x, index, axis=0, size=n(3))

@@ -1,0 +1,113 @@
+"""Softmax, its logarithm and its normaliser."""
+
+import numpy as np
+
+from refflow.core.cases import Case, Cases, Extent, given, uniform
+from refflow.core.dtypes import float32, float64
+from refflow.core.op import composite
+from refflow.core.sharding import Signature, splits
+from refflow.core.value import TensorType, Value
+from refflow.ops._shapes import factors_except, normal_axis
+from refflow.ops.elementwise.elementary import exp, log
+from refflow.ops.logic import equal, isfinite, where
+from refflow.ops.reductions import (
+    Axes,
+    reduce_max,
+    reduce_sum,
+    reduced_count,
+    reduction_cases,
+    unreduced,
+)
+from refflow.ops.shape.shaping import reshape, stop_gradient
+
+
+def _below_zero(x: Value, axis: int) -> Value:
+    """x less its largest element, which changes no softmax and keeps exp from overflowing."""
+    if not x.shape[normal_axis(axis, x.ndim)]:
+        return x
+    return x - reduce_max(stop_gradient(x), axes=(axis,), keepdims=True)
+
+
+def _total(x: Value, axis: int) -> Value:
+    return reduce_sum(x, axes=(axis,), keepdims=True)
+
+
+@composite(widens=True)
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    """exp(x) / sum(exp(x)) along `axis`. One NaN makes its whole row NaN."""
+    weights = exp(_below_zero(x, axis))
+    return weights / _total(weights, axis)
+
+
+@softmax.vjp("x")
+def _(dy: Value, y: Value, axis: int) -> Value:
+    return softmax_grad(y, dy, axis=axis)
+
+
+@composite(widens=True)
+def softmax_grad(y: Value, dy: Value, *, axis: int = -1) -> Value:
+    """The gradient of a softmax's input, from its result y and the gradient dy of that."""
+    return (dy - _total(dy * y, axis)) * y
+
+
+@softmax_grad.cases
+def _(n: Extent) -> Cases:
+    yield Case("rows", uniform(n(5), n(6), low=0, high=0.5), uniform(n(5), n(6)))
+
+
+@composite(widens=True)
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    """x - log(sum(exp(x))) along `axis`."""
+    shifted = _below_zero(x, axis)
+    return shifted - log(_total(exp(shifted), axis))
+
+
+@log_softmax.vjp("x")
+def _(dy: Value, y: Value, axis: int) -> Value:
+    return dy - exp(y) * _total(dy, axis)
+
+
+@softmax.sharding
+@log_softmax.sharding
+def _(x: TensorType, *, axis: int) -> list[Signature]:
+    rows = factors_except(x.ndim, axis)
+    return splits([rows], rows)
+
+
+@softmax.cases
+@log_softmax.cases
+def _(n: Extent) -> Cases:
+    yield Case("rows", uniform(n(5), n(6)))
+    yield Case("middle-axis", uniform(n(2), n(5), n(3)), axis=1)
+    yield Case("large-logits", uniform(n(3), n(4), low=196, high=200))
+    yield Case("masked", given([[0.5, -np.inf, 2.0]])).values_only()
+    yield Case("nan", given([[1, np.nan, 2], [0, 0, 0]])).values_only()
+    yield Case("axis-out-of-range", uniform(2, 3), axis=2).refused()
+
+
+@composite(widens=True)
+def logsumexp(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
+    """log(sum(exp(x))) over `axes`, without overflow. Where it is -inf, its gradient is zero."""
+    if not reduced_count(x.shape, axes):
+        return log(reduce_sum(x, axes=axes, keepdims=keepdims))
+    shift = reduce_max(stop_gradient(x), axes=axes, keepdims=True)
+    shift = where(isfinite(shift), shift, 0)
+    total = reduce_sum(exp(x - shift), axes=axes, keepdims=keepdims)
+    return log(total) + reshape(shift, shape=total.shape)
+
+
+@logsumexp.vjp("x")
+def _(dy: Value, x: Value, y: Value, axes: Axes) -> Value:
+    y = unreduced(where(equal(y, -np.inf), 0, y), x.shape, axes)
+    return unreduced(dy, x.shape, axes) * exp(x - y)
+
+
+@logsumexp.cases
+def _(n: Extent) -> Cases:
+    yield from reduction_cases(n)
+    yield Case("large-logits", uniform(n(3), n(4), low=196, high=200), axes=(1,)).only(
+        float32, float64
+    )
+    infinite = given([[-np.inf, -np.inf], [-np.inf, 1], [np.inf, 1]])
+    yield Case("infinite", infinite, axes=(1,)).values_only()
+    yield Case("empty-axis", uniform(n(2), 0), axes=(1,)).values_only()

@@ -1,0 +1,1 @@
+"""Optimizer updates, and what is done to gradients before them."""

@@ -1,0 +1,89 @@
+"""The values that given fractions of the elements lie below."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from refflow.core.cases import Case, Cases, Extent, distinct, given
+from refflow.core.dtypes import float32, float64
+from refflow.core.errors import require
+from refflow.core.op import composite
+from refflow.core.sharding import WHOLE, Signature, splits
+from refflow.core.value import TensorType, Value
+from refflow.ops._shapes import factors_except, normal_axis, replaced
+from refflow.ops.index.ordering import sort
+from refflow.ops.logic import isnan, where
+from refflow.ops.shape.arranging import stack
+from refflow.ops.shape.shaping import reshape
+from refflow.ops.shape.slicing import narrow
+
+_PLACES: dict[str, Callable[[float], float]] = {
+    "linear": lambda place: place,
+    "lower": math.floor,
+    "higher": math.ceil,
+    "nearest": lambda place: math.ceil(place - 0.5),
+    "midpoint": lambda place: (math.floor(place) + math.ceil(place)) / 2,
+}
+
+
+@composite(dtypes=[float32, float64])
+def quantile(
+    x: Value, *, levels: tuple[float, ...], axis: int = -1, interpolation: str = "linear"
+) -> Value:
+    """For each level q, the n elements along `axis` in rising order, read at place q * (n - 1).
+
+    The levels make a new first axis, and `axis` is dropped. Between two elements it interpolates,
+    or takes the lower, the higher, the nearest (the lower on a tie) or their midpoint. A NaN among
+    the elements gives NaN.
+    """
+    return _read(
+        lambda low, high, share: low * (1 - share) + high * share, x, levels, axis, interpolation
+    )
+
+
+@quantile.variant
+def _(x: Value, **attrs: Any) -> Value:
+    return _read(lambda low, high, share: low + (high - low) * share, x, **attrs)
+
+
+@quantile.variant
+def _(x: Value, **attrs: Any) -> Value:
+    return _read(lambda low, high, share: high - (high - low) * (1 - share), x, **attrs)
+
+
+def _read(
+    between: Callable[[Value, Value, float], Value],
+    x: Value,
+    levels: tuple[float, ...],
+    axis: int,
+    interpolation: str,
+) -> Value:
+    require(interpolation in _PLACES, f"the interpolation must be one of {', '.join(_PLACES)}")
+    require(levels and all(0 <= q <= 1 for q in levels), "the levels must lie between 0 and 1")
+    last = x.shape[normal_axis(axis, x.ndim)] - 1
+    require(last >= 0, "an empty axis has no quantiles")
+    ranked, _ = sort(x, axis=axis)
+
+    def at(place: float) -> Value:
+        index, fraction = divmod(place, 1)
+        below = reshape(narrow(ranked, axis, int(index), 1), shape=replaced(x.shape, axis))
+        return between(below, at(index + 1), fraction) if fraction else below
+
+    found = stack(*(at(_PLACES[interpolation](q * last)) for q in levels), axis=0)
+    return where(isnan(at(last)), math.nan, found)
+
+
+@quantile.sharding
+def _(x: TensorType, *, axis: int, **_: Any) -> list[Signature]:
+    factors = factors_except(x.ndim, axis)
+    return splits([factors], [WHOLE, *(factor for factor in factors if factor != WHOLE)])
+
+
+@quantile.cases
+def _(n: Extent) -> Cases:
+    x = distinct(n(3), 6, n(2))
+    for interpolation in _PLACES:
+        yield Case(interpolation, x, levels=(0.25, 0.75), axis=1, interpolation=interpolation)
+    yield Case("ends", distinct(n(3), n(5)), levels=(0.0, 1.0))
+    yield Case("nan", given([[2, math.nan, 7], [1, 4, 3]]), levels=(0.25,)).values_only()
+    yield Case("level-above-one", x, levels=(1.5,)).refused()

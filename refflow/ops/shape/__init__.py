@@ -1,0 +1,1 @@
+"""Ops that rearrange, cut or join elements, and compute none."""

@@ -1,0 +1,124 @@
+"""Diagonals and triangles of matrices. Diagonal k holds the elements [i, i + k]."""
+
+from functools import partial
+from typing import Any
+
+from refflow.core.cases import Case, Cases, Extent, given, uniform
+from refflow.core.dtypes import ALL, FLOATS, DType, Scalar
+from refflow.core.errors import require
+from refflow.core.op import Composite, composite
+from refflow.core.sharding import P, Shard, Signature, linear
+from refflow.core.value import TensorType, Value, literal
+from refflow.ops._shapes import normal_axes, valid_shape
+from refflow.ops.elementwise._declare import broadcast_splits
+from refflow.ops.logic import where
+from refflow.ops.shape.positions import positions_along
+from refflow.ops.shape.shaping import full, reshape, transpose
+from refflow.ops.shape.slicing import embed, narrow
+
+
+def _diagonal_numbers(*shape: int) -> Value:
+    require(len(shape) >= 2, "it needs at least two dimensions")
+    return positions_along(1, shape[-1], 2) - positions_along(0, shape[-2], 2)
+
+
+@composite(dtypes=ALL)
+def eye(*, rows: int, columns: int, dtype: DType) -> Value:
+    """Ones on the main diagonal, and zeros elsewhere."""
+    ones = full(valid_shape((min(rows, columns),)), 1, dtype)
+    flat = embed(ones, shape=(rows * columns,), starts=(0,), steps=(columns + 1,))
+    return reshape(flat, shape=(rows, columns))
+
+
+@eye.cases
+def _(n: Extent) -> Cases:
+    for dtype in ALL:
+        yield Case("wide", rows=n(3), columns=n(5), dtype=dtype).only(dtype)
+
+
+@composite(dtypes=ALL)
+def tril(x: Value, *, diagonal: int = 0, fill: Scalar = 0) -> Value:
+    """Each matrix over the last two axes, with `fill` above that diagonal."""
+    return where(_diagonal_numbers(*x.shape) <= diagonal, x, literal(fill, x.dtype))
+
+
+@tril.vjp("x")
+def _(dy: Value, diagonal: int) -> Value:
+    return tril(dy, diagonal=diagonal)
+
+
+@composite(dtypes=ALL)
+def triu(x: Value, *, diagonal: int = 0, fill: Scalar = 0) -> Value:
+    """Each matrix over the last two axes, with `fill` below that diagonal."""
+    return where(_diagonal_numbers(*x.shape) >= diagonal, x, literal(fill, x.dtype))
+
+
+@triu.vjp("x")
+def _(dy: Value, diagonal: int) -> Value:
+    return triu(dy, diagonal=diagonal)
+
+
+@tril.sharding
+@triu.sharding
+def _(x: TensorType, *, diagonal: int, fill: Scalar) -> list[Signature]:
+    """OneFlow splits only the batch, but a shard that knows its place can be any block."""
+    signatures = broadcast_splits(x)
+    blocks = [signature._replace(automatic=False) for signature in signatures[-2:]]
+    return signatures[:-2] + blocks + ([] if fill else linear(P))
+
+
+def _block(op: Composite[Value], shard: Shard, x: Value, *, diagonal: int, **attrs: Any) -> Value:
+    row, column = shard.inputs[0].start[-2:]
+    return op(x, diagonal=diagonal + row - column, **attrs)
+
+
+tril.on_shard(partial(_block, tril))
+triu.on_shard(partial(_block, triu))
+
+
+@tril.cases
+@triu.cases
+def _(n: Extent) -> Cases:
+    yield Case("batch", uniform(n(2), n(4), n(5)))
+    yield Case("shifted-filled", uniform(n(5), n(4)), diagonal=-1, fill=1)
+    nan = float("nan")
+    yield Case("nan", given([[1, nan], [nan, 2]])).only(*FLOATS).values_only()
+    yield Case("vector", uniform(3)).refused()
+
+
+@composite(dtypes=ALL)
+def diagonal(x: Value, *, offset: int = 0, axes: tuple[int, int] = (0, 1)) -> Value:
+    """That diagonal of the matrices whose rows and columns lie along `axes`, as a last axis."""
+    pair = normal_axes(axes, x.ndim)
+    x = transpose(x, perm=(*(axis for axis in range(x.ndim) if axis not in pair), *pair))
+    *batch, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    size = max(min(rows - row, columns - column), 0)
+    flat = reshape(x, shape=(*batch, rows * columns))
+    return narrow(flat, -1, row * columns + column, size, columns + 1)
+
+
+@diagonal.cases
+def _(n: Extent) -> Cases:
+    yield Case("above", uniform(n(4), n(5), n(2)), offset=1)
+    yield Case("below-swapped", uniform(n(2), n(3), n(5)), offset=-1, axes=(-1, 1))
+    yield Case("one-axis-twice", uniform(2, 2), axes=(0, 0)).refused()
+
+
+@composite(dtypes=ALL)
+def diag(x: Value, *, offset: int = 0) -> Value:
+    """That diagonal of a matrix; or, from a vector, the smallest square matrix that has it."""
+    require(x.ndim in (1, 2), "it takes a vector or a matrix")
+    if x.ndim == 2:
+        return diagonal(x, offset=offset)
+    side = x.size + abs(offset)
+    start = offset if offset >= 0 else -offset * side
+    flat = embed(x, shape=(side * side,), starts=(start,), steps=(side + 1,))
+    return reshape(flat, shape=(side, side))
+
+
+@diag.cases
+def _(n: Extent) -> Cases:
+    yield Case("from-vector", uniform(n(3)), offset=-2)
+    yield Case("of-matrix", uniform(n(3), n(5)), offset=1)
+    yield Case("cube", uniform(2, 2, 2)).refused()
