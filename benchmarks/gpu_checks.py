@@ -9,12 +9,13 @@ import sys
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.context import using
 from refflow.core.op import as_tuple
 from refflow.core.registry import OPS
 from refflow.dist.layout import Layout, Placement
+from refflow.engines.loading import load_engine
 from refflow.ops.shape.shaping import as_dtype, swap_axes
 from refflow.ops.shape.slicing import narrow
-from refflow.runtime.context import load_engine, using
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.movement import box
 

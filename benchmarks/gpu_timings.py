@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from refflow.core import autodiff, dtypes
+from refflow.core.context import using
 from refflow.core.errors import RefflowError
 from refflow.core.op import as_tuple
 from refflow.core.registry import OPS
 from refflow.core.value import literal
+from refflow.engines.loading import load_engine
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import full, swap_axes
-from refflow.runtime.context import load_engine, using
 from refflow.runtime.host import from_numpy, to_numpy
 
 ROWS, COLUMNS, MATRIX = 2**17, 1024, 4096

@@ -23,12 +23,12 @@ from conformance.cases.declared import declared_ops, trial_of, usual_dtype
 from conformance.worker import Case
 from refflow.core import autodiff
 from refflow.core.cases import Draw
+from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.op import Kind, as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.engines.host import NumpyEngine
 from refflow.engines.shapes import SHAPES
-from refflow.runtime.context import using
 from refflow.runtime.host import from_numpy, to_numpy
 
 USUAL = 100_000

@@ -6,12 +6,13 @@ from typing import Any
 
 from conformance.goldens.evaluate import Interpreter, global_value
 from conformance.worker import Case
+from refflow.core.context import using
 from refflow.core.graph import Graph
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import MAX_RANKS, Layout
 from refflow.dist.world import world
+from refflow.engines.loading import load_engine
 from refflow.io.golden import from_storage, layout_from_json, to_storage
-from refflow.runtime.context import load_engine, using
 from refflow.runtime.host import from_numpy, shards_of, to_numpy
 
 

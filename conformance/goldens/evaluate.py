@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from refflow.core import autodiff, registry
+from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph, Reference
@@ -17,7 +18,6 @@ from refflow.dist.layout import Layout
 from refflow.dist.world import world
 from refflow.ops.shape.shaping import full, reshape, transpose
 from refflow.ops.shape.slicing import slice_update
-from refflow.runtime.context import context
 from refflow.runtime.relayout import to_layout
 
 VIEWS = ("slice", "transpose", "reshape")

@@ -12,6 +12,7 @@ from conformance.goldens.evaluate import Interpreter, global_value
 from conformance.running.pieces import cut, gradient_layout
 from refflow.core import dtypes, registry
 from refflow.core.cases import signed, unit_stream
+from refflow.core.context import using
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Graph
@@ -20,7 +21,6 @@ from refflow.core.value import TensorType, Value
 from refflow.engines.bounds import Bounded, BoundsEngine
 from refflow.io.expected import SAFETY, Expected, parts_of
 from refflow.io.golden import Golden
-from refflow.runtime.context import using
 from refflow.runtime.host import from_numpy
 from refflow.runtime.movement import box
 

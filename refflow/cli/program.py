@@ -46,8 +46,9 @@ class Program:
             _restart_under_mpi(self.ranks)
 
     def _run_here(self) -> None:
-        import refflow.runtime  # noqa: F401 - a missing engine is reported before the script runs
+        from refflow.engines.loading import default_engine
 
+        default_engine()  # a missing engine is reported before the script runs
         serve_oneflow(self.api)
         transport = world()
         if transport.size > 1:

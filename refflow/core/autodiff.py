@@ -1,39 +1,26 @@
 """Reverse-mode differentiation. Gradients are computed by ops, so they shard and nest."""
 
 import itertools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
+from refflow.core.context import context, using
 from refflow.core.errors import RefflowError
 from refflow.core.op import Attrs, Op, Vjp
-from refflow.core.origin import current_site, on_behalf, origin
+from refflow.core.origin import current_site
 from refflow.core.registry import OPS
 from refflow.core.value import TensorType, Value, literal
 
 Pullback = Callable[[list[Value | None]], Sequence[Value | None]]
 
 
-class _Mode(threading.local):
-    enabled = True
-    saving: Callable[[Vjp, list[Any]], tuple[Vjp, list[Any]]] | None = None
-    """What to keep in place of a gradient rule and its arguments."""
-
-
-mode = _Mode()
 now = itertools.count().__next__
 
 
-@contextmanager
-def recording(enabled: bool) -> Iterator[None]:
-    previous, mode.enabled = mode.enabled, enabled
-    try:
-        yield
-    finally:
-        mode.enabled = previous
+def recording(enabled: bool) -> using:
+    return using(grad_enabled=enabled)
 
 
 class Writes:
@@ -75,7 +62,7 @@ class Node:
         self.hooks: Sequence[Callable[[Value], Value]] = ()
         self.writes: Writes | None = None
         self.order = now()
-        self.site = current_site() if origin.is_wanted else ""
+        self.site = current_site() if context.wants_sites else ""
 
     def pull(self, dy: Any, wanted: Container["Node"]) -> Iterable[tuple["Node", Any]]:
         """What this node adds to the gradient of each wanted parent."""
@@ -121,7 +108,7 @@ class _OpNode(Node):
                 continue
             if self.order < Writes.last_of_all:
                 self._check_intact(rule, arguments)
-            if mode.enabled:
+            if context.grad_enabled:
                 part = self._differentiable(rule, dy, arguments.copy())
             else:
                 part = rule.function(dy, *arguments)
@@ -242,8 +229,10 @@ def record(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, result: Value) ->
             parents.append(node)
             saved.append((node, rule, arguments))
     if parents:
-        if mode.saving is not None:
-            saved = [(node, *mode.saving(rule, arguments)) for node, rule, arguments in saved]
+        if context.saving is not None:
+            saved = [
+                (node, *context.saving.keep(rule, arguments)) for node, rule, arguments in saved
+            ]
         result.node = _OpNode(op.name, result.type, parents, saved)
 
 
@@ -268,7 +257,7 @@ def recomputing(function: Callable[..., Sequence[Value]], inputs: Sequence[Value
     """A pullback that keeps only the inputs, and runs `function` again to differentiate it."""
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
-        nested = mode.enabled
+        nested = context.grad_enabled
         with recording(True):
             # Fresh nodes keep apart two inputs of which one was computed from the other.
             fresh = [x if x.node is None else OPS["identity"](x) for x in inputs]
@@ -297,7 +286,7 @@ def backpropagate(
     pending: dict[Node, Any] = {}
     found = {}
     flat: set[Node] = set()
-    with recording(create_graph), on_behalf("backward"):
+    with using(grad_enabled=create_graph, phase="backward", site=context.site, subject=""):
         for node, dy in roots:
             pending[node] = pending[node] + dy if node in pending else dy
         for node in reversed(nodes):
@@ -311,7 +300,7 @@ def backpropagate(
             if dy is None:
                 continue
             if node.site:
-                origin.site, origin.subject = node.site, node.name
+                context.site, context.subject = node.site, node.name
             if dy.__class__ is not Value:
                 dy = formed(dy)
             for hook in node.hooks:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from refflow.core.context import using
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, OpError
 from refflow.core.op import Kind, Primitive, as_tuple
@@ -18,7 +19,6 @@ from refflow.explain.lines import counted, printable, rank_runs
 from refflow.explain.snapshots import Event, Snapshot
 from refflow.io.expected import Expected, Part, excess
 from refflow.runtime import listening
-from refflow.runtime.context import using
 from refflow.runtime.movement import box
 
 _BOUNDS = BoundsEngine()

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from refflow.core.context import Phase
 from refflow.core.dtypes import Array
-from refflow.core.origin import Phase
 from refflow.core.value import TensorType
 from refflow.dist.boxing import Plan, plan
 from refflow.dist.layout import Layout

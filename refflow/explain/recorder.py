@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
+from refflow.core.context import context, using
 from refflow.core.op import Kind, Primitive
 from refflow.core.value import Value
 from refflow.dist.world import world
@@ -23,7 +24,6 @@ from refflow.explain.facts import (
 from refflow.explain.memory import Memory
 from refflow.explain.traps import Detours, evident_traps
 from refflow.io.svg import fits_numbers
-from refflow.runtime.context import context, using
 from refflow.runtime.host import shards_of
 from refflow.runtime.listening import Boxing, Listener, OpCall, listening
 from refflow.runtime.relayout import Relayout

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from refflow.core import dtypes
 from refflow.core.cases import Case, Draw
+from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.op import Attrs, Op, Primitive, as_tuple
 from refflow.core.sharding import B, P, Signature, split
@@ -13,7 +14,6 @@ from refflow.core.value import TensorType, Value, as_values
 from refflow.dist.layout import Layout, Placement
 from refflow.engines.shapes import DRY_RUN
 from refflow.runtime import sharded
-from refflow.runtime.context import using
 from refflow.runtime.listening import Boxing, Listener, listening
 
 _MAX_TRIALS = 256

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs
 from refflow.core.value import TensorType, Value
@@ -20,7 +21,6 @@ from refflow.dist.transport import Message
 from refflow.dist.world import world
 from refflow.explain.facts import result_names, split_site
 from refflow.io.expected import Part, parts_of
-from refflow.runtime.context import context
 from refflow.runtime.host import shards_of
 from refflow.runtime.listening import Boxing, Listener, OpCall
 from refflow.runtime.movement import stored

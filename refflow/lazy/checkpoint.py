@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
 from refflow.core.size import Size
@@ -16,7 +17,6 @@ from refflow.dist.world import world
 from refflow.io import tensor_folders
 from refflow.io.tensor_folders import PathLike, StoredTensor
 from refflow.lazy.framework.session import Variable, session
-from refflow.runtime.context import context
 from refflow.runtime.host import from_first_rank, shards_of, to_numpy
 from refflow.runtime.movement import box
 

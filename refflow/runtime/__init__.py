@@ -1,7 +1,10 @@
 """Sends each op to an engine, on one device or on many, and runs graphs."""
 
 from refflow import ops as _ops  # noqa: F401 - declares the ops
+from refflow.core.context import Context
 from refflow.core.op import Op
+from refflow.engines.loading import default_engine
 from refflow.runtime.dispatch import apply
 
 Op.dispatch = apply
+Context.default_engine = default_engine

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.context import context
 from refflow.core.op import Attrs, Composite, as_tuple
 from refflow.core.sharding import Window
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Region, index_within, region_shape, whole
 from refflow.engines.host import NumpyEngine
-from refflow.runtime.context import context
 from refflow.runtime.inference import result_types
 
 BLOCK = 2**16

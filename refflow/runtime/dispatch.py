@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from refflow.core import autodiff
+from refflow.core.context import context, using
 from refflow.core.errors import OpError
 from refflow.core.op import Attrs, Composite, Op, Primitive, as_tuple
 from refflow.core.value import TensorType, Value, as_values
 from refflow.runtime import blocks, sharded
-from refflow.runtime.context import context, using
 from refflow.runtime.inference import describe_call, learn_type
 from refflow.runtime.listening import report_call
 from refflow.runtime.relayout import Relayout, aligned
@@ -24,7 +24,7 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
         if x.__class__ is not Value:
             return apply(op, as_values(inputs), attrs)
         if x.node is not None:
-            is_tracked = autodiff.mode.enabled
+            is_tracked = context.grad_enabled
         if x.layout is not None:
             is_sharded = True
     if op.defaults:

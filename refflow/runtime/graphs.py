@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import registry
+from refflow.core.context import Phase, context, using
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Attrs, Composite, Op, as_tuple
-from refflow.core.origin import Phase, current_site, on_behalf, origin
+from refflow.core.origin import current_site
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
 from refflow.engines.base import Engine
 from refflow.engines.shapes import SHAPES, ShapesEngine
-from refflow.runtime.context import context, using
 from refflow.runtime.dispatch import apply
 
 
@@ -69,13 +68,9 @@ class Trace:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        token = _current.set(self)
         self._engine = _Tracing(context.engine)
-        try:
-            with using(engine=self._engine, tracer=self._record):
-                yield
-        finally:
-            _current.reset(token)
+        with using(engine=self._engine, trace=self, tracer=self._record):
+            yield
 
     def holds(self, value: Value) -> bool:
         return isinstance(value.data, _Symbol) and value.data.trace is self
@@ -137,15 +132,8 @@ class Trace:
         self._count += len(results)
         for result, name in zip(results, names, strict=True):
             result.data = _Symbol(self, name)
-        labels = current_site(), origin.phase, origin.subject
+        labels = current_site(), context.phase, context.subject
         self.graph.calls.append(_TracedCall(op.name, references, attrs, names, *labels))
-
-
-_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
-
-
-def current_trace() -> Trace | None:
-    return _current.get()
 
 
 def is_traced(value: Value) -> bool:
@@ -157,7 +145,7 @@ def per_run(
     make: Callable[[], Value], type: TensorType, layout: Layout | None = None, key: Hashable = None
 ) -> Value:
     """`make()` now, or on each run of the graph being traced: a random key, or a reader's batch."""
-    trace = current_trace()
+    trace = context.trace
     return make() if trace is None else trace.source(key or object(), make, type, layout)
 
 
@@ -174,11 +162,11 @@ def run_graph(
     def resolve(reference: Reference) -> Value:
         return values[reference] if isinstance(reference, str) else reference
 
-    with on_behalf():
+    with using(phase=context.phase, site="", subject=context.subject):
         for call in graph.calls:
-            origin.site = call.site
+            context.site = call.site
             if isinstance(call, _TracedCall):
-                origin.phase, origin.subject = call.phase, call.subject
+                context.phase, context.subject = call.phase, call.subject
             inputs = tuple(map(resolve, call.inputs))
             try:
                 result = perform(registry.find(call.op), inputs, call.attrs)

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refflow.core import dtypes
+from refflow.core.context import context
 from refflow.core.dtypes import Array, DType
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
-from refflow.runtime.context import context
 from refflow.runtime.movement import box, stored
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.op import Attrs, Op, Primitive, as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.engines.shapes import SHAPES
-from refflow.runtime.context import using
 
 AttrItems = tuple[tuple[str, Any], ...]
 

@@ -1,21 +1,20 @@
 """Lets tools watch a run: every op call and every boxing, with the line that it serves."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 from refflow.core import autodiff
+from refflow.core.context import Phase, context, using
 from refflow.core.op import Attrs, Op, as_tuple
-from refflow.core.origin import Phase, current_site, origin
+from refflow.core.origin import current_site
 from refflow.core.value import Value
 from refflow.dist.boxing import Plan, plan
 from refflow.dist.choice import Choice
 from refflow.dist.layout import Layout
 from refflow.engines.shapes import DRY_RUN
-from refflow.runtime.context import context, using
 
 
 @dataclass(eq=False)
@@ -103,15 +102,9 @@ class Listener:
         """Comes before the call that needed it."""
 
 
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener) -> using:
     """Reports what this thread runs."""
-    previous, origin.is_wanted = origin.is_wanted, True
-    try:
-        with using(listeners=(*context.listeners, listener)):
-            yield
-    finally:
-        origin.is_wanted = previous
+    return using(listeners=(*context.listeners, listener), wants_sites=True)
 
 
 def report_call(
@@ -121,7 +114,7 @@ def report_call(
     if _is_rehearsal() or (parent and parent.choice):
         return perform()
     site = parent.site if parent else current_site()
-    call = OpCall(op, inputs, attrs, site, origin.phase, origin.subject, parent)
+    call = OpCall(op, inputs, attrs, site, context.phase, context.subject, parent)
     context.call = call
     try:
         result = perform()
@@ -137,7 +130,7 @@ def report_boxing(before: Value, after: Value) -> None:
         return
     call = context.call
     site, caller = (call.site, call.op.name) if call else (current_site(), _runtime_entry())
-    labels = site, origin.phase, origin.subject, caller
+    labels = site, context.phase, context.subject, caller
     boxing = Boxing(before, after, *labels, bool(call and call.choice), bool(call))
     if call:
         call.boxings.append(boxing)

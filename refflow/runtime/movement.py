@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.context import context
 from refflow.core.dtypes import Array, DType
 from refflow.core.sharding import P
 from refflow.core.value import TensorType, Value
@@ -13,7 +14,6 @@ from refflow.dist.layout import Layout, Region, index_within, region_shape, regi
 from refflow.dist.transport import Message
 from refflow.dist.world import world
 from refflow.engines.base import Patch
-from refflow.runtime.context import context
 from refflow.runtime.listening import report_boxing
 
 

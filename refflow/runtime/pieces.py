@@ -3,6 +3,7 @@
 from typing import Any
 
 from refflow.core import autodiff, dtypes
+from refflow.core.context import context
 from refflow.core.errors import DistributionError
 from refflow.core.sharding import B, P, Sbp
 from refflow.core.value import Shape, TensorType, Value
@@ -10,7 +11,6 @@ from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.dist.transport import needs_processes
 from refflow.dist.world import world
 from refflow.ops.shape.shaping import full
-from refflow.runtime.context import context
 from refflow.runtime.movement import Shards, box, stored
 from refflow.runtime.relayout import to_layout
 
@@ -44,7 +44,7 @@ def to_local(value: Value) -> Value:
             raise needs_processes("the gradient of to_local over several ranks")
         return [_joined(dy, _swapped(layout, {B: P, P: B}), shape)]
 
-    if value.node is not None and autodiff.mode.enabled:
+    if value.node is not None and context.grad_enabled:
         autodiff.record_function("to_local", [value], [result], pullback)
     return result
 
@@ -77,7 +77,7 @@ def _joined(local: Value, layout: Layout, shape: Shape) -> Value:
         piece = to_local(to_layout(whole, _swapped(layout, {B: P, P: B})))
         return [piece if world().rank in layout.placement.ranks else None]
 
-    if local.node is not None and autodiff.mode.enabled:
+    if local.node is not None and context.grad_enabled:
         autodiff.record_function("to_global", [local], [result], pullback)
     return result
 

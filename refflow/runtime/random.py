@@ -4,9 +4,10 @@ import hashlib
 import secrets
 
 from refflow.core import dtypes
+from refflow.core.context import context
 from refflow.core.value import TensorType, Value, literal
 from refflow.dist.world import world
-from refflow.runtime.graphs import current_trace, per_run
+from refflow.runtime.graphs import per_run
 
 
 def derive_key(*parts: int | str) -> int:
@@ -32,7 +33,7 @@ class Generator:
         """The key of one random op. A global tensor takes rank 0's, so that its copies agree."""
         self.calls += 1
         key = derive_key(self.seed, self.calls)
-        if current_trace() is None:
+        if context.trace is None:
             return _as_value(key, is_global)
         unused = [key]
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from refflow.core.context import context, using
 from refflow.core.errors import OpError
 from refflow.core.graph import Graph
 from refflow.core.op import Attrs, Composite, Kind, Op, Primitive, as_tuple
@@ -17,7 +18,6 @@ from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine
 from refflow.engines.shapes import ShapesEngine
 from refflow.runtime import blocks
-from refflow.runtime.context import context, using
 from refflow.runtime.dispatch import apply
 from refflow.runtime.graphs import run_graph
 from refflow.runtime.inference import result_types

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from refflow.core.context import context
 from refflow.core.errors import DistributionError
 from refflow.core.op import Attrs, Op, Primitive, as_tuple
 from refflow.core.sharding import B, Shard, Signature, Window
@@ -11,7 +12,6 @@ from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.choice import Candidate, Choice, Offer, Policy, choose
 from refflow.dist.layout import Layout, Placement, Region, region_shape, regions, whole
 from refflow.dist.world import world
-from refflow.runtime.context import context
 from refflow.runtime.inference import AttrItems, result_types
 from refflow.runtime.movement import Shards, box, stored, without_data
 

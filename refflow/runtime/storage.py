@@ -8,12 +8,12 @@ from typing import Protocol
 import numpy as np
 
 from refflow.core import autodiff
+from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
 from refflow.engines.host import NumpyEngine
 from refflow.runtime import views
-from refflow.runtime.context import context
 from refflow.runtime.host import to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.views import Step

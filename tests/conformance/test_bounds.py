@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from refflow.core import dtypes
+from refflow.core.context import using
 from refflow.core.registry import OPS
 from refflow.engines.bounds import BoundsEngine
 from refflow.ops.elementwise.elementary import exp
 from refflow.ops.index.indexing import gather
 from refflow.ops.reductions import reduce_sum
 from refflow.ops.shape.shaping import cast
-from refflow.runtime.context import using
 from refflow.runtime.host import from_numpy
 
 U = 2.0**-24

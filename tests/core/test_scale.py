@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import refflow.eager as flow
+from refflow.core.context import using
 from refflow.core.op import Kind
 from refflow.engines.host import NumpyEngine
-from refflow.runtime.context import using
 
 
 class Counting(NumpyEngine):

@@ -42,7 +42,8 @@ def test_the_driver_serves_other_threads_and_a_full_gpu_is_one_clear_message(tmp
     from support import emulator
     from refflow.core.errors import RefflowError
     from refflow.ops.shape.positions import iota
-    from refflow.runtime.context import load_engine, using
+    from refflow.engines.loading import load_engine
+    from refflow.core.context import using
     from refflow.runtime.host import to_numpy
 
     def count(size):

@@ -3,10 +3,10 @@ import pytest
 
 from conformance.cases.declared import declared_ops, trials
 from refflow.core import dtypes
+from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.registry import OPS
 from refflow.engines.host import NumpyEngine
-from refflow.runtime.context import using
 from refflow.runtime.graphs import Trace, run_graph
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.replay import Replay

@@ -6,9 +6,10 @@ import numpy as np
 
 from conformance.cases.declared import declared_ops, trials
 from refflow.core import dtypes
+from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.op import Kind, Primitive
-from refflow.runtime.context import load_engine, using
+from refflow.engines.loading import load_engine
 from refflow.runtime.host import from_numpy, to_numpy
 from support import emulator
 from support.trials import operands

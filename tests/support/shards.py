@@ -3,10 +3,10 @@
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.context import context
 from refflow.core.sharding import B, P
 from refflow.core.value import TensorType, Value
 from refflow.dist.world import world
-from refflow.runtime.context import context
 
 
 def summands(array, count, random):

@@ -10,13 +10,13 @@ import numpy as np
 
 from conformance.cases.declared import LAWS, Question, Trial
 from refflow.core.cases import Draw, unit_stream
+from refflow.core.context import using
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.value import Shape, TensorType, Value
 from refflow.engines.host import NumpyEngine
-from refflow.runtime.context import using
 from refflow.runtime.graphs import run_graph
 from refflow.runtime.host import from_numpy
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import dtypes
+from refflow.core.context import context, using
 from refflow.core.dtypes import DType
 from refflow.core.op import Op
-from refflow.core.origin import origin
 from refflow.core.value import Value
 from refflow.ops.shape.shaping import as_dtype
-from refflow.runtime.context import context, using
 
 _HALF_FAMILIES = {"convolution"}
 _HALF_OPS = {"matmul", "linear", "bias_add", "prelu"}
@@ -27,7 +26,7 @@ class _Casting:
     def __call__(self, op: Op[Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Gradients follow the casts of the forward pass."""
         found = [x.dtype for x in inputs if _is_eligible(x)]
-        if origin.phase != "forward" or not found:
+        if context.phase != "forward" or not found:
             return inputs
         if op.family in _HALF_FAMILIES or op.name in _HALF_OPS:
             dtype = self.half

@@ -6,6 +6,7 @@ from typing import Any
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
+from refflow.core.context import context
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
 from refflow.eager.autograd.graph import Packed, saved_tensors_hooks
@@ -53,7 +54,7 @@ class FunctionContext:
         return tensor.wrap(tensor.value.with_node(node))
 
     def _seal(self) -> None:
-        if isinstance(hooks := autodiff.mode.saving, saved_tensors_hooks):
+        if isinstance(hooks := context.saving, saved_tensors_hooks):
             self._saved = tuple(
                 Packed(x, hooks) if isinstance(x, Tensor) else x for x in self._saved
             )
@@ -79,7 +80,7 @@ class Function:
         sources = [x.value for x, is_needed in zip(inputs, needs, strict=True) if is_needed]
         with autodiff.recording(False):
             returned = cls.forward(ctx, *inputs)
-        if not (sources and autodiff.mode.enabled):
+        if not (sources and context.grad_enabled):
             return returned
         outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
         _link(cls, ctx, sources, outputs, [x for x in inputs if isinstance(x, Tensor)])

@@ -2,11 +2,11 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
+from refflow.core.context import context
 from refflow.core.errors import RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
@@ -16,9 +16,6 @@ from refflow.runtime.relayout import to_layout
 
 Tensors = Tensor | Sequence[Tensor]
 Cotangents = Tensor | Sequence[Tensor | None] | None
-
-seed_hook: ContextVar[Callable[[Value], Value] | None] = ContextVar("seed_hook", default=None)
-"""What `backward` does to each cotangent that it starts from, such as scaling a loss."""
 
 
 def _listed(tensors: Any) -> list[Any]:
@@ -58,7 +55,7 @@ def backward(
 ) -> None:
     keep = bool(retain_graph or create_graph)
     seeds = _seeds(tensors, grad_tensors)
-    if (scaled := seed_hook.get()) is not None:
+    if (scaled := context.seed_hook) is not None:
         seeds = [(y, scaled(dy)) for y, dy in seeds]
     found = autodiff.backpropagate(seeds, create_graph=create_graph, keep=keep)
     with autodiff.recording(create_graph):
@@ -87,7 +84,7 @@ def _(
 
 def _accumulate(tensor: Tensor, gradient: Value) -> Tensor:
     """Adds to `.grad`, in place unless the sum must be differentiated in turn."""
-    old, is_nested = tensor._grad, autodiff.mode.enabled
+    old, is_nested = tensor._grad, context.grad_enabled
     if old is None:
         tensor._grad = _as_gradient_of(tensor, gradient, is_nested)
     elif is_nested or old.requires_grad:

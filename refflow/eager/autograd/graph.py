@@ -5,28 +5,22 @@ from typing import Any
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
+from refflow.core.context import using
 from refflow.core.op import Vjp
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor, wrap
 
 
-class saved_tensors_hooks:
+class saved_tensors_hooks(using):
     """What `pack_hook` makes of a tensor is kept in its place, until `unpack_hook` is given it."""
 
     def __init__(
         self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
     ) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
-        self._outer: list[Any] = []
+        super().__init__(saving=self)
 
-    def __enter__(self) -> None:
-        self._outer.append(autodiff.mode.saving)
-        autodiff.mode.saving = self
-
-    def __exit__(self, *exception: object) -> None:
-        autodiff.mode.saving = self._outer.pop()
-
-    def __call__(self, rule: Vjp, arguments: list[Any]) -> tuple[Vjp, list[Any]]:
+    def keep(self, rule: Vjp, arguments: list[Any]) -> tuple[Vjp, list[Any]]:
         """A gradient rule that unpacks its arguments, and those arguments without their data."""
         packed = {
             at: Packed(wrap(x), self)

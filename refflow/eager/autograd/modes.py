@@ -5,25 +5,19 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, cast
 
-from refflow.core.autodiff import mode, recording
+from refflow.core.autodiff import recording
+from refflow.core.context import context, using
 from refflow.eager.tensors import Function
 
 
 def is_grad_enabled() -> bool:
-    return mode.enabled
+    return context.grad_enabled
 
 
-class _Mode:
+class _Mode(using):
     def __init__(self, enabled: bool) -> None:
         self._enabled = bool(enabled)
-        self._outer: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._outer.append(mode.enabled)
-        mode.enabled = self._enabled
-
-    def __exit__(self, *exception: object) -> None:
-        mode.enabled = self._outer.pop()
+        super().__init__(grad_enabled=self._enabled)
 
     def __call__(self, function: Function) -> Function:
         def returning(*args: Any, **kwargs: Any) -> Any:

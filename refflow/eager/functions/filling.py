@@ -3,6 +3,7 @@
 from typing import Any
 
 from refflow.core import autodiff
+from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.value import Value
@@ -15,7 +16,7 @@ from refflow.ops.shape import shaping
 def overwrite(target: Tensor, value: Value) -> Tensor:
     """Replaces every element. As in OneFlow, a leaf can be initialised with gradients enabled."""
     base = target if target._base is None else target._base
-    with autodiff.recording(autodiff.mode.enabled and not isinstance(base.node, Leaf)):
+    with autodiff.recording(context.grad_enabled and not isinstance(base.node, Leaf)):
         value = shaping.as_dtype(value, target.dtype)
         if value.shape != target.shape or value.is_literal:
             value = shaping.broadcast_to(value, shape=target._held.shape)

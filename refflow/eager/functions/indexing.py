@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.context import context
 from refflow.core.errors import DistributionError, OpError, RangeError
 from refflow.core.value import Shape, Value
 from refflow.eager.functions.creation import numbers_as
@@ -19,7 +20,6 @@ from refflow.ops.index import selection
 from refflow.ops.index.indexing import checked_index
 from refflow.ops.shape import shaping
 from refflow.runtime import host, views
-from refflow.runtime.graphs import current_trace
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.views import Pick, Reshape, Slice, Step, Transpose
 
@@ -33,7 +33,7 @@ class _Picker(NamedTuple):
 
 
 def refuse_in_graph(name: str) -> None:
-    if current_trace() is not None:
+    if context.trace is not None:
         raise OpError(f"the shape of {name} depends on values, which a graph does not have")
 
 
@@ -60,7 +60,7 @@ def _normal(item: Any, input: Tensor) -> Any:
         if item.is_global and input.is_local:
             raise DistributionError("a local tensor cannot be indexed by a global one")
         is_integer = item.dtype.is_signed and item.dtype.kind == "int"
-        if is_integer and not item.ndim and current_trace() is None:
+        if is_integer and not item.ndim and context.trace is None:
             return item.item()
         value = item.value
     elif isinstance(item, np.integer):

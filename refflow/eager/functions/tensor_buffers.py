@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.context import context
 from refflow.core.dtypes import DType
 from refflow.core.errors import RefflowError
 from refflow.core.value import Shape, TensorType, Value
@@ -17,7 +18,7 @@ from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.destinations import Site, site_of
 from refflow.eager.tensors.sizes import Size
 from refflow.io.tensor_buffers import elements, outer_shape, stacked
-from refflow.runtime.graphs import current_trace, is_traced, per_run
+from refflow.runtime.graphs import is_traced, per_run
 from refflow.runtime.host import from_numpy
 
 record, tensor_buffer = "oneflow.record", "oneflow.tensor_buffer"
@@ -52,7 +53,7 @@ def _reader_of(source: Any) -> Any:
 
 
 def _once_per_run(compute: Callable[[], Sequence[Any]]) -> Callable[[], Sequence[Any]]:
-    trace = current_trace()
+    trace = context.trace
     if trace is None:
         results = compute()
         return lambda: results
@@ -90,7 +91,7 @@ def on_host(
         if isinstance(dtype, DType):
             type = TensorType(tuple(shape), dtype)
             made.append(site.holding(per_run(partial(value, at, type), type)))
-            if current_trace() is not None:
+            if context.trace is not None:
                 made[-1]._on_host = partial(result, at)
         else:
             made.append(HostBatch(partial(result, at), Size(shape), dtype, site))

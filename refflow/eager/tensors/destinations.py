@@ -1,9 +1,9 @@
 """Where a new tensor is made: on a device, or in a layout."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from refflow.core.context import context
 from refflow.core.dtypes import DType
 from refflow.core.errors import DistributionError
 from refflow.core.sharding import B, P
@@ -16,11 +16,6 @@ from refflow.eager.tensors.devices import CPU, Device, DeviceLike, as_device
 from refflow.eager.tensors.tensor import Tensor, wrap
 from refflow.ops.shape.shaping import full
 from refflow.runtime.relayout import to_layout
-
-global_default: ContextVar[tuple[placements.placement, Sbps] | None] = ContextVar(
-    "global_default", default=None
-)
-"""The placement and the SBP of tensors that are made without a placement."""
 
 
 class Site(NamedTuple):
@@ -66,7 +61,7 @@ def site_of(
         layout = layout_of(placement or like.placement, like.sbp if sbp is None else sbp)
     elif placement is not None or sbp is not None:
         layout = layout_of(placement, sbp)
-    elif like is None and (default := global_default.get()) is not None:
+    elif like is None and (default := context.default_layout) is not None:
         layout = layout_of(*default)
     if layout is not None:
         return Site(Device(layout.placement.device), layout, requires_grad, pin_memory)

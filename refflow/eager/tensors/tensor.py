@@ -12,17 +12,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import autodiff
-from refflow.core.autodiff import Node, Writes, mode
+from refflow.core.autodiff import Node, Writes
+from refflow.core.context import context
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import DistributionError, OpError, RefflowError
 from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
 from refflow.eager.tensors.devices import CPU, Device
 from refflow.eager.tensors.sizes import Size
-from refflow.eager.tensors.watching import watching
 from refflow.ops.shape.shaping import as_dtype, identity
 from refflow.runtime import views
-from refflow.runtime.context import context
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.storage import Storage
 from refflow.runtime.views import Path, Slice, Step
@@ -96,7 +95,7 @@ class Tensor:
         """The current data, with its history."""
         held = self._held
         value = self._read() if held.data is _UNREAD else held
-        return value if watching.watcher is None else watching.watcher.read(self, value)
+        return value if context.watcher is None else context.watcher.read(self, value)
 
     def wrap(self, value: Value) -> Tensor:
         """A result that was computed from this tensor, on the same device."""
@@ -176,10 +175,12 @@ class Tensor:
 
         `since` is the time before `value` was computed. Its own ops may keep the old data.
         """
-        if watching.watcher is not None:
-            watching.watcher.before_write(self._shared())
+        if context.watcher is not None:
+            context.watcher.before_write(self._shared())
         base = self if self._base is None else self._base
-        is_tracked = mode.enabled and (value.node is not None or base._held.node is not None)
+        is_tracked = context.grad_enabled and (
+            value.node is not None or base._held.node is not None
+        )
         if is_tracked and isinstance(base._held.node, Leaf):
             raise RefflowError(
                 f"{'a' if base is self else 'a view of a'} leaf Tensor that requires grad "
@@ -219,7 +220,7 @@ class Tensor:
             path = Path(path, step, value.type.shape)
         view = self._alias(value if steps else identity(value), storage, path)
         view._held.writes = writes = self._writes()
-        if mode.enabled:
+        if context.grad_enabled:
             base = view._base = self if self._base is None else self._base
             view._base_node = base._held.node
             if value.node is not None:

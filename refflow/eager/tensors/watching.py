@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -20,19 +17,3 @@ class Watcher(Protocol):
         """What the tensor is to give in place of its value."""
 
     def before_write(self, storage: Storage) -> None: ...
-
-
-class _Watching(threading.local):
-    watcher: Watcher | None = None
-
-
-watching = _Watching()
-
-
-@contextmanager
-def watched_by(watcher: Watcher | None) -> Iterator[None]:
-    previous, watching.watcher = watching.watcher, watcher
-    try:
-        yield
-    finally:
-        watching.watcher = previous

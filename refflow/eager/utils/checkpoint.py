@@ -7,6 +7,7 @@ from typing import Any
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
+from refflow.core.context import context
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.amp.autocast_mode import casting_to, half_dtype
@@ -28,11 +29,11 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     result = function(*args, **kwargs)
     outputs = [x.value for x in tracked_in(result)]
     sources = _sources(outputs, start)
-    if not sources or not autodiff.mode.enabled:
+    if not sources or not context.grad_enabled:
         return result
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
-        is_nested = autodiff.mode.enabled
+        is_nested = context.grad_enabled
         with (
             autodiff.recording(True),
             on_behalf("forward"),

@@ -6,11 +6,11 @@ import warnings
 from typing import Any
 
 from refflow import eager as flow
+from refflow.core.context import context, using
 from refflow.core.errors import DistributionError
 from refflow.core.trees import map_leaves
 from refflow.dist.world import world
 from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.destinations import global_default
 from refflow.eager.tensors.trees import map_tensors, tensors_in
 
 
@@ -62,24 +62,18 @@ def to_local(input: Any, *, copy: bool = False) -> Any:
     return map_tensors(lambda x: x.to_local(copy=copy), input)
 
 
-class global_mode:
+class global_mode(using):
     """Inside, tensors that are made without a placement get this one."""
 
     def __init__(self, enabled: bool, placement: Any = None, sbp: Any = None) -> None:
         if enabled and (placement is None or sbp is None):
             raise DistributionError("global_mode needs both a placement and an sbp")
-        self._default = (placement, sbp) if enabled else None
-
-    def __enter__(self) -> None:
-        self._token = global_default.set(self._default)
-
-    def __exit__(self, *exception: object) -> None:
-        global_default.reset(self._token)
+        super().__init__(default_layout=(placement, sbp) if enabled else None)
 
 
 class current_global_mode:
     def __init__(self) -> None:
-        self._default = global_default.get()
+        self._default = context.default_layout
 
     @property
     def is_enabled(self) -> bool:

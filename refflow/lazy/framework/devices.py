@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from refflow.core import autodiff
+from refflow.core.context import context
 from refflow.core.errors import require
 from refflow.core.sharding import B, P, Sbp, split
 from refflow.core.value import Shape, TensorType, Value
@@ -62,7 +63,7 @@ def pieces_of(x: Value, placement: Placement, sbp: Sbp) -> list[Value]:
         parts = [full(shape, 0, x.dtype) if dy is None else dy for dy, shape in found]
         return [joined(parts, placement, _dual(sbp))]
 
-    if x.node is not None and autodiff.mode.enabled:
+    if x.node is not None and context.grad_enabled:
         autodiff.record_function("pieces", [x], pieces, pullback)
     return pieces
 
@@ -88,7 +89,7 @@ def joined(pieces: Sequence[Value], placement: Placement, sbp: Sbp) -> Value:
         assert dy is not None
         return pieces_of(dy, placement, _dual(sbp))
 
-    if autodiff.mode.enabled and any(piece.node is not None for piece in pieces):
+    if context.grad_enabled and any(piece.node is not None for piece in pieces):
         autodiff.record_function("joined", pieces, [whole], pullback)
     return whole
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from refflow.core import autodiff
+from refflow.core.context import context
 from refflow.core.dtypes import float64
 from refflow.core.value import Value
 from refflow.ops.elementwise.rounding import trunc
@@ -21,7 +21,7 @@ def linked(
 ) -> Sequence[Value]:
     """The function's results. Integer ones borrow the autodiff nodes of a run in float64."""
     results = function(*inputs)
-    is_tracked = autodiff.mode.enabled and any(x.node is not None for x in inputs)
+    is_tracked = context.grad_enabled and any(x.node is not None for x in inputs)
     if not (is_tracked and name in _CARRIERS and results[0].dtype.kind == "int"):
         return results
     floats = [as_dtype(x, float64) for x in inputs]

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import autodiff
+from refflow.core.context import context, using
 from refflow.core.errors import OpError, RefflowError, is_users
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.lazy.framework.program import Program, Slot, Values
 from refflow.lazy.framework.session import Variable, session
-from refflow.runtime.context import using
 from refflow.runtime.random import derive_key
 
 if TYPE_CHECKING:
@@ -54,17 +54,14 @@ class Job:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        if _being_traced:
+        if context.job is not None:
             raise RefflowError(f"the job {self.name} is called inside another job")
-        _being_traced.append(self)
         try:
-            with using(policy="lazy"), autodiff.recording(self.is_eager and self.desc.trains):
+            with using(job=self, policy="lazy", grad_enabled=self.is_eager and self.desc.trains):
                 yield
         except OpError as error:
             error.site = error.site or _last_user_line(error)
             raise
-        finally:
-            _being_traced.pop()
 
     def state(self, make: Callable[[], State]) -> State:
         """An object that lasts from one run to the next, such as a reader."""
@@ -139,15 +136,12 @@ def _last_user_line(error: Exception) -> str:
     return lines[-1] if lines else ""
 
 
-_being_traced: list[Job] = []
-
-
 def is_tracing() -> bool:
     """Whether steps now run for their types alone."""
-    return bool(_being_traced) and not _being_traced[-1].is_eager
+    return context.job is not None and not context.job.is_eager
 
 
 def current_job() -> Job:
-    if not _being_traced:
+    if context.job is None:
         raise RefflowError("this can be called only inside a @flow.global_function job")
-    return _being_traced[-1]
+    return context.job

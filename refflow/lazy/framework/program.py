@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from refflow.core import autodiff
+from refflow.core.context import context
 from refflow.core.errors import OpError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
@@ -74,7 +75,7 @@ class Program:
         for slot, value in feeds.items():
             observe(slot, value)
         for region, steps in itertools.groupby(self.steps, attrgetter("region")):
-            if region and autodiff.mode.enabled:
+            if region and context.grad_enabled:
                 self._run_recomputed(list(steps), values, observe)
             else:
                 for step in steps:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from refflow.core.context import using
 from refflow.core.dtypes import int64
 from refflow.core.errors import OpError, RefflowError, user_site
 from refflow.core.op import Op
@@ -20,7 +21,6 @@ from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.program import Slot, Step
 from refflow.lazy.framework.trees import leaves, map_leaves
 from refflow.ops.shape.shaping import reshape
-from refflow.runtime.context import using
 from refflow.runtime.random import derive_key
 from refflow.runtime.relayout import to_layout
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from refflow.core.context import context, using
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.watching import watched_by
-from refflow.runtime.graphs import Trace, current_trace
+from refflow.runtime.graphs import Trace
 from refflow.runtime.storage import Storage
 
 
@@ -23,7 +23,7 @@ class FreeTensors:
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def _is_free(self, value: Value, storage: Storage | None) -> bool:
-        if current_trace() is not self._trace or self._trace.holds(value) or value.is_literal:
+        if context.trace is not self._trace or self._trace.holds(value) or value.is_literal:
             return False
         is_foreign = storage is not None and storage.foreign is not None
         return is_foreign or not self._trace.has_made(value)
@@ -50,7 +50,7 @@ class FreeTensors:
     def watching(self) -> Iterator[None]:
         """Afterwards the tensors are as they were."""
         try:
-            with watched_by(self):
+            with using(watcher=self):
                 yield
             self._outputs = {x: self._trace.output(x.value) for x in self._contents}
         finally:

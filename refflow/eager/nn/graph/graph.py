@@ -2,18 +2,17 @@
 
 import textwrap
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refflow.core import autodiff, dtypes
+from refflow.core.context import context, using
 from refflow.core.errors import RefflowError
 from refflow.core.trees import map_leaves
 from refflow.core.value import Value
 from refflow.dist.world import world
 from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
-from refflow.eager.autograd.gradients import seed_hook
 from refflow.eager.nn.graph.graph_config import GraphConfig
 from refflow.eager.nn.graph.micro_batches import joined, micro_batch
 from refflow.eager.nn.graph.program import Program, state_of
@@ -23,7 +22,6 @@ from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
-from refflow.runtime.graphs import current_trace
 
 _instances: Counter[str] = Counter()
 
@@ -95,7 +93,7 @@ class Graph:
         self._is_verbose = v_level >= 0 and not {-1, world().rank}.isdisjoint(listed)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if current_trace() is not None:
+        if context.trace is not None:
             raise RefflowError(f"the graph {self.name} is called inside another graph")
         program = self._program or self._compile(*args, **kwargs)
         if (signature := map_leaves(_describe, (args, kwargs))) != self._signature:
@@ -138,7 +136,7 @@ class Graph:
             with (
                 autodiff.recording(self.training),
                 casting_to(half or outer),
-                self._scaling_losses(),
+                using(seed_hook=self._training.scaled_seed),
             ):
                 results = self.build(*args, **kwargs)
             return map_tensors(lambda x: x.to(dtypes.float32) if x.dtype is half else x, results)
@@ -157,14 +155,6 @@ class Graph:
         """As in OneFlow, a graph that is wholly on the CPU stays in full precision."""
         is_on_gpu = any(x._device.type == "cuda" for x in tensors)
         return self.config.half_dtype if is_on_gpu else None
-
-    @contextmanager
-    def _scaling_losses(self) -> Iterator[None]:
-        token = seed_hook.set(self._training.scaled_seed)
-        try:
-            yield
-        finally:
-            seed_hook.reset(token)
 
     def _check_parameters(self, names: Mapping[Tensor, str]) -> None:
         for parameter, count in Counter(x for _, x in self._training.parameters()).items():

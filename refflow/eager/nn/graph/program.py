@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from refflow.core import autodiff
+from refflow.core.context import using
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
 from refflow.eager.nn.graph.free_tensors import FreeTensors
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
-from refflow.runtime.context import using
 from refflow.runtime.graphs import Trace, is_traced
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.replay import Replay

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from refflow.core import autodiff, dtypes
+from refflow.core.context import context
 from refflow.eager.autograd.gradients import clear_gradients
 from refflow.eager.nn.modules import loading
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor
-from refflow.runtime.graphs import current_trace
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 HOOK_TABLES = (
@@ -69,7 +69,7 @@ class Module:
         for hook in tuple(self._forward_pre_hooks.values()):
             if (changed := hook(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
-        if self._graph_block is not None and current_trace() is not None:
+        if self._graph_block is not None and context.trace is not None:
             result = self._graph_block.run(self, args, kwargs)
         else:
             result = self.forward(*args, **kwargs)

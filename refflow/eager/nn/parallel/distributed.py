@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from refflow.core import autodiff
+from refflow.core.context import context
 from refflow.core.errors import DistributionError
 from refflow.core.value import Value
 from refflow.dist.world import world
@@ -59,7 +59,7 @@ def _averaged(gradient: Tensor) -> Tensor:
 
 def _reach_every_parameter(module: Module, inputs: object, result: Any) -> Any:
     """A parameter that only other ranks used gets zeros here, so this rank joins their sum."""
-    if not autodiff.mode.enabled:
+    if not context.grad_enabled:
         return result
     outputs = [y.value for y in tracked_in(result)]
     parameters = [x.value for x in _trained(module)]
