@@ -1,4 +1,4 @@
-"""Runs the tensor and module tests of OneFlow v0.9.0 against refflow's eager API."""
+"""Runs the tests of OneFlow v0.9.0 against refflow's eager API."""
 
 import importlib
 import sys

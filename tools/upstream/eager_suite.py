@@ -1,4 +1,4 @@
-"""How the tensor and module tests of OneFlow v0.9.0 are run, on whichever implementation."""
+"""How the eager tests of OneFlow v0.9.0 are run, on whichever implementation."""
 
 import gc
 import os
@@ -13,14 +13,20 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tools.upstream.error_types import judge_errors_by_type
 from tools.upstream.runner import Environment, Outcome, Suite
 
-FOLDERS = ("python/oneflow/test/tensor", "python/oneflow/test/modules")
+FOLDERS = tuple(f"python/oneflow/test/{x}" for x in ("tensor", "modules", "graph", "exceptions"))
 HARNESS = "oneflow.test_utils.automated_test_util.torch_flow_dual_object"
 SETTINGS = {"ONEFLOW_TEST_CPU_ONLY": "1"}
 
-_DOWNLOAD = re.compile(r"test_(hub|one_rec_ops|sync_batchnorm|resnet_load_torch_weight\w+)$")
-_NEED_DATA = re.compile(r"test_(coco_reader|dataset|gpt_data_loader|ofrecord_reader|image_\w+)$")
+_DOWNLOAD = re.compile(
+    r"test_(hub|one_rec_ops|sync_batchnorm|resnet_load_torch_weight\w+|alexnet_auto_parallel)$"
+)
+_NEED_DATA = re.compile(
+    r"test_(coco_reader|dataset|gpt_data_loader|(graph_)?(ofrecord_reader|image_\w+)"
+    r"|alexnet_graph|graph_pipeline)$"
+)
 
 
 def _run_gpu_tests_too() -> None:
@@ -68,6 +74,7 @@ def suite(serve: Callable[[Path], None]) -> Suite:
         np.argsort = partial(np.argsort, kind="stable")
         _restore_pkg_resources()
         _run_gpu_tests_too()
+        judge_errors_by_type()
         serve(checkout)
         gc.freeze()
 

@@ -155,7 +155,7 @@ def _summarise(suite: Suite, results: Mapping[str, Outcomes]) -> int:
 def main(suite: Suite) -> int:
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("checkout", type=Path, help="the root of OneFlow's source tree")
-    parser.add_argument("files", nargs="*", help="patterns such as 'test_conv*' (default: all)")
+    parser.add_argument("files", nargs="*", help="such as 'test_conv*' or 'graph/*' (default: all)")
     parser.add_argument("--results", type=Path, help="a JSON file that keeps outcomes between runs")
     parser.add_argument("--failed", action="store_true", help="skip what --results has as passed")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for each file")
@@ -164,7 +164,8 @@ def main(suite: Suite) -> int:
     checkout = options.checkout.resolve()
     folders = [checkout / folder for folder in suite.folders]
     patterns = [f"{pattern.removesuffix('.py')}.py" for pattern in options.files or ["test_*"]]
-    files = sorted({file for f in folders for pattern in patterns for file in f.glob(pattern)})
+    found = [file for folder in folders for file in folder.glob("test_*.py")]
+    files = sorted(file for file in found if any(map(file.match, patterns)))
     if not files:
         parser.error(f"no such tests in {', '.join(map(str, folders))}")
     is_resumed = options.results and options.results.exists()

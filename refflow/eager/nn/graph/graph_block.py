@@ -1,4 +1,4 @@
-"""How one module runs inside a graph. `module.to(GraphModule)` gives these settings."""
+"""How one part of a model runs inside a graph, as `module.to(GraphModule)` sets it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +9,22 @@ from refflow.eager.utils.checkpoint import checkpoint
 
 
 @dataclass
-class GraphModule:
+class GraphBlock:
     stage_id: int | None = None
     stage_placement: Any = None
-    activation_checkpointing: bool = False
 
     def set_stage(self, stage_id: int | None = None, placement: Any = None) -> None:
-        """The module's inputs are sent to the placement. The id only orders OneFlow's schedule."""
+        """A module's inputs are sent to the placement. The id only orders OneFlow's schedule."""
         self.stage_id, self.stage_placement = stage_id, placement
+
+
+class GraphTensor(GraphBlock):
+    """A parameter or a buffer. As in OneFlow, it stays where it lies, whatever its stage."""
+
+
+@dataclass
+class GraphModule(GraphBlock):
+    activation_checkpointing: bool = False
 
     def run(self, module: Module, args: Any, kwargs: Any) -> Any:
         if (placement := self.stage_placement) is not None:
