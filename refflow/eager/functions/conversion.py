@@ -35,7 +35,9 @@ def to(
         elif isinstance(target, Tensor):
             check_alike(input, target)
             dtype, device = target.dtype, target._device if target.is_local else None
-        elif target not in (None, Tensor):  # `to(Tensor)` unwraps what a graph holds
+        elif isinstance(target, type):  # a graph's blocks are asked for what they hold, by class
+            return input if isinstance(input, target) else target()  # type: ignore[no-any-return]
+        elif target is not None:
             device = target
     if not isinstance(dtype, DType | None):
         raise TypeError(f"dtype must be a flow.dtype, not {dtype!r}")

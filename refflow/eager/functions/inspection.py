@@ -91,6 +91,8 @@ def _cuda_array_interface(self: Tensor) -> Any:
 
 attribute("__cuda_array_interface__", _cuda_array_interface)
 attribute("is_cuda", _is_cuda)
+attribute("is_cpu", lambda self: not self.is_cuda)
+attribute("is_sparse", lambda self: False)
 attribute("is_lazy", lambda self: is_traced(self.value))
 attribute("is_eager", lambda self: not self.is_lazy)
 

@@ -85,9 +85,16 @@ def randint(
 
 
 def randint_like(
-    input: Tensor, *bounds: Any, low: Any = None, high: Any = None, **options: Any
+    input: Tensor,
+    *bounds: Any,
+    low: Any = None,
+    high: Any = None,
+    dtype: DType | None = None,
+    **options: Any,
 ) -> Tensor:
-    return _drawn(_integers(bounds, low, high), input.shape, input, **options)
+    """As in OneFlow, the dtype does not follow the input's."""
+    law = _integers(bounds, low, high)
+    return _drawn(law, input.shape, input, dtype=dtype or dtypes.int64, **options)
 
 
 def randperm(

@@ -80,9 +80,10 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 @method()
 def view(input: Tensor, *sizes: Any) -> Tensor:
+    """A global tensor has no strides in OneFlow, so it takes any shape."""
     result = reshape(input, *sizes)
     require(
-        result._storage is not None,
+        result._storage is not None or input.is_global,
         "view size is not compatible with input tensor's size and stride (at least one dimension "
         "spans across two contiguous subspaces). Use .reshape(...) instead.",
     )
