@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from refflow.core.op import Attrs, Op, Vjp
     from refflow.core.value import Value
     from refflow.dist.choice import Policy
+    from refflow.dist.transport import Transport
     from refflow.eager.tensors.watching import Watcher
     from refflow.engines.base import Engine
     from refflow.lazy.framework.job import Job
@@ -39,6 +40,8 @@ class Context(threading.local):
     """The rule by which a signature is chosen."""
     casting: Casting | None = None
     """Gives a call's inputs other dtypes, for mixed precision. The ops inside are left alone."""
+    transport: Transport | None = None
+    """Stands in for the process's own, so that one rank of several can simulate them all."""
     default_layout: tuple[Any, Any] | None = None
     """The placement and the SBP of eager tensors that are made without a placement."""
 
