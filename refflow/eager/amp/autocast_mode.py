@@ -1,59 +1,17 @@
-"""Mixed precision: products in half precision, and what is sensitive to rounding in float32."""
+"""`flow.autocast`."""
 
-import functools
 import warnings
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
 
 from refflow.core import dtypes
-from refflow.core.context import context, using
+from refflow.core.context import using
 from refflow.core.dtypes import DType
-from refflow.core.op import Op
-from refflow.core.value import Value
-from refflow.ops.shape.shaping import as_dtype
-
-_HALF_FAMILIES = {"convolution"}
-_HALF_OPS = {"matmul", "linear", "bias_add", "prelu"}
-_FULL_FAMILIES = {"losses", "softmax", "normalization", "norms", "reductions", "powers", "scans"}
-_FULL_OPS = {"exp", "expm1", "log", "log1p"}
-
-
-@dataclass(frozen=True)
-class _Casting:
-    half: DType
-
-    def __call__(self, op: Op[Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Gradients follow the casts of the forward pass."""
-        found = [x.dtype for x in inputs if _is_eligible(x)]
-        if context.phase != "forward" or not found:
-            return inputs
-        if op.family in _HALF_FAMILIES or op.name in _HALF_OPS:
-            dtype = self.half
-        elif op.family in _FULL_FAMILIES or op.name in _FULL_OPS:
-            dtype = dtypes.float32
-        else:
-            dtype = functools.reduce(dtypes.promote, found)
-        return tuple(as_dtype(x, dtype) if _is_eligible(x) else x for x in inputs)
-
-
-def _is_eligible(operand: object) -> bool:
-    is_tensor = isinstance(operand, Value) and not operand.is_literal
-    return is_tensor and getattr(operand, "dtype", None) in dtypes.FLOATS[:-1]
-
-
-def half_dtype() -> DType | None:
-    return context.casting.half if isinstance(context.casting, _Casting) else None
+from refflow.training.precision import casting_to as casting_to
+from refflow.training.precision import half_dtype as half_dtype
 
 
 def is_autocast_enabled() -> bool:
     return half_dtype() is not None
-
-
-def casting_to(dtype: DType | None) -> AbstractContextManager[None]:
-    if dtype is not None and not dtype.is_half:
-        raise ValueError(f"mixed precision uses float16 or bfloat16, not {dtype}")
-    return using(casting=dtype and _Casting(dtype))
 
 
 def autocast(
@@ -62,9 +20,11 @@ def autocast(
     enabled: bool = True,
     cache_enabled: bool | None = None,
 ) -> AbstractContextManager[None]:
-    """A context, or a decorator."""
-    if device_type not in ("cuda", "cpu"):
+    """A context, or a decorator. It acts on the ops of that device alone."""
+    if device_type == "cuda":
+        return casting_to((dtype or dtypes.float16) if enabled else None)
+    if device_type != "cpu":
         raise RuntimeError(f"autocast's device_type is 'cuda' or 'cpu', not {device_type!r}")
-    if enabled and device_type == "cpu":
+    if enabled:
         warnings.warn("as in OneFlow, autocast('cpu') changes nothing", stacklevel=2)
-    return casting_to((dtype or dtypes.float16) if enabled and device_type == "cuda" else None)
+    return using()

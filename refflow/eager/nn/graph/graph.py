@@ -14,7 +14,6 @@ from refflow.dist.world import world
 from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
 from refflow.eager.nn.graph.graph_config import GraphConfig
-from refflow.eager.nn.graph.micro_batches import joined, micro_batch
 from refflow.eager.nn.graph.program import Program, state_of
 from refflow.eager.nn.graph.training import Training
 from refflow.eager.nn.modules.module import Module
@@ -22,6 +21,7 @@ from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
+from refflow.training.accumulation import joined, micro_batch
 
 _instances: Counter[str] = Counter()
 

@@ -1,13 +1,22 @@
-"""Gradient accumulation's cuts of a batch. Each rank cuts its own rows, so nothing moves."""
+"""Gradient accumulation. Each rank cuts its own rows of a batch, so nothing moves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from refflow.core.errors import RefflowError
+from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.ops.shape.shaping import reshape
 from refflow.ops.shape.slicing import concat, narrow
 from refflow.runtime.relayout import to_layout
+
+
+def added(total: Mapping[str, Value], more: Mapping[str, Value]) -> dict[str, Value]:
+    with on_behalf("backward"):
+        return {
+            **total,
+            **{name: total[name] + x if name in total else x for name, x in more.items()},
+        }
 
 
 def _row_owners(value: Value, steps: int) -> int:
