@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from refflow.runtime.listening import Listener, OpCall
 
     Tracer = Callable[[Op[Any], Sequence[Value], Attrs, Sequence[Value]], None]
-    Casting = Callable[[Op[Any], tuple[Any, ...]], tuple[Any, ...]]
+
+    class Casting(Protocol):
+        def run(self, op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any: ...
 
     class Saving(Protocol):
         def keep(self, rule: Vjp, arguments: list[Any]) -> tuple[Vjp, list[Any]]: ...
