@@ -173,16 +173,18 @@ def main(name: str, hub: str = "") -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _make_importable()
-    from conformance.running import ranks
+    from conformance import worker_ranks
 
     adapter = _adapter_class(name)
     responder: Responder
     if hub:
         backend = adapter()
-        ranks.serve_rank(hub, backend.rank, partial(respond, backend))
+        worker_ranks.serve_rank(hub, backend.rank, partial(respond, backend))
         return
     if getattr(adapter, "process_per_rank", False):
-        responder = ranks.Hub(adapter, [sys.executable, os.path.abspath(__file__), name]).respond
+        responder = worker_ranks.Hub(
+            adapter, [sys.executable, os.path.abspath(__file__), name]
+        ).respond
     else:
         adapter = adapter()
         responder = partial(respond, adapter)

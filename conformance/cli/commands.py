@@ -283,7 +283,7 @@ def export(folder: Path, goldens: Path | None, selection: "Selection") -> None:
 @_whole_option
 def record(program: "Program", output: Path, max_elements: int, is_whole: bool) -> None:
     """Run a program, and cut a case from each distinct op call, with its real inputs."""
-    from conformance.cases.recording import recording_to
+    from conformance.fresh.recording import recording_to
 
     program.launch(recording_to(output, program.name, max_elements, is_whole, click.echo))
 

@@ -12,9 +12,9 @@ from conformance import faults
 from conformance.backends.refflow_engines import NumpyBackend
 from conformance.faults._mutant import Mutant
 from conformance.goldens.suite import Stored
-from conformance.judging.judge import judge
+from conformance.judging.judge import Answer, judge
 from conformance.running.process import BackendProcess, adapter_command
-from conformance.running.protocol import Answer, Backend, InProcess
+from conformance.running.protocol import Backend, InProcess
 from conformance.running.runner import values_only
 from refflow.core.errors import RefflowError
 from refflow.io.expected import Expected

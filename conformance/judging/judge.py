@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from conformance.cases.pieces import slices
 from conformance.judging import laws
-from conformance.running.pieces import slices
-from conformance.running.protocol import Answer
 from refflow.core.dtypes import Array
 from refflow.core.value import Shape
 from refflow.dist.layout import region_shape
@@ -22,6 +21,15 @@ MAP_SIZE = (12, 48)
 _MOST_CALLS_SHOWN = 6
 BIAS_LIMIT = 3.0
 """In units of the typical error over the root of the count: ten deviations of a rounding's."""
+
+
+@dataclass
+class Answer:
+    """What came back for one case. Only `ok` has tensors."""
+
+    status: Literal["ok", "refused", "unsupported", "crashed"]
+    message: str = ""
+    tensors: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass

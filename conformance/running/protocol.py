@@ -1,16 +1,16 @@
 """What passes between the runner and a backend, whichever way it comes in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors
 import safetensors.numpy
 
 from conformance import worker
-from conformance.running.pieces import handed_over
+from conformance.cases.pieces import handed_over
+from conformance.judging.judge import Answer
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, RefflowError
 from refflow.core.graph import Json
@@ -22,15 +22,6 @@ MAX_MESSAGE = 4000
 
 class BackendError(RefflowError):
     """The backend ended, hung or broke the protocol."""
-
-
-@dataclass
-class Answer:
-    """What came back for one case. Only `ok` has tensors."""
-
-    status: Literal["ok", "refused", "unsupported", "crashed"]
-    message: str = ""
-    tensors: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass

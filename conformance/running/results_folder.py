@@ -6,10 +6,10 @@ from pathlib import Path
 
 import safetensors.numpy
 
+from conformance.judging.judge import Answer
 from conformance.running.protocol import (
     MAX_MESSAGE,
     Abilities,
-    Answer,
     Backend,
     BackendError,
     read_results,

@@ -6,8 +6,8 @@ from dataclasses import replace
 from conformance.cases.declared import Question
 from conformance.goldens.evaluate import has_steps
 from conformance.goldens.reference import UselessCase, solve
-from conformance.judging.judge import Fault, Verdict, judge
-from conformance.running.protocol import Answer, Backend
+from conformance.judging.judge import Answer, Fault, Verdict, judge
+from conformance.running.protocol import Backend
 from refflow.core import registry
 from refflow.core.errors import OpError
 from refflow.core.graph import Graph

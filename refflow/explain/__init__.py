@@ -2,8 +2,8 @@
 
 from refflow.explain.checking import Finding
 from refflow.explain.diff import Comparison, compare
-from refflow.explain.facts import Entry, Explanation, Transfer, Trap
-from refflow.explain.recorder import explaining
+from refflow.explain.facts import Entry, Transfer, Trap
+from refflow.explain.recorder import Explanation, explaining
 from refflow.explain.traces import tracing
 from refflow.explain.verify import VerificationError, verifying
 

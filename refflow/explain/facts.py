@@ -230,7 +230,7 @@ class RankTotals(NamedTuple):
 
 
 @dataclass
-class Explanation:
+class Facts:
     entries: list[Entry] = field(default_factory=list)
     """In the order of their first calls."""
     traps: list[Trap] = field(default_factory=list)
@@ -273,13 +273,3 @@ class Explanation:
             ],
             "entries": [entry.to_json() for entry in self.entries],
         }
-
-    def __str__(self) -> str:
-        from refflow.explain.terminal import explanation_lines
-
-        return "\n".join(line.plain for line in explanation_lines(self))
-
-    def to_html(self, title: str = "refflow explain") -> str:
-        from refflow.explain.page import page
-
-        return page(self, title)

@@ -9,7 +9,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from refflow.explain import terminal
-from refflow.explain.facts import CAUSES, Entry, Explanation, Operand, Transfer, split_site
+from refflow.explain.facts import CAUSES, Entry, Facts, Operand, Transfer, split_site
 from refflow.io import svg
 from refflow.io.panels import byte_text
 
@@ -42,7 +42,7 @@ def _highlighted(lines: Sequence[str]) -> list[Markup]:
     return [Markup(line) for line in marked.split("\n")[: len(lines)]]
 
 
-def page(explanation: Explanation, title: str) -> str:
+def page(explanation: Facts, title: str) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("refflow.explain"),
         autoescape=True,

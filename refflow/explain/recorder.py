@@ -14,7 +14,7 @@ from refflow.explain.decisions import decision
 from refflow.explain.facts import (
     Cause,
     Entry,
-    Explanation,
+    Facts,
     Operand,
     RankTotals,
     Transfer,
@@ -22,6 +22,7 @@ from refflow.explain.facts import (
     split_site,
 )
 from refflow.explain.memory import Memory
+from refflow.explain.terminal import explanation_lines
 from refflow.explain.traps import Detours, evident_traps
 from refflow.io.svg import fits_numbers
 from refflow.runtime.host import shards_of
@@ -30,6 +31,18 @@ from refflow.runtime.relayout import Relayout
 
 _MAX_ENTRIES_WITH_VALUES = 400
 _DATA_MOVERS = ("to_numpy", "from_first_rank")
+
+
+class Explanation(Facts):
+    """The facts of a run. They print as the terminal's report."""
+
+    def __str__(self) -> str:
+        return "\n".join(line.plain for line in explanation_lines(self))
+
+    def to_html(self, title: str = "refflow explain") -> str:
+        from refflow.explain.page import page  # its libraries are slow to import
+
+        return page(self, title)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from refflow.dist.layout import Placement
-from refflow.explain.facts import CAUSES, Entry, Explanation, RankTotals, Transfer
+from refflow.explain.facts import CAUSES, Entry, Facts, RankTotals, Transfer
 from refflow.explain.lines import Span, counted, heading, line, rank_runs, table
 from refflow.io.panels import byte_text
 
@@ -14,7 +14,7 @@ _MAX_TRAPS = 12
 _MAX_RANK_ROWS = 16
 
 
-def explanation_lines(explanation: Explanation, *, is_brief: bool = False) -> Iterator[Text]:
+def explanation_lines(explanation: Facts, *, is_brief: bool = False) -> Iterator[Text]:
     """With `is_brief`, only the ops for which data is sent are listed."""
     phase = site = ""
     placement = None
@@ -34,7 +34,7 @@ def explanation_lines(explanation: Explanation, *, is_brief: bool = False) -> It
     yield from _traps(explanation)
 
 
-def headline(explanation: Explanation) -> str:
+def headline(explanation: Facts) -> str:
     parts = [counted(len(explanation.ranks), "rank")]
     parts += [counted(explanation.steps, "training step")] if explanation.steps else []
     parts += [counted(sum(entry.count for entry in explanation.entries), "call")]
@@ -42,7 +42,7 @@ def headline(explanation: Explanation) -> str:
     return ", ".join(parts)
 
 
-def rank_rows(explanation: Explanation) -> list[tuple[str, RankTotals]]:
+def rank_rows(explanation: Facts) -> list[tuple[str, RankTotals]]:
     """Ranks whose totals read the same share a row. The busiest come first if not all fit."""
     alike = defaultdict(list)
     for rank, totals in explanation.ranks.items():
@@ -93,7 +93,7 @@ def _transfer_span(transfer: Transfer, prefix: str) -> Span:
     return f"{prefix}{transfer_text(transfer)} [{CAUSES[transfer.cause]}]", style
 
 
-def _totals(explanation: Explanation) -> Iterator[Text]:
+def _totals(explanation: Facts) -> Iterator[Text]:
     yield from heading("totals")
     yield line("  ", headline(explanation))
     phases = [f"{byte_text(n)} {phase}" for phase, n in explanation.bytes_by_phase().items() if n]
@@ -107,7 +107,7 @@ def _totals(explanation: Explanation) -> Iterator[Text]:
     yield from _remainder(len(rows) - 1 - _MAX_RANK_ROWS)
 
 
-def _costliest(explanation: Explanation) -> Iterator[Text]:
+def _costliest(explanation: Facts) -> Iterator[Text]:
     rows = [
         (
             byte_text(entry.count * transfer.bytes),
@@ -124,7 +124,7 @@ def _costliest(explanation: Explanation) -> Iterator[Text]:
         yield from table([("in all", "times", "collective", "tensor", "", "for"), *rows], ">><<<<")
 
 
-def _traps(explanation: Explanation) -> Iterator[Text]:
+def _traps(explanation: Facts) -> Iterator[Text]:
     yield from heading("traps")
     for kind, entry, message in explanation.traps[:_MAX_TRAPS]:
         yield line("  ", (kind, "bold red"), " at ", (entry.site, "cyan"), f" ({entry.phase})")

@@ -14,9 +14,10 @@ from support.commands import refflow, script
 from conformance.backends.refflow_engines import NumpyBackend
 from conformance.goldens.generate import Plan, generate
 from conformance.goldens.suite import Selection, stored_cases
+from conformance.judging.judge import Answer
 from conformance.reports import Report, junit, terminal
 from conformance.running.process import MAX_LINE_BYTES, BackendProcess
-from conformance.running.protocol import Abilities, Answer, BackendError, InProcess, read_results
+from conformance.running.protocol import Abilities, BackendError, InProcess, read_results
 from conformance.running.runner import verdict_on
 from refflow.core.errors import FormatError, RefflowError
 from refflow.io.golden import MAX_MANIFEST_BYTES, Group, encode_group, write_groups

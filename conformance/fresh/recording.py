@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.declared import LAWS, Question, seed_of
+from conformance.cases.pieces import gradient_layout
 from conformance.cases.variants.sizes import valid_cases
 from conformance.goldens.generate import compact
 from conformance.goldens.reference import solve_or_drop
-from conformance.running.pieces import gradient_layout
 from refflow.core.errors import RefflowError
 from refflow.core.graph import Call, Graph, Reference
 from refflow.dist.layout import Layout

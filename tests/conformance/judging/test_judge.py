@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from conformance.backends.refflow_engines import NumpyBackend
+from conformance.cases.pieces import cut
 from conformance.goldens.suite import stored_cases
-from conformance.judging.judge import judge
+from conformance.judging.judge import Answer, judge
 from conformance.reports import Report, terminal
 from conformance.reports.junit import to_junit
 from conformance.reports.page import to_html
-from conformance.running.pieces import cut
-from conformance.running.protocol import Answer, InProcess
+from conformance.running.protocol import InProcess
 
 
 @cache
