@@ -1,68 +1,151 @@
-"""Serves `import oneflow`, and its submodules, from refflow's front ends."""
+"""Serves `import oneflow`, and its submodules, from refflow's front ends.
+
+A path under `oneflow` is the front end's module of that path, if there is one. The table `PATHS`
+in the front end's `private` package adds the modules and names that OneFlow keeps elsewhere.
+"""
 
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from operator import attrgetter
 from types import ModuleType
+from typing import Any
 
 OTHER_API = {"eager": "lazy", "lazy": "eager"}
 _SINGLE_CLIENT = "oneflow.compatible.single_client"
+_NOT_BUILT = "refflow has not built it, or OneFlow has no such name"
 
 
-class _OneFlowFinder(MetaPathFinder, Loader):
-    def __init__(self, api: str) -> None:
-        self._packages = {_SINGLE_CLIENT: "refflow.lazy", "oneflow": f"refflow.{api}"}
+class NotBuiltError(ModuleNotFoundError):
+    """A module under `oneflow` is missing."""
 
-    def _real_name(self, name: str) -> str | None:
-        for alias, package in self._packages.items():
-            if name == alias or name.startswith(f"{alias}."):
-                return _defined_as(package + name.removeprefix(alias))
-        return None
+
+class _FrontEnd(MetaPathFinder, Loader):
+    """One API, under the name `root`. Paths are relative to that, and start with a dot."""
+
+    def __init__(self, root: str, api: str) -> None:
+        self._root, self._package = root, f"refflow.{api}"
+
+    @cached_property
+    def _private(self) -> dict[str, Mapping[str, Any] | Callable[[], Mapping[str, Any]]]:
+        table = importlib.import_module(f"{self._package}.private").PATHS
+        return {f".{path}" if path else "": names for path, names in table.items()}
+
+    def _private_names(self, path: str) -> Mapping[str, Any]:
+        names = self._private.get(path, {})
+        return names() if callable(names) else names
+
+    def _is_private(self, path: str) -> bool:
+        return any(f"{known}.".startswith(f"{path}.") for known in self._private)
+
+    def _real_name(self, path: str) -> str | None:
+        """A package may offer a module that lies in another folder, as the lazy `flow.env` does."""
+        if not path:
+            return self._package
+        parent, _, last = path.rpartition(".")
+        package = sys.modules[self._root + parent]
+        offered = vars(package).get(last)
+        name = offered.__name__ if isinstance(offered, ModuleType) else f"{package.__name__}.{last}"
+        is_real = name.startswith("refflow.") and importlib.util.find_spec(name)
+        return name if is_real else None
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if fullname == "oneflow.compatible":
             return ModuleSpec(fullname, None, is_package=True)
-        real = self._real_name(fullname)
-        if real is None or (real not in sys.modules and importlib.util.find_spec(real) is None):
+        if not f"{fullname}.".startswith(f"{self._root}."):
             return None
-        return ModuleSpec(fullname, self)
+        own = fullname.removeprefix(self._root)
+        if self._real_name(own) or self._is_private(own):
+            return ModuleSpec(fullname, self, is_package=True)
+        if sys._getframe(2).f_globals["__name__"] == "importlib.util":
+            return None  # `importlib.util.find_spec` only asks
+        raise NotBuiltError(f"No module named {fullname!r}: {_NOT_BUILT}", name=fullname)
 
     def exec_module(self, module: ModuleType) -> None:
         """Both names must give one module, or there would be two of each class and session."""
-        real = self._real_name(module.__name__)
-        assert real is not None
-        sys.modules[module.__name__] = importlib.import_module(real)
+        path = module.__name__.removeprefix(self._root)
+        if real := self._real_name(path):
+            module = sys.modules[self._root + path] = importlib.import_module(real)
+        else:
+            vars(module).update(self._private_names(path))
+        self._serve_missing(module, path)
+        if not path:
+            self._adopt_modules()
+            self._rehome_private_classes()
+
+    def _serve_missing(self, module: ModuleType, path: str) -> None:
+        own = vars(module).get("__getattr__")
+        if not isinstance(own, partial):
+            vars(module)["__getattr__"] = partial(self._missing, path, own)
+
+    def _missing(self, path: str, own: Callable[[str], Any] | None, name: str) -> Any:
+        if name in (names := self._private_names(path)):
+            return names[name]
+        if self._is_private(f"{path}.{name}"):
+            return importlib.import_module(f"{self._root}{path}.{name}")
+        if own is not None:
+            try:
+                return own(name)
+            except AttributeError:
+                pass
+        raise AttributeError(f"module '{self._root}{path}' has no attribute {name!r}: {_NOT_BUILT}")
+
+    def _adopt_modules(self) -> None:
+        """Configs and pickles go by a class's `__module__`, so that is under `oneflow` too."""
+        for name, module in list(sys.modules.items()):
+            if name.startswith(f"{self._package}."):
+                path = name.removeprefix(self._package)
+                self._serve_missing(module, path)
+                for kind in _classes(vars(module)):
+                    if kind.__module__ == name:
+                        kind.__module__ = self._root + path
+                        sys.modules[kind.__module__] = module
+
+    def _rehome_private_classes(self) -> None:
+        """A class is at home in the first module of the table that lists it."""
+        homes: dict[type, str] = {}
+        for path, names in reversed(self._private.items()):
+            if not callable(names):
+                homes |= dict.fromkeys(_classes(names), self._root + path)
+        for kind, home in homes.items():
+            if kind.__module__.startswith((f"{self._root}.", "refflow.core.")):
+                source = sys.modules[kind.__module__].__file__  # for `inspect.getsource`
+                vars(importlib.import_module(home)).setdefault("__file__", source)
+                kind.__module__ = home
 
 
-def _defined_as(name: str) -> str:
-    """A package may offer a module that lies in another folder, as `flow.env` does."""
-    parent, _, last = name.rpartition(".")
-    offered = vars(importlib.import_module(parent)).get(last)
-    return offered.__name__ if isinstance(offered, ModuleType) else name
+def _classes(names: Mapping[str, Any]) -> list[type]:
+    return [x for name, x in names.items() if isinstance(x, type) and x.__qualname__ == name]
 
 
-def belongs_to_other_api(error: BaseException, api: str) -> bool:
-    """Whether the error is for a name under `oneflow` that only the other API has."""
+def explain_missing(error: BaseException, api: str) -> None:
+    """Adds a note to an error for a name under `oneflow`, where there is more to say."""
+    roots = "oneflow.", f"refflow.{api}."
     if isinstance(error, ModuleNotFoundError):
-        name, root = error.name or "", "oneflow."
+        name = error.name or ""
     elif isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
-        name, root = f"{error.obj.__name__}.{error.name}", f"refflow.{api}."
+        name = f"{error.obj.__name__}.{error.name}"
+    elif isinstance(error, ImportError) and str(error).startswith("cannot import name '"):
+        name = ".".join([error.name or "", str(error).split("'")[1]])
     else:
-        return False
-    if not name.startswith(root):
-        return False
+        return
+    if not name.startswith(roots):
+        return
+    path, other = name.removeprefix(roots[0]).removeprefix(roots[1]), OTHER_API[api]
     try:
-        attrgetter(name.removeprefix(root))(importlib.import_module(f"refflow.{OTHER_API[api]}"))
+        attrgetter(path)(importlib.import_module(f"refflow.{other}"))
     except AttributeError:
-        return False
-    return True
+        if _NOT_BUILT not in str(error):  # Python words a failed `from ... import` itself
+            error.add_note(f"oneflow.{path}: {_NOT_BUILT}")
+    else:
+        error.add_note(f"The {other} API has this name: put --api {other} before PROGRAM.")
 
 
 def serve_oneflow(api: str) -> None:
-    sys.meta_path.insert(0, _OneFlowFinder(api))
+    sys.meta_path[:0] = _FrontEnd(_SINGLE_CLIENT, "lazy"), _FrontEnd("oneflow", api)

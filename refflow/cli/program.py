@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import NoReturn
 
-from refflow.cli.alias import OTHER_API, belongs_to_other_api, serve_oneflow
-from refflow.core.errors import RefflowError
+from refflow.cli.alias import explain_missing, serve_oneflow
+from refflow.core.errors import RefflowError, is_users
 from refflow.dist.world import launched_ranks, world
 
 MAX_STARTED_RANKS = 1024
@@ -73,9 +73,7 @@ class Program:
             frames = _from_program(error.__traceback__)
             if isinstance(error, RefflowError):  # it names the cause; how that was found is noise
                 _cut_after_program(frames)
-            if belongs_to_other_api(error, self.api):
-                other = OTHER_API[self.api]
-                error.add_note(f"The {other} API has this name: put --api {other} before PROGRAM.")
+            explain_missing(error, self.api)
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
@@ -91,7 +89,7 @@ def _cut_after_program(frames: TracebackType | None) -> None:
     """Drops the frames of refflow with which a traceback ends."""
     last_own = frames
     while frames:
-        if not frames.tb_frame.f_globals.get("__name__", "").startswith("refflow."):
+        if is_users(frames.tb_frame):
             last_own = frames
         frames = frames.tb_next
     if last_own:

@@ -28,3 +28,15 @@ def get_world_size() -> int:
 
 def get_node_size() -> int:
     return world().hosts
+
+
+def init_rdma() -> None:
+    """MPI picks the network itself, so there is nothing to set up or to tear down."""
+
+
+destory_rdma = init_rdma  # OneFlow's spelling
+
+
+def rdma_is_initialized() -> bool:
+    """As in a OneFlow that was built without RDMA."""
+    return False
