@@ -1,7 +1,7 @@
 """Tensors that `build` reaches outside the graph's modules, as through a closure.
 
-A trace would keep them as constants. OneFlow shares their memory instead, so each run must see
-their latest data, and its writes must reach them.
+A trace would keep them as constants. OneFlow shares their memory instead, so each run sees their
+latest data. As there, what a run writes into one lasts for that run, unless `copy_` wrote it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +19,7 @@ class FreeTensors:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._outputs: dict[Storage, int] = {}
+        self._copied_into: list[Storage] = []
         self._contents: dict[Storage, Value] = {}
         self._gradients: dict[Tensor, Tensor | None] = {}
 
@@ -41,10 +42,12 @@ class FreeTensors:
             self._gradients[tensor], tensor._grad = tensor._grad, None
         return self._input(tensor, value, lambda: tensor.value)
 
-    def before_write(self, storage: Storage) -> None:
+    def before_write(self, storage: Storage, is_copy: bool = False) -> None:
         if self._is_free(storage.value, storage):
             self._contents[storage] = storage.value
             storage.write((), self._input(storage, storage.value, partial(storage.read, ())))
+        if is_copy and storage in self._contents:
+            self._copied_into.append(storage)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -52,7 +55,7 @@ class FreeTensors:
         try:
             with using(watcher=self):
                 yield
-            self._outputs = {x: self._trace.output(x.value) for x in self._contents}
+            self._outputs = {x: self._trace.output(x.value) for x in self._copied_into}
         finally:
             while self._contents:
                 storage, value = self._contents.popitem()

@@ -24,7 +24,24 @@ class GraphTensor(GraphBlock):
 
 @dataclass
 class GraphModule(GraphBlock):
+    type = "MODULE"
+    path: str = ""
+    """The dotted name under which a graph holds the module."""
     activation_checkpointing: bool = False
+
+    @classmethod
+    def of(cls, module: Module) -> "GraphModule":
+        block: GraphModule = vars(module).get("_graph_block") or cls()
+        module._graph_block = block
+        return block
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def name_prefix(self) -> str:
+        return self.path.removesuffix(self.name)
 
     def run(self, module: Module, args: Any, kwargs: Any) -> Any:
         if (placement := self.stage_placement) is not None:
@@ -32,3 +49,8 @@ class GraphModule(GraphBlock):
         if self.activation_checkpointing:
             return checkpoint(module.forward, *args, **kwargs)
         return module.forward(*args, **kwargs)
+
+
+def name_blocks(name: str, top: Module) -> None:
+    for path, module in top.named_modules(prefix=name):
+        GraphModule.of(module).path = path

@@ -1,5 +1,6 @@
 """One trace of `build`, backward pass included, and its runs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from refflow.eager.tensors.trees import map_tensors, tensors_in
 from refflow.runtime.graphs import Trace, is_traced
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.replay import Replay
+from refflow.runtime.storage import Storage
 
 
 def _holders(module: Module) -> list[dict[str, Any]]:
@@ -34,12 +36,54 @@ def state_of(modules: Mapping[str, Module]) -> dict[Tensor, str]:
     return names
 
 
+def _wholes_and_views(
+    names: Mapping[Tensor, str],
+) -> tuple[dict[Tensor, str], dict[Tensor, Storage]]:
+    """Buffers that share memory enter a graph once, as that memory, and stay views of it."""
+    sharers = Counter(x._storage for x in names if not x.requires_grad)
+    wholes: dict[Tensor, str] = {}
+    views: dict[Tensor, Storage] = {}
+    for tensor, name in names.items():
+        storage = tensor._storage
+        if (
+            storage is None
+            or tensor.requires_grad
+            or (sharers[storage] == 1 and not tensor._path.steps())
+        ):
+            wholes[tensor] = name
+        else:
+            if storage not in views.values():
+                wholes[tensor._whole_storage()] = name
+            views[tensor] = storage
+    return wholes, views
+
+
 @contextmanager
 def _standing_in(tensor: Tensor, value: Value) -> Iterator[None]:
     """For a while the same object holds another value, and has no aliases and no gradient."""
     real = vars(tensor)
     attributes = {name: x for name, x in real.items() if not name.startswith("_")}
     tensor.__dict__ = attributes | vars(tensor.wrap(value))
+    try:
+        yield
+    finally:
+        tensor.__dict__ = real
+
+
+@contextmanager
+def _holding(storage: Storage, value: Value) -> Iterator[None]:
+    """For a while every tensor that shares the storage reads another value."""
+    real = storage.value
+    storage.write((), value)
+    try:
+        yield
+    finally:
+        storage.write((), real)
+
+
+@contextmanager
+def _restored(tensor: Tensor) -> Iterator[None]:
+    real, tensor.__dict__ = vars(tensor), vars(tensor).copy()
     try:
         yield
     finally:
@@ -63,6 +107,7 @@ class Program:
         self.states: list[_State] = []
         self.results: Any = None
         """What `build` returned. Its tensors are the graph's first outputs."""
+        self._repointed: dict[Tensor, int] = {}
         self._free = FreeTensors(self.trace)
         self._replay = Replay(self.trace.graph)
 
@@ -74,7 +119,8 @@ class Program:
         gathered: Mapping[Tensor, Layout],
     ) -> None:
         """A parameter in `gathered` is held split, and is brought to that layout for use."""
-        self.states = [_State(name, x, x.value.layout) for x, name in state_of(modules).items()]
+        held, views = _wholes_and_views(state_of(modules))
+        self.states = [_State(name, x, x.value.layout) for x, name in held.items()]
         inputs = map_tensors(self._argument, arguments)
         with (
             using(policy="lazy"),
@@ -84,6 +130,8 @@ class Program:
         ):
             leaves = [self._enter(stack, state, gathered) for state in self.states]
             before = [state.tensor.value.data for state in self.states]
+            for view in views:
+                stack.enter_context(_restored(view))
             with _reassigned(modules) as replacements:
                 self.results = build(*inputs[0], **inputs[1])
             for result in tensors_in(self.results):
@@ -94,6 +142,11 @@ class Program:
                     state.new_value = self.trace.output(latest)
                 if leaf.grad is not None:
                     state.gradient = self.trace.output(leaf.grad.value)
+            self._repointed = {
+                view: self.trace.output(latest.value)
+                for view, storage in views.items()
+                if (latest := replacements.get(view, view))._storage is not storage
+            }
             self.results = map_tensors(lambda x: x.wrap(x.value.with_node(None)), self.results)
 
     def _argument(self, tensor: Tensor) -> Tensor:
@@ -107,6 +160,10 @@ class Program:
         value = self.trace.input(
             state.name, TensorType(tuple(tensor.shape), tensor.dtype), state.layout
         )
+        if node is None and tensor._storage is not None:
+            stack.enter_context(_holding(tensor._storage, value))
+            stack.enter_context(_restored(tensor))
+            return tensor
         if tensor in gathered:
             leaf = tensor.wrap(value).requires_grad_()
             with autodiff.recording(True):
@@ -129,6 +186,8 @@ class Program:
             for state in self.states:
                 if state.new_value is not None:
                     state.tensor.rebind(_laid_out(outputs[state.new_value], state.layout))
+            for view, position in self._repointed.items():
+                view.rebind(_laid_out(outputs[position], view.value.layout))
         gradients = {x.tensor: outputs[x.gradient] for x in self.states if x.gradient is not None}
         return outputs[: len(tensors_in(self.results))], gradients
 
