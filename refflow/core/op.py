@@ -11,23 +11,25 @@ from refflow.core.cases import Cases, Extent
 from refflow.core.dtypes import DType
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.sharding import Signature
+from refflow.core.traits import (
+    FLOAT32,
+    FOLLOWS,
+    HALF,
+    Family,
+    Precision,
+    Role,
+    annotations,
+    declared_roles,
+)
 from refflow.core.value import Operand, TensorType, Value
 
 Attrs = dict[str, Any]
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Fetch = Callable[[Sequence[Value], Attrs, Value], Any]
 
-_GROUPS = {
-    "true_division": "promotion",
-    "vector_norms": "norms",
-    "matrix_products": "linalg",
-    "resizing": "resampling",
-    "grid_sampling": "sampling",
-    "class_losses": "losses",
-    "gradient_processing": "training",
-}
-"""The groups of goldens that are not named after their modules."""
+OWN = Family("own", FLOAT32)
+"""The family of ops that name none. As in OneFlow, one that is not known to be safe is float32."""
 
 
 class Vjp(NamedTuple):
@@ -38,11 +40,11 @@ class Vjp(NamedTuple):
     result_at: int | None
 
 
-class Op(Generic[Result]):
+class Op(Generic[Returned]):
     """A pure function of tensors (positional parameters) and attributes (keyword-only ones).
 
-    An input named `index` holds positions, and one named `like` lends only its type and split.
-    One named `base` keeps its split, as the target of an in-place op does in OneFlow.
+    Its traits are declared: an input's `Role` and an attribute that holds a `DType` by their
+    annotations, and the rest by keyword.
     """
 
     dispatch: Callable[..., Any]
@@ -53,6 +55,8 @@ class Op(Generic[Result]):
         formula: Callable[..., Any],
         *,
         name: str | None = None,
+        family: Family = OWN,
+        precision: Precision | None = None,
         dtypes: Sequence[DType] = all_dtypes.FLOATS,
         is_rank_dependent: bool = False,
     ) -> None:
@@ -60,20 +64,27 @@ class Op(Generic[Result]):
         spec = inspect.getfullargspec(formula)
         self.formula = formula
         self.name = name or formula.__name__.rstrip("_")
+        self.family = family.name
+        self.precision = precision or family.precision
+        self.inherits_precision = False
         self.dtypes = tuple(dtypes)
         self.is_rank_dependent = is_rank_dependent
         self.is_variadic = spec.varargs is not None
         self.input_names = (*spec.args, spec.varargs) if spec.varargs else tuple(spec.args)
         self.attr_names = tuple(spec.kwonlyargs)
         self.defaults: Attrs = spec.kwonlydefaults or {}
+        self.roles = self._input_roles()
+        self.dtype_attrs = self._dtype_attrs()
         self.vjps: dict[int, Vjp] = {}
         self.sharding_rule: Callable[..., list[Signature]] | None = None
-        self.shard_formula: Callable[..., Result] | None = None
+        self.shard_formula: Callable[..., Returned] | None = None
         self.case_generators: list[Callable[[Extent], Cases]] = []
+        if self.precision is HALF and not any(dtype.is_half for dtype in dtypes):
+            raise self._refusal("it cannot be lowered to half precision, which it does not take")
         registry.register(self)
 
-    def __call__(self, *operands: Operand | None, **attrs: Any) -> Result:
-        result: Result = Op.dispatch(self, operands, attrs)
+    def __call__(self, *operands: Operand | None, **attrs: Any) -> Returned:
+        result: Returned = Op.dispatch(self, operands, attrs)
         return result
 
     def __repr__(self) -> str:
@@ -83,10 +94,8 @@ class Op(Generic[Result]):
     def definition(self) -> str:
         return inspect.getdoc(self.formula) or ""
 
-    @property
-    def family(self) -> str:
-        module = self.formula.__module__.rpartition(".")[2]
-        return _GROUPS.get(module, module)
+    def role(self, index: int) -> Role:
+        return self.roles[min(index, len(self.roles) - 1)]
 
     def input_name(self, index: int) -> str:
         last = len(self.input_names) - 1
@@ -98,16 +107,20 @@ class Op(Generic[Result]):
         """Declares the gradient of the named inputs, written in other ops.
 
         After `dy`, the function names what it needs, and only that is kept for it: an input, an
-        attribute or all `attrs`, the result `y`, or `<input>_shape`, `_dtype` or `_layout`. Its
-        result is summed over broadcast axes and cast to the input's dtype. For `*inputs` it gives
-        the gradients of them all.
+        attribute or all `attrs`, or `<input>_shape`, `_dtype` or `_layout`. A parameter annotated
+        `Result` gets the result, as does a bare `y` where that can mean nothing else. What it gives
+        is summed over broadcast axes and cast to the input's dtype. For `*inputs` it gives the
+        gradients of them all.
         """
 
         def declare(function: Function) -> Function:
-            wanted = inspect.getfullargspec(function).args[1:]
-            result_at = wanted.index("y") if "y" in wanted else None
-            rule = Vjp(function, tuple(map(self._fetch, wanted)), result_at)
-            self.vjps.update({self.input_names.index(name): rule for name in input_names})
+            wanted, roles = inspect.getfullargspec(function).args[1:], declared_roles(function)
+            fetches = tuple(self._fetch(name, roles.get(name)) for name in wanted)
+            rule = Vjp(function, fetches, fetches.index(_result) if _result in fetches else None)
+            for name in input_names:
+                if name not in self.input_names:
+                    raise self._refusal(f"a gradient is declared for {name!r}, which is no input")
+                self.vjps[self.input_names.index(name)] = rule
             return function
 
         return declare
@@ -131,22 +144,69 @@ class Op(Generic[Result]):
         if dtype not in self.dtypes:
             raise OpError(f"it takes {', '.join(d.name for d in self.dtypes)}, not {dtype.name}")
 
-    def _fetch(self, name: str) -> Fetch:
-        if name == "y":
-            return lambda inputs, attrs, result: result.with_node(None)
-        if name == "attrs":
-            return lambda inputs, attrs, result: attrs
-        if name in self.attr_names:
-            return lambda inputs, attrs, result: attrs[name]
-        owner, _, field = (name, "", "") if name in self.input_names else name.rpartition("_")
-        if owner not in self.input_names or field not in ("", "shape", "dtype", "layout"):
-            raise RefflowError(f"a gradient of {self.name} asks for {name!r}, which it lacks")
-        at = self.input_names.index(owner)
-        if self.is_variadic and owner == self.input_names[-1]:
+    def _refusal(self, cause: str) -> RefflowError:
+        return RefflowError(f"the op {self.name} cannot be declared: {cause}")
+
+    def _input_roles(self) -> tuple[Role, ...]:
+        declared = declared_roles(self.formula)
+        for position, name in enumerate(self.input_names):
+            if name in ("index", "like", "base") and name not in declared:
+                raise self._refusal(
+                    f"a name gives an input no role: write `{name}: {name.title()}` if it has that"
+                    f" one, or else `{name}: Data`, with the types of refflow.core.traits"
+                )
+            if declared.get(name) is Role.RESULT or (position and declared.get(name) is Role.BASE):
+                raise self._refusal(f"its input {name!r} cannot be a {declared[name].name.title()}")
+        return tuple(declared.get(name, Role.DATA) for name in self.input_names)
+
+    def _dtype_attrs(self) -> frozenset[str]:
+        written = annotations(self.formula)
+        found = frozenset(
+            name
+            for name in self.attr_names
+            if DType in written.get(name, ()) or isinstance(self.defaults.get(name), DType)
+        )
+        for name in self.attr_names:
+            if name.endswith("dtype") and name not in found and name not in written:
+                raise self._refusal(f"a name does not make a dtype: write `{name}: DType`")
+        return found
+
+    def _fetch(self, name: str, role: Role | None) -> Fetch:
+        """What a gradient rule's parameter stands for. It must have exactly one meaning."""
+        if role is Role.RESULT:
+            return _result
+        meanings: dict[str, Fetch] = {}
+        for at, own in enumerate(self.input_names):
+            if name == own:
+                meanings["an input"] = self._of_input(at, "")
+            for field in ("shape", "dtype", "layout"):
+                if name == f"{own}_{field}" and role is None:
+                    meanings[f"the {field} of {own}"] = self._of_input(at, field)
+        if role is None and name in self.attr_names:
+            meanings["an attribute"] = lambda inputs, attrs, result: attrs[name]
+        if role is None and name == "attrs":
+            meanings["all the attributes"] = lambda inputs, attrs, result: attrs
+        if role is None and name == "y":
+            meanings["the result"] = _result
+        if not meanings:
+            raise self._refusal(f"a gradient asks for {name!r}, which it lacks")
+        if len(meanings) > 1:
+            raise self._refusal(
+                f"a gradient asks for {name!r}, which is {' and '.join(meanings)}: annotate it as"
+                " `Data` for an input or as `Result`, with the types of refflow.core.traits"
+            )
+        return next(iter(meanings.values()))
+
+    def _of_input(self, at: int, field: str) -> Fetch:
+        if self.is_variadic and at == len(self.input_names) - 1:
             return lambda inputs, *_: [getattr(x, field) if field else x for x in inputs[at:]]
         if field:
             return lambda inputs, attrs, result: getattr(inputs[at], field)
         return lambda inputs, attrs, result: inputs[at] if at < len(inputs) else None
+
+
+def _result(inputs: Sequence[Value], attrs: Attrs, result: Value) -> Value:
+    return result.with_node(None)
 
 
 class Kind(enum.Enum):
@@ -176,6 +236,13 @@ class Primitive(Op[Value]):
         **options: Any,
     ) -> None:
         """`ulps` is the error allowed to a right kernel. A dynamic type is only an upper bound."""
+        if not options.keys() & {"family", "precision"}:
+            if kind is Kind.SUM:
+                raise RefflowError(
+                    f"the op {formula.__name__} cannot be declared: a sum needs `precision=HALF` if"
+                    " it is a matrix product, or else `FLOAT32`, from refflow.core.traits"
+                )
+            options["precision"] = FLOAT32 if kind in (Kind.ELEMENTWISE, Kind.PRODUCT) else FOLLOWS
         super().__init__(formula, **options)
         self.kind = kind
         self.ulps = ulps
@@ -188,12 +255,12 @@ class Primitive(Op[Value]):
         return rule
 
 
-class Composite(Op[Result]):
+class Composite(Op[Returned]):
     """An op whose formula calls other ops. It inherits whatever it does not declare."""
 
     def __init__(
         self,
-        formula: Callable[..., Result],
+        formula: Callable[..., Returned],
         *,
         widens: bool = False,
         is_pointwise: bool = False,
@@ -205,9 +272,10 @@ class Composite(Op[Result]):
         there, so it may be computed in blocks.
         """
         super().__init__(formula, **options)
+        self.inherits_precision = not options.keys() & {"family", "precision"}
         self.widens = widens
         self.is_pointwise = is_pointwise
-        self.variants: list[Callable[..., Result]] = []
+        self.variants: list[Callable[..., Returned]] = []
 
     def variant(self, formula: Function) -> Function:
         """Declares another sound way to compute the op. The error bound admits each of them."""
@@ -219,7 +287,7 @@ def primitive(kind: Kind, **options: Any) -> Callable[[Callable[..., Any]], Prim
     return lambda formula: Primitive(formula, kind, **options)
 
 
-def composite(**options: Any) -> Callable[[Callable[..., Result]], Composite[Result]]:
+def composite(**options: Any) -> Callable[[Callable[..., Returned]], Composite[Returned]]:
     return lambda formula: Composite(formula, **options)
 
 

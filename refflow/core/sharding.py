@@ -97,7 +97,7 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, like: Value) -> "Window":
-        """An operand named `like` has no data. In its place, a part of a tensor has its window."""
+        """A `Like` operand has no data. In its place, a part of a tensor has its window."""
         return (
             like.data
             if isinstance(like.data, cls)

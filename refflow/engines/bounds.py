@@ -12,6 +12,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs, Composite, Kind, Primitive, as_tuple
+from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch
 from refflow.ops.elementwise.arithmetic import multiply
@@ -137,7 +138,7 @@ class _Rearrangement:
         self, op: Primitive, formula: Formula, operands: list[Bounded], exact: Array
     ) -> None:
         self.kind, self.formula, self.operands, self.exact = op.kind, formula, operands, exact
-        self.is_index = [op.input_name(at) == "index" for at in range(len(operands))]
+        self.is_index = [op.role(at) is Role.INDEX for at in range(len(operands))]
         self.data = [x for x, i in zip(operands, self.is_index, strict=True) if not i]
 
     def on(self, part: Callable[[Bounded], Array]) -> Array:

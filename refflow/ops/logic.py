@@ -8,11 +8,14 @@ import numpy as np
 from refflow.core.cases import Case, Cases, Extent, given, mask, uniform
 from refflow.core.dtypes import ALL, FLOATS, Array, bool_
 from refflow.core.errors import require
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import broadcast_shapes, common_dtype
 from refflow.ops.elementwise._declare import elementwise, elementwise_composite
 
-comparison = elementwise(uniform, uniform, dtypes=ALL, returns=bool_)
+_FAMILY = Family("logic", FOLLOWS)
+
+comparison = elementwise(uniform, uniform, family=_FAMILY, dtypes=ALL, returns=bool_)
 
 
 @comparison
@@ -51,19 +54,19 @@ def less_equal(a: Array, b: Array) -> Any:
     return np.less_equal(a, b)
 
 
-@elementwise(dtypes=[bool_])
+@elementwise(family=_FAMILY, dtypes=[bool_])
 def logical_and(a: Array, b: Array) -> Any:
     """Whether both hold."""
     return np.logical_and(a, b)
 
 
-@elementwise(dtypes=[bool_])
+@elementwise(family=_FAMILY, dtypes=[bool_])
 def logical_or(a: Array, b: Array) -> Any:
     """Whether either holds."""
     return np.logical_or(a, b)
 
 
-@elementwise_composite(dtypes=[bool_])
+@elementwise_composite(family=_FAMILY, dtypes=[bool_])
 def logical_xor(a: Value, b: Value) -> Value:
     """Whether exactly one holds."""
     logical_xor.check_dtype(a.dtype)
@@ -78,13 +81,13 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", mask(n(5), n(6)), mask(n(5), n(6)))
 
 
-@elementwise(uniform, dtypes=[bool_])
+@elementwise(uniform, family=_FAMILY, dtypes=[bool_])
 def logical_not(x: Array) -> Any:
     """Whether x does not hold."""
     return np.logical_not(x)
 
 
-@elementwise(linear_in=["a b"], dtypes=ALL, ulps=0)
+@elementwise(family=_FAMILY, linear_in=["a b"], dtypes=ALL, ulps=0)
 def where(condition: Array, a: Array, b: Array) -> Any:
     """a where the condition holds, and b elsewhere. A NaN that is not selected has no effect."""
     return np.where(condition, a, b)
@@ -114,7 +117,7 @@ def _(n: Extent) -> Cases:
     yield Case("unselected-nan", given([True, False], bool_), *unselected).only(*FLOATS).at_kink()
 
 
-_predicate = elementwise_composite(uniform, dtypes=ALL, widens=False)
+_predicate = elementwise_composite(uniform, family=_FAMILY, dtypes=ALL, widens=False)
 
 
 @_predicate

@@ -11,6 +11,7 @@ from refflow.core.cases import Case, Cases, Extent, given, indices, signed, unif
 from refflow.core.dtypes import NUMBERS, Array, DType, float32, float64, int64
 from refflow.core.errors import require
 from refflow.core.op import Composite, composite
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Like
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
 from refflow.ops._shapes import normal_axes, normal_axis
@@ -29,6 +30,8 @@ from refflow.ops.shape.positions import by_position, flat_positions, iota, posit
 from refflow.ops.shape.shaping import as_dtype, full, stop_gradient, with_unit_axes
 from refflow.ops.shape.slicing import narrow
 
+_FAMILY = Family("random", FOLLOWS)
+
 _KEY = given(20, int64)
 
 # SplitMix64's constants, as the signed integers with the same bits.
@@ -41,7 +44,7 @@ def _top_bits(z: Any, count: int) -> Any:
     return (z >> (64 - count)) & (2**count - 1)
 
 
-@elementwise(dtypes=[int64])
+@elementwise(family=_FAMILY, dtypes=[int64])
 def random_bits(position: Array, key: Array, *, count: int) -> Any:
     """The top `count` bits (at most 63) of the SplitMix64 output at `position`, seeded by `key`."""
     z = (position + 1) * _INCREMENT + key
@@ -65,7 +68,7 @@ def _draws(**options: Any) -> Callable[[Callable[..., Value]], Composite[Value]]
     """Declares a tensor of random values. Each rank draws its own shard of it."""
 
     def declare(formula: Callable[..., Value]) -> Composite[Value]:
-        op = Composite(formula, is_pointwise=True, **options)
+        op = Composite(formula, family=_FAMILY, is_pointwise=True, **options)
         op.sharding(by_position)
         op.vjp("key")(zero_gradient)
         return op
@@ -78,14 +81,14 @@ def _scaled(x: Value, scale: float, shift: float) -> Value:
 
 
 @_draws()
-def random_uniform(like: Value, key: Value, *, low: float = 0.0, high: float = 1.0) -> Value:
+def random_uniform(like: Like, key: Value, *, low: float = 0.0, high: float = 1.0) -> Value:
     """Uniform values from `low` up to `high`, with the shape, dtype and split of `like`."""
     random_uniform.check_dtype(like.dtype)
     return _scaled(_unit(flat_positions(like), key, like.dtype), high - low, low)
 
 
 @_draws()
-def random_normal(like: Value, key: Value, *, mean: float = 0.0, std: float = 1.0) -> Value:
+def random_normal(like: Like, key: Value, *, mean: float = 0.0, std: float = 1.0) -> Value:
     """Normal values by the Box-Muller method, shaped, typed and split as `like`."""
     random_normal.check_dtype(like.dtype)
     position = 2 * flat_positions(like)
@@ -112,7 +115,7 @@ def _open_unit(like: Value, key: Value) -> Value:
 
 @_draws()
 def truncated_normal(
-    like: Value,
+    like: Like,
     key: Value,
     *,
     low: float = -2.0,
@@ -136,7 +139,7 @@ def _(n: Extent) -> Cases:
 
 
 @_draws(dtypes=NUMBERS)
-def random_integers(like: Value, key: Value, *, low: int = 0, high: int) -> Value:
+def random_integers(like: Like, key: Value, *, low: int = 0, high: int) -> Value:
     """Whole numbers in [low, high), shaped, typed and split as `like`.
 
     They are the remainders of 63 random bits, so the bias is below (high - low) / 2^63.
@@ -155,7 +158,7 @@ def _(n: Extent) -> Cases:
     yield Case("empty-range", uniform(2), _KEY, low=3, high=3).refused()
 
 
-@composite(dtypes=[int64])
+@composite(family=_FAMILY, dtypes=[int64])
 def random_permutation(key: Value, *, size: int) -> Value:
     """0, 1, ..., size - 1 in a random order."""
     return argsort(random_bits(iota(size=size), key, count=63))
@@ -166,7 +169,7 @@ def _(n: Extent) -> Cases:
     yield Case("vector", _KEY, size=n(9))
 
 
-@composite()
+@composite(family=_FAMILY)
 def bernoulli(probability: Value, key: Value) -> Value:
     """One with each element's probability, and otherwise zero. Outside [0, 1] it is an error."""
     bernoulli.check_dtype(probability.dtype)
@@ -182,7 +185,7 @@ def _(n: Extent) -> Cases:
     yield Case("above-one", given([0.5, 1.5]), _KEY).refused()
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, precision=FLOAT32, dtypes=[float32, float64])
 def multinomial(weights: Value, key: Value, *, count: int, replacement: bool = False) -> Value:
     """For each row, `count` positions along the last axis, drawn in proportion to the weights."""
     require(weights.ndim and weights.shape[-1] and count > 0, "there is nothing to draw")
@@ -205,7 +208,7 @@ def _(n: Extent) -> Cases:
     yield Case("negative-weight", given([1, -1]), _KEY, count=1).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, precision=FLOAT32, widens=True)
 def gumbel_softmax(
     logits: Value, key: Value, *, temperature: float = 1.0, hard: bool = False, axis: int = -1
 ) -> Value:
@@ -232,13 +235,13 @@ def _(n: Extent) -> Cases:
 
 
 @_draws()
-def dropout_mask(like: Value, key: Value, *, rate: float) -> Value:
+def dropout_mask(like: Like, key: Value, *, rate: float) -> Value:
     """Booleans that are false with probability `rate`, shaped and split as `like`."""
     require(0 <= rate <= 1, "the rate must lie between 0 and 1")
     return random_bits(flat_positions(like), key, count=53) >= math.ceil(rate * 2**53)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def dropout(x: Value, key: Value, *, rate: float, shared_axes: tuple[int, ...] = ()) -> Value:
     """x / (1 - rate) where `dropout_mask` holds, and zero times x elsewhere.
 

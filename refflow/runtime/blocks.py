@@ -13,6 +13,7 @@ import numpy as np
 from refflow.core.context import context
 from refflow.core.op import Attrs, Composite, as_tuple
 from refflow.core.sharding import Window
+from refflow.core.traits import Role
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Region, index_within, region_shape, whole
 from refflow.engines.host import NumpyEngine
@@ -37,7 +38,7 @@ def decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
 
     results = [Value(np.empty(shape, type.dtype.numpy), type) for type in types]
     for block in _blocks(shape):
-        parts = [_part(x, block, op.input_name(at) == "like") for at, x in enumerate(inputs)]
+        parts = [_part(x, block, op.role(at) is Role.LIKE) for at, x in enumerate(inputs)]
         for result, y in zip(results, as_tuple(engine.decompose(op, parts, attrs)), strict=True):
             result.data[index_within(block, whole(shape))] = y.data
     return types.packed(results)

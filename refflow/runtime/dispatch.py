@@ -17,6 +17,8 @@ from refflow.runtime.relayout import Relayout, aligned
 
 def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool = False) -> Any:
     if (casting := context.casting) is not None:
+        if op.inherits_precision and not (op.vjps or op.sharding_rule):
+            return op.formula(*as_values(inputs), **attrs)  # each op inside is cast for itself
         with using(casting=None):
             return apply(op, casting(op, inputs), attrs)
     is_tracked = is_sharded = False

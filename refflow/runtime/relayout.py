@@ -1,10 +1,12 @@
 """Boxing that a program asks for: an op that graphs record and gradients pass through."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from refflow.core.op import Attrs, Op
 from refflow.core.sharding import Sbp
+from refflow.core.traits import FOLLOWS
 from refflow.core.value import Value
 from refflow.dist.layout import Layout, Placement
 from refflow.runtime.movement import box
@@ -17,7 +19,7 @@ class Relayout(Op[Value]):
     """An op whose formula moves shards. It is no part of the op set that backends compute."""
 
 
-@Relayout
+@partial(Relayout, precision=FOLLOWS)
 def relayout(
     x: Value,
     *,
@@ -38,7 +40,7 @@ def relayout(
 
 
 @relayout.vjp("x")
-def _(dy: Value, x_layout: Layout | None, grad_sbp: Sbps | None) -> Value:
+def relayout_gradient(dy: Value, x_layout: Layout | None, grad_sbp: Sbps | None) -> Value:
     if x_layout is None:
         return dy
     if grad_sbp is not None:

@@ -8,6 +8,7 @@ from refflow.core.context import context
 from refflow.core.errors import DistributionError
 from refflow.core.op import Attrs, Op, Primitive, as_tuple
 from refflow.core.sharding import B, Shard, Signature, Window
+from refflow.core.traits import Role
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.choice import Candidate, Choice, Offer, Policy, choose
 from refflow.dist.layout import Layout, Placement, Region, region_shape, regions, whole
@@ -40,7 +41,7 @@ def _choice(
     op: Op[Any], offers: tuple[Offer, ...], attrs: AttrItems, mesh: Shape, policy: Policy
 ) -> Choice:
     listed = signatures(op, [offer.type for offer in offers], dict(attrs))
-    return choose(listed, offers, mesh, policy, keeps_first=op.input_names[0] == "base")
+    return choose(listed, offers, mesh, policy, keeps_first=op.role(0) is Role.BASE)
 
 
 def run(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
@@ -53,7 +54,7 @@ def run(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
 def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
     placement = common_placement(inputs)
     boxed = [
-        _brought(x, Layout(placement, sbp), op.input_name(position))
+        _brought(x, Layout(placement, sbp), op.role(position))
         for position, (x, sbp) in enumerate(zip(inputs, signature.inputs, strict=True))
     ]
     types = result_types(op, tuple([x.type for x in inputs]), tuple(attrs.items()))
@@ -70,8 +71,8 @@ def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: At
     return types.packed(results)
 
 
-def _brought(x: Value, layout: Layout, name: str) -> Value:
-    if name == "like":  # it lends only its shape, so no data need move
+def _brought(x: Value, layout: Layout, role: Role) -> Value:
+    if role is Role.LIKE:  # it lends only its shape, so no data need move
         return Value(_windows(x.shape, layout), x.type, layout)
     return x if x.layout is None and set(layout.sbp) == {B} else box(x, layout)
 

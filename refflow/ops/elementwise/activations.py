@@ -10,6 +10,7 @@ from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, Array, float16, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FOLLOWS, HALF, Family, Result
 from refflow.core.value import Value
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise._declare import FINITE, elementwise, elementwise_composite
@@ -20,20 +21,24 @@ from refflow.ops.logic import where
 from refflow.ops.reductions.scans import along_whole_axis
 from refflow.ops.shape.slicing import narrow
 
+_FAMILY = Family("activations", FOLLOWS)
+
 _wide = partial(signed, high=7)
 
 # x times a gate is NaN at -inf in every framework, though its limit is zero.
-_gated = elementwise_composite(partial(uniform, low=-4, high=4), specials=(*FINITE, math.nan))
+_gated = elementwise_composite(
+    partial(uniform, low=-4, high=4), family=_FAMILY, specials=(*FINITE, math.nan)
+)
 
 
-@elementwise_composite(signed, dtypes=NUMBERS, widens=False)
+@elementwise_composite(signed, family=_FAMILY, dtypes=NUMBERS, widens=False)
 def relu(x: Value) -> Value:
     """max(x, 0), which keeps NaN. The gradient at zero is zero."""
     return maximum(x, 0)
 
 
 @relu.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return where(y > 0, dy, 0)
 
 
@@ -42,13 +47,13 @@ def _(n: Extent) -> Cases:
     yield Case("at-zero", given([-1, 0, 1])).only(*FLOATS).at_kink()
 
 
-@elementwise_composite(signed)
+@elementwise_composite(signed, family=_FAMILY)
 def leaky_relu(x: Value, *, slope: float = 0.01) -> Value:
     """x above zero, and slope * x elsewhere. The gradient at zero is the slope."""
     return where(x > 0, x, x * slope)
 
 
-@elementwise_composite(signed, signed, specials=())
+@elementwise_composite(signed, signed, family=_FAMILY, precision=HALF, specials=())
 def prelu(x: Value, slope: Value) -> Value:
     """`leaky_relu` with a tensor of slopes, which broadcasts against x."""
     return where(x > 0, x, x * slope)
@@ -70,20 +75,20 @@ def _(n: Extent) -> Cases:
     yield Case("steep-at-zero", given([-2, 0, 2]), slope=1.5).at_kink()
 
 
-@elementwise_composite(signed)
+@elementwise_composite(signed, family=_FAMILY)
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
     """x above zero, and alpha * (exp(x) - 1) elsewhere."""
     return where(x > 0, x, alpha * expm1(clip(x, high=0)))
 
 
-@elementwise_composite(signed)
+@elementwise_composite(signed, family=_FAMILY)
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
     """x above zero, and alpha * (exp(x / alpha) - 1) elsewhere."""
     require(alpha, "alpha must not be zero")
     return where(x > 0, x, alpha * expm1(clip(x, high=0) / alpha))
 
 
-@elementwise_composite(signed)
+@elementwise_composite(signed, family=_FAMILY)
 def selu(x: Value) -> Value:
     """`elu` with the alpha, and times the scale, that preserve zero mean and unit variance."""
     return 1.0507009873554805 * elu(x, alpha=1.6732632423543772)
@@ -95,24 +100,26 @@ def _(n: Extent) -> Cases:
     yield Case("alpha", signed(n(9)), alpha=1.5)
 
 
-@elementwise(partial(uniform, low=-4, high=4), ulps=4)
+@elementwise(partial(uniform, low=-4, high=4), family=_FAMILY, ulps=4)
 def sigmoid(x: Array) -> Any:
     """1 / (1 + exp(-x))."""
     return 1 / (1 + np.exp(-x))
 
 
-@elementwise_composite(partial(uniform, low=0, high=1), uniform, linear_in=["dy"], specials=())
+@elementwise_composite(
+    partial(uniform, low=0, high=1), uniform, family=_FAMILY, linear_in=["dy"], specials=()
+)
 def sigmoid_grad(y: Value, dy: Value) -> Value:
     """The gradient of a sigmoid's input, from its result y and the gradient dy of that."""
     return dy * (y * (1 - y))
 
 
 @sigmoid.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return sigmoid_grad(y, dy)
 
 
-@elementwise_composite(uniform)
+@elementwise_composite(uniform, family=_FAMILY)
 def softplus(x: Value, *, beta: float = 1.0, threshold: float | None = None) -> Value:
     """log(1 + exp(beta * x)) / beta, or x itself where beta * x exceeds the threshold."""
     z = x if beta == 1 else x * beta
@@ -132,7 +139,7 @@ def _(n: Extent) -> Cases:
     yield Case("beta-threshold", given([-2, 0, 0.25, 0.75, 3]), beta=2.0, threshold=1.0)
 
 
-@elementwise_composite(uniform)
+@elementwise_composite(uniform, family=_FAMILY)
 def log_sigmoid(x: Value) -> Value:
     """log(sigmoid(x))."""
     return -softplus(-x)
@@ -179,7 +186,7 @@ def _(x: Value) -> Value:
     return x * _normal_cdf_by_erf(x)
 
 
-@elementwise_composite(inside_unit, uniform, linear_in=["dy"], specials=())
+@elementwise_composite(inside_unit, uniform, family=_FAMILY, linear_in=["dy"], specials=())
 def gelu_grad(x: Value, dy: Value) -> Value:
     """The gradient of `gelu` at x, from the gradient dy of its result."""
     return dy * (_normal_cdf(x) + x * _normal_density(x))
@@ -209,13 +216,13 @@ for _op in (sigmoid, softplus, log_sigmoid, silu, mish, gelu, elu, celu, selu):
     _op.cases(_large_cases)
 
 
-@elementwise_composite(signed, specials=(*FINITE, math.nan))
+@elementwise_composite(signed, family=_FAMILY, specials=(*FINITE, math.nan))
 def softsign(x: Value) -> Value:
     """x / (1 + |x|)."""
     return x / (1 + abs_(x))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def glu(x: Value, *, axis: int = -1) -> Value:
     """The first half of x along `axis`, times the sigmoid of the second half."""
     half, odd = divmod(x.shape[normal_axis(axis, x.ndim)], 2)
@@ -233,7 +240,7 @@ def _(n: Extent) -> Cases:
     yield Case("odd", uniform(2, 3)).refused()
 
 
-@elementwise_composite(uniform, dtypes=SIGNED, widens=False)
+@elementwise_composite(uniform, family=_FAMILY, dtypes=SIGNED, widens=False)
 def hardtanh(x: Value, *, low: float = -1.0, high: float = 1.0) -> Value:
     """`clip`, but an element on a limit has no gradient. From 0 to 6 it is ReLU6."""
     require(low <= high, "the lower limit exceeds the upper one")
@@ -250,7 +257,7 @@ def _(n: Extent) -> Cases:
     yield Case("relu6", given([-1, 0, 3, 6, 7]), low=0.0, high=6.0).at_kink()
 
 
-@elementwise_composite(_wide)
+@elementwise_composite(_wide, family=_FAMILY)
 def hardsigmoid(x: Value) -> Value:
     """x / 6 + 1 / 2, clipped to [0, 1]. The gradient at ±3 is zero."""
     return (hardtanh(x, low=-3.0, high=3.0) + 3) / 6
@@ -261,19 +268,19 @@ def _(x: Value) -> Value:
     return clip(x / 6 + 0.5, low=0, high=1)
 
 
-@elementwise_composite(_wide, specials=(*FINITE, math.inf, math.nan))
+@elementwise_composite(_wide, family=_FAMILY, specials=(*FINITE, math.inf, math.nan))
 def hardswish(x: Value) -> Value:
     """x * hardsigmoid(x)."""
     return x * hardsigmoid(x)
 
 
-@elementwise_composite(uniform, widens=False)
+@elementwise_composite(uniform, family=_FAMILY, widens=False)
 def hardshrink(x: Value, *, limit: float = 0.5) -> Value:
     """Zero where |x| is at most the limit, and x elsewhere."""
     return where(abs_(x) <= limit, 0, x)
 
 
-@elementwise_composite(uniform)
+@elementwise_composite(uniform, family=_FAMILY)
 def softshrink(x: Value, *, limit: float = 0.5) -> Value:
     """x moved toward zero by the limit, and zero where it would cross it."""
     require(limit >= 0, "the limit must not be negative")
@@ -292,7 +299,7 @@ def _(n: Extent) -> Cases:
     yield Case("on-the-limit", given([-2, -1.5, 0, 1, 1.5, 2]), limit=1.5).at_kink()
 
 
-@elementwise_composite(dtypes=NUMBERS, widens=False)
+@elementwise_composite(family=_FAMILY, dtypes=NUMBERS, widens=False)
 def threshold(x: Value, *, limit: float, fill: float) -> Value:
     """`fill` where x is at most the limit, and x elsewhere."""
     if not x.dtype.is_floating_point:

@@ -11,6 +11,7 @@ from refflow.core.dtypes import FLOATS, NUMBERS, Array, DType, Scalar, float32, 
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import P, Signature, linear, never_chosen
+from refflow.core.traits import FLOAT32, FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops.elementwise._declare import (
     FINITE,
@@ -21,10 +22,12 @@ from refflow.ops.elementwise._declare import (
 from refflow.ops.logic import equal, where
 from refflow.ops.shape.shaping import full_like
 
+_FAMILY = Family("arithmetic", FOLLOWS)
+
 SIGNED = tuple(dtype for dtype in NUMBERS if dtype.is_signed)
 
 
-@elementwise(uniform, uniform, linear_in=["a b"], dtypes=NUMBERS)
+@elementwise(uniform, uniform, family=_FAMILY, linear_in=["a b"], dtypes=NUMBERS)
 def add(a: Array, b: Array) -> Any:
     """a + b."""
     return np.add(a, b)
@@ -40,7 +43,7 @@ def _(n: Extent) -> Cases:
     yield Case("past-float32", given([2**24 + 1, -(2**30) - 1]), given([2, 4])).only(int32, int64)
 
 
-@elementwise(uniform, uniform, linear_in=["a b"], dtypes=NUMBERS)
+@elementwise(uniform, uniform, family=_FAMILY, linear_in=["a b"], dtypes=NUMBERS)
 def subtract(a: Array, b: Array) -> Any:
     """a - b."""
     return np.subtract(a, b)
@@ -56,7 +59,7 @@ def _(dy: Value) -> Value:
     return -dy
 
 
-@elementwise(uniform, uniform, linear_in=["b", "a"], dtypes=NUMBERS)
+@elementwise(uniform, uniform, family=_FAMILY, linear_in=["b", "a"], dtypes=NUMBERS)
 def multiply(a: Array, b: Array) -> Any:
     """a * b."""
     return np.multiply(a, b)
@@ -72,7 +75,7 @@ def _(dy: Value, a: Value) -> Value:
     return dy * a
 
 
-@elementwise(uniform, signed, linear_in=["a"], ulps=1)
+@elementwise(uniform, signed, family=_FAMILY, linear_in=["a"], ulps=1)
 def divide(a: Array, b: Array) -> Any:
     """a / b. Its bound admits a multiplication by the rounded reciprocal."""
     return np.divide(a, b)
@@ -88,7 +91,7 @@ def _(dy: Value, a: Value, b: Value) -> Value:
     return -dy * (a / b) / b
 
 
-@elementwise(uniform, dtypes=SIGNED, ulps=0)
+@elementwise(uniform, family=_FAMILY, dtypes=SIGNED, ulps=0)
 def negative(x: Array) -> Any:
     """-x."""
     return np.negative(x)
@@ -104,7 +107,7 @@ def _(x: TensorType) -> list[Signature]:
     return broadcast_splits(x) + never_chosen(linear(P))
 
 
-@elementwise_composite(uniform, dtypes=NUMBERS, widens=False)
+@elementwise_composite(uniform, family=_FAMILY, precision=FLOAT32, dtypes=NUMBERS, widens=False)
 def square(x: Value) -> Value:
     """x * x."""
     return x * x
@@ -115,13 +118,15 @@ def _(dy: Value, x: Value) -> Value:
     return dy * x * 2
 
 
-@elementwise_composite(uniform, uniform, dtypes=(int32, int64, *FLOATS))
+@elementwise_composite(
+    uniform, uniform, family=_FAMILY, precision=FLOAT32, dtypes=(int32, int64, *FLOATS)
+)
 def squared_difference(a: Value, b: Value) -> Value:
     """(a - b) squared."""
     return square(a - b)
 
 
-@composite(dtypes=NUMBERS, widens=True)
+@composite(family=_FAMILY, dtypes=NUMBERS, widens=True)
 def add_n(*terms: Value) -> Value:
     """The sum of one or more tensors of one shape."""
     require(len({term.shape for term in terms}) == 1, "it needs tensors of one shape")
@@ -146,20 +151,20 @@ def _(n: Extent) -> Cases:
     yield Case("other-shapes", uniform(2, 3), uniform(3)).refused()
 
 
-@elementwise_composite(signed)
+@elementwise_composite(signed, family=_FAMILY)
 def reciprocal(x: Value) -> Value:
     """1 / x."""
     return 1 / x
 
 
-@elementwise_composite(signed)
+@elementwise_composite(signed, family=_FAMILY)
 def reciprocal_no_nan(x: Value) -> Value:
     """1 / x, but zero at zero."""
     is_zero = equal(x, 0)
     return where(is_zero, 0, 1 / where(is_zero, 1, x))
 
 
-@elementwise_composite(signed, signed)
+@elementwise_composite(signed, signed, family=_FAMILY)
 def xdivy(a: Value, b: Value) -> Value:
     """a / b, but zero wherever a is zero."""
     return a / where(equal(a, 0) & ~(abs_(b) > 0), 1, b)
@@ -175,7 +180,7 @@ def _(n: Extent) -> Cases:
     yield Case("at-zero", given([0, 0, 3]), given([0, 2, 4])).values_only()
 
 
-@elementwise(signed, dtypes=NUMBERS, ulps=0)
+@elementwise(signed, family=_FAMILY, dtypes=NUMBERS, ulps=0)
 def abs_(x: Array) -> Any:
     """The magnitude of x. The gradient at zero is zero."""
     return np.absolute(x)
@@ -191,7 +196,9 @@ def _(n: Extent) -> Cases:
     yield Case("at-zero", given([-1, 0, 1])).only(*FLOATS).at_kink()
 
 
-@elementwise(signed, dtypes=NUMBERS, ulps=0, specials=(*FINITE, math.inf, -math.inf))
+@elementwise(
+    signed, family=_FAMILY, dtypes=NUMBERS, ulps=0, specials=(*FINITE, math.inf, -math.inf)
+)
 def sign(x: Array) -> Any:
     """-1, 0 or 1. NaN gives NaN here and 0 in PyTorch, and no backend is judged on it."""
     return np.sign(x)
@@ -203,13 +210,13 @@ def zero_gradient(dy: Value) -> Value:
     return full_like(dy, 0)
 
 
-@elementwise(uniform, uniform, dtypes=NUMBERS, ulps=0)
+@elementwise(uniform, uniform, family=_FAMILY, dtypes=NUMBERS, ulps=0)
 def maximum(a: Array, b: Array) -> Any:
     """The larger operand, or NaN if either is. Equal operands share the gradient evenly."""
     return np.maximum(a, b)
 
 
-@elementwise(uniform, uniform, dtypes=NUMBERS, ulps=0)
+@elementwise(uniform, uniform, family=_FAMILY, dtypes=NUMBERS, ulps=0)
 def minimum(a: Array, b: Array) -> Any:
     """The smaller operand, or NaN if either is. Equal operands share the gradient evenly."""
     return np.minimum(a, b)
@@ -245,7 +252,7 @@ def _limit(number: Scalar, dtype: DType) -> Scalar:
     return int(min(max(number, dtype.limits.min), dtype.limits.max))
 
 
-@elementwise_composite(dtypes=NUMBERS, widens=False)
+@elementwise_composite(family=_FAMILY, dtypes=NUMBERS, widens=False)
 def clip(x: Value, *, low: Scalar | None = None, high: Scalar | None = None) -> Value:
     """min(max(x, low), high), which keeps NaN. An element on a limit keeps its gradient."""
     clip.check_dtype(x.dtype)

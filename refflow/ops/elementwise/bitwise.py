@@ -6,9 +6,12 @@ import numpy as np
 
 from refflow.core.cases import uniform
 from refflow.core.dtypes import INTEGERS, Array, bool_
+from refflow.core.traits import FOLLOWS, Family
 from refflow.ops.elementwise._declare import elementwise
 
-_on_two = elementwise(uniform, uniform, dtypes=(bool_, *INTEGERS))
+_FAMILY = Family("bitwise", FOLLOWS)
+
+_on_two = elementwise(uniform, uniform, family=_FAMILY, dtypes=(bool_, *INTEGERS))
 
 
 @_on_two
@@ -29,7 +32,7 @@ def bitwise_xor(a: Array, b: Array) -> Any:
     return np.bitwise_xor(a, b)
 
 
-@elementwise(uniform, dtypes=(bool_, *INTEGERS))
+@elementwise(uniform, family=_FAMILY, dtypes=(bool_, *INTEGERS))
 def bitwise_not(x: Array) -> Any:
     """The bits that are not set."""
     return np.invert(x)

@@ -11,22 +11,25 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, indices
 from refflow.core.dtypes import FLOATS, INTEGERS, NUMBERS, Array, int8, int32, int64
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise._declare import elementwise, elementwise_composite
 from refflow.ops.elementwise.arithmetic import zero_gradient
 from refflow.ops.logic import equal, logical_xor, not_equal, where
 
-_division = elementwise_composite(dtypes=NUMBERS)
+_FAMILY = Family("division", FOLLOWS)
+
+_division = elementwise_composite(family=_FAMILY, dtypes=NUMBERS)
 
 
-@elementwise(dtypes=NUMBERS, ulps=0)
+@elementwise(family=_FAMILY, dtypes=NUMBERS, ulps=0)
 def unchecked_floor_divide(a: Array, b: Array) -> Any:
     """`floor_divide`, for a caller who knows that no integer divisor is zero."""
     return np.floor_divide(a, b)
 
 
-@elementwise(dtypes=NUMBERS, ulps=0)
+@elementwise(family=_FAMILY, dtypes=NUMBERS, ulps=0)
 def unchecked_fmod(a: Array, b: Array) -> Any:
     """`fmod`, for a caller who knows that no integer divisor is zero."""
     return np.fmod(a, b)

@@ -8,25 +8,28 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import Array, float32, float64
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Result
 from refflow.core.value import Value
 from refflow.ops.elementwise._declare import elementwise, elementwise_composite, positive
 from refflow.ops.logic import equal, where
 
+_FAMILY = Family("elementary", FLOAT32)
+
 inside_unit = partial(uniform, low=-0.875, high=0.875)
 
 
-@elementwise(uniform, ulps=2)
+@elementwise(uniform, family=_FAMILY, ulps=2)
 def exp(x: Array) -> Any:
     """e to the power x."""
     return np.exp(x)
 
 
 @exp.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return dy * y
 
 
-@elementwise(positive, ulps=2)
+@elementwise(positive, family=_FAMILY, ulps=2)
 def log(x: Array) -> Any:
     """The natural logarithm: -inf at zero, and NaN below."""
     return np.log(x)
@@ -37,7 +40,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / x
 
 
-@elementwise(uniform, ulps=2)
+@elementwise(uniform, family=_FAMILY, ulps=2)
 def expm1(x: Array) -> Any:
     """exp(x) - 1, without its cancellation near zero."""
     return np.expm1(x)
@@ -48,7 +51,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy * exp(x)
 
 
-@elementwise(partial(uniform, low=-0.75), ulps=2)
+@elementwise(partial(uniform, low=-0.75), family=_FAMILY, ulps=2)
 def log1p(x: Array) -> Any:
     """log(1 + x), without its rounding near zero."""
     return np.log1p(x)
@@ -59,7 +62,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / (1 + x)
 
 
-@elementwise(positive, ulps=2)
+@elementwise(positive, family=_FAMILY, ulps=2)
 def log2(x: Array) -> Any:
     """The logarithm to base 2."""
     return np.log2(x)
@@ -70,7 +73,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / (x * math.log(2))
 
 
-@elementwise(positive, ulps=2)
+@elementwise(positive, family=_FAMILY, ulps=2)
 def log10(x: Array) -> Any:
     """The logarithm to base 10."""
     return np.log10(x)
@@ -81,7 +84,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / (x * math.log(10))
 
 
-@elementwise_composite(signed, positive, specials=())
+@elementwise_composite(signed, positive, family=_FAMILY, specials=())
 def xlogy(a: Value, b: Value) -> Value:
     """a * log(b), but zero wherever a is zero."""
     return a * log(where(equal(a, 0) & ~((b > 0) & (b < math.inf)), 1, b))
@@ -92,30 +95,30 @@ def _(n: Extent) -> Cases:
     yield Case("at-zero", given([0, 0, 2]), given([0, 3, 0])).values_only()
 
 
-@elementwise(positive, ulps=1)
+@elementwise(positive, family=_FAMILY, precision=FOLLOWS, ulps=1)
 def sqrt(x: Array) -> Any:
     """The square root, or NaN below zero."""
     return np.sqrt(x)
 
 
 @sqrt.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return dy * 0.5 / y
 
 
-@elementwise_composite(positive)
+@elementwise_composite(positive, family=_FAMILY)
 def rsqrt(x: Value) -> Value:
     """1 / sqrt(x)."""
     return 1 / sqrt(x)
 
 
-@elementwise(uniform, ulps=2)
+@elementwise(uniform, family=_FAMILY, ulps=2)
 def sin(x: Array) -> Any:
     """The sine of an angle in radians."""
     return np.sin(x)
 
 
-@elementwise(uniform, ulps=2)
+@elementwise(uniform, family=_FAMILY, ulps=2)
 def cos(x: Array) -> Any:
     """The cosine of an angle in radians."""
     return np.cos(x)
@@ -131,14 +134,14 @@ def _(dy: Value, x: Value) -> Value:
     return -dy * sin(x)
 
 
-@elementwise(uniform, ulps=4)
+@elementwise(uniform, family=_FAMILY, precision=FOLLOWS, ulps=4)
 def tanh(x: Array) -> Any:
     """The hyperbolic tangent."""
     return np.tanh(x)
 
 
 @tanh.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return dy * (1 - y * y)
 
 
@@ -148,7 +151,7 @@ def _(n: Extent) -> Cases:
     yield Case("saturated", signed(n(9), low=20, high=200))
 
 
-@elementwise(partial(uniform, low=-1.25, high=1.25), ulps=4)
+@elementwise(partial(uniform, low=-1.25, high=1.25), family=_FAMILY, ulps=4)
 def tan(x: Array) -> Any:
     """The tangent of an angle in radians."""
     return np.tan(x)
@@ -160,7 +163,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / (cosine * cosine)
 
 
-@elementwise(inside_unit, ulps=2)
+@elementwise(inside_unit, family=_FAMILY, ulps=2)
 def asin(x: Array) -> Any:
     """The angle in [-pi/2, pi/2] whose sine is x, or NaN outside [-1, 1]."""
     return np.arcsin(x)
@@ -171,7 +174,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy * rsqrt((1 - x) * (1 + x))
 
 
-@elementwise(inside_unit, ulps=2)
+@elementwise(inside_unit, family=_FAMILY, ulps=2)
 def acos(x: Array) -> Any:
     """The angle in [0, pi] whose cosine is x, or NaN outside [-1, 1]."""
     return np.arccos(x)
@@ -182,7 +185,7 @@ def _(dy: Value, x: Value) -> Value:
     return -dy * rsqrt((1 - x) * (1 + x))
 
 
-@elementwise(uniform, ulps=2)
+@elementwise(uniform, family=_FAMILY, ulps=2)
 def atan(x: Array) -> Any:
     """The angle in [-pi/2, pi/2] whose tangent is x."""
     return np.arctan(x)
@@ -193,7 +196,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / (1 + x * x)
 
 
-@elementwise(signed, signed, ulps=3)
+@elementwise(signed, signed, family=_FAMILY, ulps=3)
 def atan2(a: Array, b: Array) -> Any:
     """The angle in [-pi, pi] of the point whose ordinate is a and whose abscissa is b."""
     return np.arctan2(a, b)
@@ -209,13 +212,13 @@ def _(dy: Value, a: Value, b: Value) -> Value:
     return -dy * a / (a * a + b * b)
 
 
-@elementwise(uniform, ulps=3)
+@elementwise(uniform, family=_FAMILY, ulps=3)
 def sinh(x: Array) -> Any:
     """The hyperbolic sine."""
     return np.sinh(x)
 
 
-@elementwise(uniform, ulps=3)
+@elementwise(uniform, family=_FAMILY, ulps=3)
 def cosh(x: Array) -> Any:
     """The hyperbolic cosine."""
     return np.cosh(x)
@@ -231,18 +234,18 @@ def _(dy: Value, x: Value) -> Value:
     return dy * cosh(x)
 
 
-@elementwise(uniform, ulps=3)
+@elementwise(uniform, family=_FAMILY, ulps=3)
 def asinh(x: Array) -> Any:
     """The inverse of sinh."""
     return np.arcsinh(x)
 
 
 @asinh.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return dy / cosh(y)
 
 
-@elementwise(partial(uniform, low=1.25, high=5), ulps=4)
+@elementwise(partial(uniform, low=1.25, high=5), family=_FAMILY, ulps=4)
 def acosh(x: Array) -> Any:
     """The inverse of cosh that is not negative, or NaN below 1."""
     return np.arccosh(x)
@@ -253,7 +256,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy / (sqrt(x - 1) * sqrt(x + 1))
 
 
-@elementwise(inside_unit, ulps=3)
+@elementwise(inside_unit, family=_FAMILY, ulps=3)
 def atanh(x: Array) -> Any:
     """The inverse of tanh: infinite at ±1, and NaN beyond."""
     return np.arctanh(x)

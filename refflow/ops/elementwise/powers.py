@@ -6,20 +6,23 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, indices, signed, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, Array, int32, int64
+from refflow.core.traits import FLOAT32, Family, Result
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise._declare import elementwise, elementwise_composite, positive
 from refflow.ops.elementwise.elementary import log
 from refflow.ops.logic import equal, where
 
+_FAMILY = Family("powers", FLOAT32)
 
-@elementwise(dtypes=NUMBERS, ulps=4)
+
+@elementwise(family=_FAMILY, dtypes=NUMBERS, ulps=4)
 def unchecked_power(a: Array, b: Array) -> Any:
     """`power`, for a caller who knows that no integer exponent is negative."""
     return np.power(a, b)
 
 
-@elementwise_composite(dtypes=NUMBERS, widens=False)
+@elementwise_composite(family=_FAMILY, dtypes=NUMBERS, widens=False)
 def power(a: Value, b: Value) -> Value:
     """a to the power b, with C's special values: 0^0 is 1, and a negative base needs a whole b.
 
@@ -38,7 +41,7 @@ def _(dy: Value, a: Value, b: Value) -> Value:
 
 @unchecked_power.vjp("b")
 @power.vjp("b")
-def _(dy: Value, a: Value, b: Value, y: Value) -> Value:
+def _(dy: Value, a: Value, b: Value, y: Result) -> Value:
     return dy * (y * log(where(equal(a, 0) & (b >= 0), 1, a)))
 
 

@@ -7,12 +7,15 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import Array, float32, float64
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Value
 from refflow.ops.elementwise._declare import SPECIALS, elementwise, elementwise_composite
 from refflow.ops.elementwise.arithmetic import abs_, zero_gradient
 from refflow.ops.logic import equal, isfinite, isnan, where
 
-_step_function = elementwise(partial(uniform, low=-9, high=9), ulps=0)
+_FAMILY = Family("rounding", FOLLOWS)
+
+_step_function = elementwise(partial(uniform, low=-9, high=9), family=_FAMILY, ulps=0)
 
 
 @_step_function
@@ -50,7 +53,7 @@ for _op in (floor, ceil, round_, trunc):
     _op.cases(_jump_cases)
 
 
-@elementwise_composite()
+@elementwise_composite(family=_FAMILY)
 def isclose(
     a: Value, b: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Value:

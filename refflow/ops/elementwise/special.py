@@ -12,9 +12,12 @@ import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import Array, float32, float64
+from refflow.core.traits import FLOAT32, Family, Result
 from refflow.core.value import Value
 from refflow.ops.elementwise._declare import elementwise
 from refflow.ops.elementwise.elementary import exp, inside_unit
+
+_FAMILY = Family("special", FLOAT32)
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
@@ -22,7 +25,7 @@ _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _past_the_roots = functools.partial(uniform, low=3, high=9)
 
 
-@elementwise(uniform, ulps=2)
+@elementwise(uniform, family=_FAMILY, ulps=2)
 def erf(x: Array) -> Any:
     """The error function: the integral of 2 exp(-t^2) / sqrt(pi) from 0 to x."""
     from scipy import special
@@ -35,7 +38,7 @@ def _(dy: Value, x: Value) -> Value:
     return dy * _SLOPE_AT_ZERO * exp(-(x * x))
 
 
-@elementwise(uniform, ulps=5)
+@elementwise(uniform, family=_FAMILY, ulps=5)
 def erfc(x: Array) -> Any:
     """1 - erf(x), without its cancellation at large x."""
     from scipy import special
@@ -53,7 +56,7 @@ def _(n: Extent) -> Cases:
     yield Case("tail", given([3, 4.5, 6, 8])).only(float32, float64)
 
 
-@elementwise(inside_unit, ulps=5)
+@elementwise(inside_unit, family=_FAMILY, ulps=5)
 def erfinv(x: Array) -> Any:
     """The inverse of erf: infinite at ±1, and NaN beyond."""
     from scipy import special
@@ -62,7 +65,7 @@ def erfinv(x: Array) -> Any:
 
 
 @erfinv.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return dy / _SLOPE_AT_ZERO * exp(y * y)
 
 
@@ -71,7 +74,7 @@ def _(n: Extent) -> Cases:
     yield Case("near-zero", signed(n(9), low=1e-4, high=1e-3))
 
 
-@elementwise(_past_the_roots, ulps=6)
+@elementwise(_past_the_roots, family=_FAMILY, ulps=6)
 def lgamma(x: Array) -> Any:
     """log|gamma(x)|, which is +inf at zero, at the negative integers and at both infinities."""
     from scipy import special
@@ -113,7 +116,7 @@ def _positive_polygamma(x: Any, order: int) -> Any:
     return total if order % 2 else -total
 
 
-@elementwise(ulps=8)
+@elementwise(family=_FAMILY, ulps=8)
 def polygamma(x: Array, *, order: int) -> Any:
     """Derivative number order + 1 of lgamma. Order 0 is the digamma function."""
     # A GPU's maths library has no such function, so it is spelled out here and not scipy's.

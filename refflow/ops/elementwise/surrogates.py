@@ -2,13 +2,16 @@
 
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Value
 from refflow.ops.elementwise._declare import elementwise_composite
 from refflow.ops.logic import isfinite, where
 from refflow.ops.shape.shaping import stop_gradient
 
+_FAMILY = Family("surrogates", FOLLOWS)
 
-@elementwise_composite(widens=False)
+
+@elementwise_composite(family=_FAMILY, widens=False)
 def straight_through(value: Value, stand_in: Value) -> Value:
     """`value`, with the gradient that `stand_in` would have in its place, wherever that is finite.
 

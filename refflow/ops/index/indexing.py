@@ -10,12 +10,15 @@ from refflow.core.dtypes import ALL, NUMBERS, Array, int32, int64
 from refflow.core.errors import RangeError, require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, B, P, Shard, Signature, Window, linear, split, splits
+from refflow.core.traits import FOLLOWS, Family, Index, IndexArray, Like
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axis, replaced, valid_shape
 from refflow.ops.elementwise._declare import broadcast_splits
 from refflow.ops.logic import where
 from refflow.ops.shape.shaping import as_dtype, full, reshape
 from refflow.ops.shape.slicing import narrow
+
+_FAMILY = Family("indexing", FOLLOWS)
 
 
 def index_error(index: int, size: int) -> RangeError:
@@ -34,8 +37,8 @@ def check_integers(index: TensorType) -> None:
     require(index.dtype.kind == "int", "indices must be integers")
 
 
-@primitive(Kind.INDEX, dtypes=[int32, int64])
-def checked_index(index: Array, *, size: int) -> Any:
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=[int32, int64])
+def checked_index(index: IndexArray, *, size: int) -> Any:
     """The indices themselves, once each is known to lie in an axis of that size."""
     return _in_range(index, size)
 
@@ -63,8 +66,8 @@ def localized(index: Value, window: Window, axis: int) -> tuple[Value, Value]:
     return index, (index >= 0) & (index < window.shape[axis])
 
 
-@primitive(Kind.COPY, dtypes=ALL)
-def gather(x: Array, index: Array, *, axis: int = 0) -> Any:
+@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
+def gather(x: Array, index: IndexArray, *, axis: int = 0) -> Any:
     """The slices of x along `axis` that the indices name. Their shape takes that axis's place."""
     return np.take(x, _in_range(index, x.shape[axis]), axis)
 
@@ -112,8 +115,8 @@ def _(n: Extent) -> Cases:
     yield Case("below-the-range", table, given([-n(5) - 1], int64)).refused()
 
 
-@primitive(Kind.SUM, dtypes=NUMBERS)
-def segment_sum(x: Array, index: Array, *, size: int, axis: int = 0) -> Any:
+@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
+def segment_sum(x: Array, index: IndexArray, *, size: int, axis: int = 0) -> Any:
     """Adds each slice of x to the one of `size` slices that its index names: `gather`'s adjoint.
 
     The axes of the indices match those of x from `axis`, which is not negative.
@@ -136,8 +139,8 @@ def _(x: TensorType, index: TensorType, *, size: int, axis: int) -> TensorType:
     return TensorType(valid_shape((*x.shape[:axis], size, *x.shape[end:])), x.dtype)
 
 
-@composite(dtypes=NUMBERS)
-def segment_sum_like(x: Value, index: Value, like: Value, *, axis: int = 0) -> Value:
+@composite(family=_FAMILY, dtypes=NUMBERS)
+def segment_sum_like(x: Value, index: Index, like: Like, *, axis: int = 0) -> Value:
     """`segment_sum` into the shape of `like`. If that is split, each rank sums its own segments."""
     result = segment_sum(x, index, size=like.shape[normal_axis(axis, like.ndim)], axis=axis)
     require(result.shape == like.shape, "the other sizes differ")
@@ -200,8 +203,8 @@ def flat_places(index: Array, axis: int, size: int) -> Array:
     return rows if inner == 1 else rows * inner + np.arange(inner).reshape(after)
 
 
-@primitive(Kind.COPY, dtypes=ALL)
-def gather_along(x: Array, index: Array, *, axis: int) -> Any:
+@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
+def gather_along(x: Array, index: IndexArray, *, axis: int) -> Any:
     """For each index, the element of x that lies there along `axis`, and alike on other axes."""
     return np.take(x, flat_places(index, axis, x.shape[axis]))
 
@@ -243,8 +246,8 @@ def _(n: Extent) -> Cases:
     yield Case("past-the-end", uniform(2), given([2], int64), axis=0).refused()
 
 
-@primitive(Kind.SUM, dtypes=NUMBERS)
-def scatter_sum_along(x: Array, index: Array, *, axis: int, size: int) -> Any:
+@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
+def scatter_sum_along(x: Array, index: IndexArray, *, axis: int, size: int) -> Any:
     """Adds each element of x at its index along an axis of that size: `gather_along`'s adjoint."""
     result = np.zeros(replaced(x.shape, axis, size), x.dtype)
     np.add.at(result.reshape(-1), flat_places(index, axis, size).ravel(), x.ravel())

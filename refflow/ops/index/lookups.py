@@ -3,6 +3,7 @@
 from refflow.core.cases import Case, Cases, Extent, given
 from refflow.core.dtypes import int64
 from refflow.core.op import composite
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Index
 from refflow.core.value import Value
 from refflow.ops.elementwise.surrogates import straight_through
 from refflow.ops.index.indexing import gather, segment_sum
@@ -10,6 +11,8 @@ from refflow.ops.index.scattering import index_update
 from refflow.ops.logic import equal, where
 from refflow.ops.reductions.vector_norms import vector_norm
 from refflow.ops.shape.shaping import full_like, stop_gradient, with_unit_axes
+
+_FAMILY = Family("lookups", FOLLOWS)
 
 
 def look_up(table: Value, index: Value, frozen: int | None = None, averages: bool = False) -> Value:
@@ -26,8 +29,8 @@ def look_up(table: Value, index: Value, frozen: int | None = None, averages: boo
     return where(with_unit_axes(equal(index, frozen), index.ndim), stop_gradient(rows), rows)
 
 
-@composite(widens=True)
-def shortened_rows(table: Value, index: Value, *, limit: float, order: float = 2) -> Value:
+@composite(family=_FAMILY, precision=FLOAT32, widens=True)
+def shortened_rows(table: Value, index: Index, *, limit: float, order: float = 2) -> Value:
     """The table, with each named row whose norm exceeds the limit times limit / (norm + 1e-7)."""
     rows = gather(table, index)
     norms = vector_norm(rows, order=order, axes=(-1,), keepdims=True)

@@ -9,6 +9,7 @@ from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, Signature, splits
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axis, replaced
 from refflow.ops.index.indexing import gather, gather_along
@@ -18,13 +19,15 @@ from refflow.ops.reductions.scans import along_whole_axis
 from refflow.ops.shape.shaping import as_dtype, full, reshape, with_unit_axes
 from refflow.ops.shape.slicing import narrow
 
+_FAMILY = Family("ordering", FOLLOWS)
+
 
 def _unequal(*shape: int) -> Draw:
     """Elements that still differ once they are whole numbers, in any dtype, up to 30 of them."""
     return distinct(*shape, low=0.25, high=30.25)
 
 
-@primitive(Kind.INDEX, dtypes=ALL)
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=ALL)
 def argmax(x: Array, *, axis: int) -> Any:
     """The position of the first largest element along `axis`, which is removed.
 
@@ -33,7 +36,7 @@ def argmax(x: Array, *, axis: int) -> Any:
     return x.argmax(axis)
 
 
-@primitive(Kind.INDEX, dtypes=ALL)
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=ALL)
 def argmin(x: Array, *, axis: int) -> Any:
     """The position of the first smallest element along `axis`, which is removed.
 
@@ -73,7 +76,7 @@ def _(n: Extent) -> Cases:
     yield Case("empty-axis", uniform(2, 0), axis=1).refused()
 
 
-@primitive(Kind.INDEX, dtypes=ALL)
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=ALL)
 def argsort(x: Array, *, axis: int = -1, descending: bool = False) -> Any:
     """The positions that sort x along `axis`. NaN is largest.
 
@@ -93,14 +96,14 @@ def _(x: TensorType, *, axis: int, descending: bool) -> TensorType:
 argsort.sharding(along_whole_axis)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def sort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
     """x sorted along `axis` in the order of `argsort`, and the positions that it came from."""
     index = argsort(x, axis=axis, descending=descending)
     return gather_along(x, index, axis=axis), index
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def top_k(x: Value, *, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
     """The k largest or smallest elements along `axis`, the most extreme first, and their positions.
 
@@ -153,19 +156,19 @@ def _picked(x: Value, index: Value, axis: int, keepdims: bool) -> tuple[Value, V
     return (values, kept) if keepdims else (reshape(values, shape=index.shape), index)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def max_with_index(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value]:
     """The element that `argmax` names, and its position. It alone takes the gradient."""
     return _picked(x, argmax(x, axis=axis), axis, keepdims)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def min_with_index(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value]:
     """The element that `argmin` names, and its position. It alone takes the gradient."""
     return _picked(x, argmin(x, axis=axis), axis, keepdims)
 
 
-@composite(dtypes=NUMBERS)
+@composite(family=_FAMILY, dtypes=NUMBERS)
 def median(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value]:
     """The lower middle element along `axis`, or NaN if there is one, and its position."""
     size = x.shape[normal_axis(axis, x.ndim)]
@@ -198,7 +201,7 @@ def _(n: Extent) -> Cases:
     yield Case("nan", given([[1, np.nan, 2], [3, 1, 2]]), axis=1).only(*FLOATS).values_only()
 
 
-@composite()
+@composite(family=_FAMILY)
 def in_top_k(predictions: Value, targets: Value, *, k: int) -> Value:
     """For each row, whether fewer than k predictions exceed that of its target class.
 
@@ -225,7 +228,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 3), given([0], int64), k=1).refused()
 
 
-@composite(dtypes=NUMBERS)
+@composite(family=_FAMILY, dtypes=NUMBERS)
 def searchsorted(sequence: Value, values: Value, *, right: bool = False) -> Value:
     """Where each value would enter an ascending sequence: before its equals, or `right` of them.
 

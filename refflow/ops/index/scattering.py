@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Draw, Extent, given, indices, uniform, unit_stream
-from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, int32, int64
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, B, P, Shard, Signature, linear, splits
+from refflow.core.traits import FOLLOWS, Family, Index, IndexArray
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import common_dtype, factors_except, normal_axis, replaced, valid_shape
 from refflow.ops.elementwise.arithmetic import maximum
@@ -32,6 +33,8 @@ from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, broadcast_to, full, reshape
 from refflow.ops.shape.slicing import concat, narrow, parted, slice_, slice_update
 
+_FAMILY = Family("scattering", FOLLOWS)
+
 
 def unrepeated(*shape: int, below: int) -> Draw:
     """Indices that differ along the last axis."""
@@ -39,8 +42,8 @@ def unrepeated(*shape: int, below: int) -> Draw:
     return given(np.argsort(draws)[..., : shape[-1]], int64)
 
 
-@primitive(Kind.INDEX, dtypes=[int32, int64])
-def last_writer(index: Array, *, axis: int, size: int) -> Any:
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=[int32, int64])
+def last_writer(index: IndexArray, *, axis: int, size: int) -> Any:
     """For each of `size` places along `axis`, the last position whose index names it, or -1."""
     result = np.full(replaced(index.shape, axis, size), -1, np.int64)
     positions = np.arange(index.shape[axis]).reshape(replaced((1,) * index.ndim, axis, -1))
@@ -104,9 +107,9 @@ def _multiplied_along(x: Value, index: Value, updates: Value, axis: int) -> Valu
 _REDUCTIONS = {"none": _overwritten_along, "add": _added_along, "multiply": _multiplied_along}
 
 
-@composite(dtypes=ALL, widens=True)
+@composite(family=_FAMILY, dtypes=ALL, widens=True)
 def scatter_along(
-    x: Value, index: Value, updates: Value, *, axis: int, reduce: str = "none"
+    x: Value, index: Index, updates: Value, *, axis: int, reduce: str = "none"
 ) -> Value:
     """x with each update written at its index along `axis`, and alike on the other axes.
 
@@ -143,8 +146,8 @@ def _check_slices(x: Value, index: Value, updates: Value, axis: int) -> int:
     return normal_axis(axis, x.ndim)
 
 
-@composite(dtypes=ALL)
-def index_update(x: Value, index: Value, updates: Value, *, axis: int = 0) -> Value:
+@composite(family=_FAMILY, dtypes=ALL)
+def index_update(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value:
     """x with the updates in place of the slices along `axis` that `gather` would read."""
     axis = _check_slices(x, index, updates, axis)
     writer = last_writer(reshape(index, shape=(index.size,)), axis=0, size=x.shape[axis])
@@ -155,8 +158,8 @@ def index_update(x: Value, index: Value, updates: Value, *, axis: int = 0) -> Va
     return where(is_kept, x, gather(updates, maximum(writer, 0), axis=axis))
 
 
-@composite(dtypes=NUMBERS, widens=True)
-def index_add(x: Value, index: Value, updates: Value, *, axis: int = 0) -> Value:
+@composite(family=_FAMILY, dtypes=NUMBERS, widens=True)
+def index_add(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value:
     """x with the updates added to the slices along `axis` that `gather` would read."""
     axis = _check_slices(x, index, updates, axis)
     return x + segment_sum(updates, index, size=x.shape[axis], axis=axis)
@@ -188,8 +191,8 @@ def _raveled(index: Value, shape: Shape) -> tuple[Value, Shape]:
     return flat, (math.prod(shape[:depth]), *shape[depth:])
 
 
-@composite(dtypes=ALL)
-def gather_nd(x: Value, index: Value) -> Value:
+@composite(family=_FAMILY, dtypes=ALL)
+def gather_nd(x: Value, index: Index) -> Value:
     """The slices of x that the rows of `index` name, each by its first coordinates."""
     flat, merged = _raveled(index, x.shape)
     return gather(reshape(x, shape=merged), flat)
@@ -222,8 +225,8 @@ def _(n: Extent) -> Cases:
     yield Case("one-coordinate-past-the-end", x, given([[0, n(3)]], int64)).refused()
 
 
-@composite(dtypes=NUMBERS)
-def scatter_nd(updates: Value, index: Value, *, shape: Shape) -> Value:
+@composite(family=_FAMILY, dtypes=NUMBERS)
+def scatter_nd(updates: Value, index: Index, *, shape: Shape) -> Value:
     """Zeros, with each update added to the slice that its row names: `gather_nd`'s adjoint."""
     flat, merged = _raveled(index, valid_shape(shape))
     wanted = flat.shape + merged[1:]
@@ -253,15 +256,15 @@ def _(n: Extent) -> Cases:
     yield Case("past-the-end", uniform(1), given([[0, 3]], int64), shape=(2, 3)).refused()
 
 
-@composite(dtypes=ALL)
-def scatter_nd_update(x: Value, index: Value, updates: Value) -> Value:
+@composite(family=_FAMILY, dtypes=ALL)
+def scatter_nd_update(x: Value, index: Index, updates: Value) -> Value:
     """x with the updates in place of the slices that `gather_nd` would read."""
     flat, merged = _raveled(index, x.shape)
     return reshape(index_update(reshape(x, shape=merged), flat, updates), shape=x.shape)
 
 
-@composite(dtypes=NUMBERS, widens=True)
-def scatter_nd_add(x: Value, index: Value, updates: Value) -> Value:
+@composite(family=_FAMILY, dtypes=NUMBERS, widens=True)
+def scatter_nd_add(x: Value, index: Index, updates: Value) -> Value:
     """x with the updates added to the slices that `gather_nd` would read."""
     return x + scatter_nd(updates, index, shape=x.shape)
 
@@ -281,8 +284,8 @@ def _across_batch(index: Value, size: int) -> Value:
     return as_dtype(checked_index(index, size=size), int64) + starts
 
 
-@composite(dtypes=ALL)
-def batch_gather(x: Value, index: Value) -> Value:
+@composite(family=_FAMILY, dtypes=ALL)
+def batch_gather(x: Value, index: Index) -> Value:
     """result[*batch, i] = x[*batch, index[*batch, i]]."""
     axis = index.ndim - 1
     require(0 <= axis < x.ndim and x.shape[:axis] == index.shape[:axis], "the batch sizes differ")
@@ -295,8 +298,8 @@ def _(dy: Value, index: Value, x_shape: Shape) -> Value:
     return batch_segment_sum(dy, index, size=x_shape[index.ndim - 1])
 
 
-@composite(dtypes=NUMBERS)
-def batch_segment_sum(x: Value, index: Value, *, size: int) -> Value:
+@composite(family=_FAMILY, dtypes=NUMBERS)
+def batch_segment_sum(x: Value, index: Index, *, size: int) -> Value:
     """Adds x[*batch, i] to result[*batch, index[*batch, i]]: `batch_gather`'s adjoint."""
     require(index.ndim, "the indices need a dimension")
     total = segment_sum(x, _across_batch(index, size), size=math.prod(index.shape[:-1]) * size)

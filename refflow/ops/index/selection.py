@@ -9,6 +9,7 @@ from refflow.core.cases import Case, Cases, Extent, given, indices, mask, unifor
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, Scalar, bool_, float32, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Index
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._checks import refuse_where
 from refflow.ops._shapes import broadcast_shapes, common_dtype
@@ -33,8 +34,10 @@ from refflow.ops.shape.shaping import (
 )
 from refflow.ops.shape.slicing import concat, narrow
 
+_FAMILY = Family("selection", FOLLOWS)
 
-@primitive(Kind.INDEX, dtypes=[bool_], is_dynamic=True)
+
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=[bool_], is_dynamic=True)
 def flat_nonzero(x: Array) -> Any:
     """The places, in row-major order, of the elements that hold."""
     return np.flatnonzero(x)
@@ -53,7 +56,7 @@ def _(n: Extent) -> Cases:
     yield Case("0d", given(True))
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def argwhere(x: Value) -> Value:
     """One row of coordinates for each element that is not zero, in row-major order."""
     places = flat_nonzero(as_dtype(x, bool_))
@@ -71,7 +74,7 @@ def _(n: Extent) -> Cases:
     yield Case("specials", given([math.nan, -0.0, math.inf, 0.5])).only(*FLOATS).values_only()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def masked_select(x: Value, mask: Value) -> Value:
     """The elements where the mask holds, in row-major order. The two broadcast together."""
     shape = broadcast_shapes(x.shape, mask.shape)
@@ -79,7 +82,7 @@ def masked_select(x: Value, mask: Value) -> Value:
     return gather(flattened(broadcast_to(x, shape=shape)), places)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def masked_fill(x: Value, mask: Value, *, fill: Scalar) -> Value:
     """x with `fill` where the mask holds. The mask broadcasts to x."""
     require(broadcast_shapes(x.shape, mask.shape) == x.shape, "the mask must broadcast to x")
@@ -99,8 +102,8 @@ def _(n: Extent) -> Cases:
     yield Case("over-nan", *hidden, fill=-2.5).only(*FLOATS).at_kink()
 
 
-@composite()
-def bincount(index: Value, weights: Value | None = None, *, size: int) -> Value:
+@composite(family=_FAMILY, precision=FLOAT32)
+def bincount(index: Index, weights: Value | None = None, *, size: int) -> Value:
     """How often each of `size` values occurs, or the sum of the weights that go with it."""
     require(index.ndim == 1, "the indices must be a vector")
     return segment_sum(full_like(index, 1, int64) if weights is None else weights, index, size=size)
@@ -114,7 +117,7 @@ def _(n: Extent) -> Cases:
     yield Case("negative", given([1, -1], int64), size=2).refused()
 
 
-@composite(dtypes=NUMBERS)
+@composite(family=_FAMILY, dtypes=NUMBERS)
 def unique(x: Value, *, ascending: bool = True) -> tuple[Value, Value, Value]:
     """The distinct values, each element's place among them, and how often each occurs.
 
@@ -140,7 +143,7 @@ def _(n: Extent) -> Cases:
     yield Case("empty", uniform(0)).values_only()
 
 
-@composite(dtypes=[int32, int64])
+@composite(family=_FAMILY, dtypes=[int32, int64])
 def categorical_ordinal_encode(
     keys: Value, table: Value, size: Value
 ) -> tuple[Value, Value, Value]:
@@ -181,7 +184,7 @@ def _overlaps(boxes: Value) -> Value:
     return shared / (with_unit_axes(areas, 1) + areas - shared)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, precision=FLOAT32, widens=True)
 def nms(boxes: Value, scores: Value, *, threshold: float) -> Value:
     """The boxes (x1, y1, x2, y2) that no better kept box overlaps, as indices from the best down.
 

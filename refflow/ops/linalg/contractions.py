@@ -11,6 +11,7 @@ from refflow.core.dtypes import bool_, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, splits
+from refflow.core.traits import FLOAT32, FOLLOWS, HALF, Base, Family, Result
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._checks import refuse_where
 from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
@@ -34,9 +35,11 @@ from refflow.ops.shape.shaping import (
 )
 from refflow.ops.shape.slicing import concat, narrow
 
+_FAMILY = Family("contractions", HALF)
 
-@composite(dtypes=matmul.dtypes)
-def add_to(base: Value, term: Value) -> Value:
+
+@composite(family=_FAMILY, precision=FOLLOWS, dtypes=matmul.dtypes)
+def add_to(base: Base, term: Value) -> Value:
     """base + term, split as `base` is: a partial base stays partial, and gets the term once."""
     return base + term
 
@@ -60,7 +63,7 @@ def _rows_times(x: Value, matrix: Value) -> Value:
     )
 
 
-@composite(dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     """x times the transpose of the weight, plus the bias: a weight has one row per output."""
     require(x.ndim and weight.ndim == 2, "x needs an axis, and the weight must be a matrix")
@@ -95,7 +98,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 5), uniform(3, 4)).refused()
 
 
-@composite(dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
 def dot(a: Value, b: Value) -> Value:
     """The sum of the products of two vectors' elements."""
     require(a.ndim == 1 and a.shape == b.shape, "it needs two vectors of one size")
@@ -109,7 +112,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(3), uniform(1)).refused()
 
 
-@composite(dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
 def cross(a: Value, b: Value, *, axis: int = -1) -> Value:
     """The cross product of the 3-vectors along `axis` of a and b, which broadcast."""
     ndim = len(broadcast_shapes(a.shape, b.shape))
@@ -205,7 +208,7 @@ def _labels(subscripts: str, dots: int) -> list[Hashable]:
     return [*before, *range(-dots if ellipsis else 0, 0), *after]
 
 
-@composite(dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
 def einsum(*operands: Value, equation: str) -> Value:
     """The sum of products that an equation such as `bij,bjk->bik` names, in numpy's notation."""
     left, arrow, right = equation.replace(" ", "").partition("->")
@@ -236,7 +239,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 3), uniform(4, 2), equation="ij,jk->ik").refused()
 
 
-@composite(dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
 def tensordot(a: Value, b: Value, *, axes_a: tuple[int, ...], axes_b: tuple[int, ...]) -> Value:
     """The sum of products over pairs of axes. The other axes of a come before those of b."""
     require(len(axes_a) == len(axes_b), "it needs as many axes of a as of b")
@@ -261,7 +264,7 @@ def _rows_at(x: Value, index: Value) -> Value:
     )
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, precision=FLOAT32, dtypes=[float32, float64])
 def inverse(x: Value) -> Value:
     """The inverse of each matrix in the last two axes. A singular one is an error.
 
@@ -286,7 +289,7 @@ def inverse(x: Value) -> Value:
 
 
 @inverse.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     transposed = swap_axes(y, -1, -2)
     return -(transposed @ dy @ transposed)
 

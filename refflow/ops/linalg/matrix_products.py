@@ -10,12 +10,15 @@ from refflow.core.dtypes import FLOATS, Array, float32, float64, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import B, P, Signature, linear, splits
+from refflow.core.traits import HALF, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import broadcast_factors, broadcast_shapes, common_dtype
 from refflow.ops.shape.shaping import reshape, swap_axes
 
+_FAMILY = Family("linalg", HALF)
 
-@primitive(Kind.SUM, dtypes=(int32, int64, *FLOATS))
+
+@primitive(Kind.SUM, family=_FAMILY, dtypes=(int32, int64, *FLOATS))
 def matmul(a: Array, b: Array) -> Any:
     """The matrix product over the last two axes. Leading axes are a batch, and broadcast."""
     if a.ndim > b.ndim == 2:  # one large product is much faster than a batch of small ones
@@ -64,7 +67,7 @@ def _(n: Extent) -> Cases:
     yield Case("inner-sizes-differ", uniform(4, 5), uniform(6, 8)).refused()
 
 
-@composite()
+@composite(family=_FAMILY)
 def outer_sum(a: Value, b: Value) -> Value:
     """The outer products of the rows of a and b, summed over all leading axes."""
     require(a.shape[:-1] == b.shape[:-1], "the leading sizes differ")

@@ -8,6 +8,7 @@ from refflow.core.dtypes import float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, B, P, Signature, linear, never_chosen, splits
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops.elementwise.division import mod
 from refflow.ops.elementwise.elementary import cos, sin
@@ -16,8 +17,10 @@ from refflow.ops.shape.arranging import stack
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import as_dtype
 
+_FAMILY = Family("spectra", FLOAT32)
 
-@composite(dtypes=[float32, float64])
+
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def stft(
     x: Value, window: Value, *, hop: int, normalized: bool = False, onesided: bool = True
 ) -> Value:

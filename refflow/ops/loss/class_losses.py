@@ -7,6 +7,7 @@ from refflow.core.dtypes import int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, Shard, Signature, splits
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import replaced
 from refflow.ops.elementwise._declare import positive
@@ -17,6 +18,8 @@ from refflow.ops.logic import not_equal, where
 from refflow.ops.nn.softmax import log_softmax
 from refflow.ops.reductions import reduce_mean, reduce_sum
 from refflow.ops.shape.shaping import as_dtype, full, reshape, with_unit_axes
+
+_FAMILY = Family("losses", FLOAT32)
 
 
 def reduced(losses: Value, reduction: str) -> Value:
@@ -35,7 +38,7 @@ def _class_axis(x: Value | TensorType) -> int:
     return 1 if x.ndim > 1 else 0
 
 
-@composite()
+@composite(family=_FAMILY)
 def label_losses(
     log_probs: Value, labels: Value, weight: Value | None = None, *, ignore_index: int = -100
 ) -> tuple[Value, Value]:
@@ -88,7 +91,7 @@ def _over_weights(losses: Value, weights: Value, reduction: str) -> Value:
     return reduced(losses, reduction)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def nll_loss(
     log_probs: Value,
     labels: Value,
@@ -102,7 +105,7 @@ def nll_loss(
     return _over_weights(losses, weights, reduction)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def cross_entropy(
     logits: Value,
     target: Value,
@@ -170,7 +173,7 @@ def _(n: Extent) -> Cases:
     yield Case("large-logits", given([[500, -500], [300, 298]]), given([1, 0], int64)).at_kink()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def softmax_cross_entropy(logits: Value, probabilities: Value) -> Value:
     """-sum(probabilities * log_softmax(logits)), with the classes along the last axis."""
     require(logits.shape == probabilities.shape, "the shapes differ")
@@ -184,7 +187,7 @@ def _(n: Extent) -> Cases:
     yield Case("large-logits", uniform(3, 3, low=-200, high=200), probabilities).values_only()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def sparse_cross_entropy(probabilities: Value, labels: Value) -> Value:
     """-log(max(probabilities[label], 1e-20)), with the classes along the last axis."""
     return -log(clip(_at_labels(probabilities, labels, -1), low=1e-20))
@@ -195,7 +198,7 @@ def _(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6), low=0.125, high=0.75), indices(n(5), below=n(6)))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Value:
     """-log(softmax(logits)[label]), with the classes along the last axis."""
     return -_at_labels(log_softmax(logits), labels, -1)

@@ -8,6 +8,7 @@ from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import float32, float64, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise.arithmetic import clip
@@ -33,6 +34,8 @@ from refflow.ops.shape.shaping import (
     with_unit_axes,
 )
 from refflow.ops.shape.slicing import narrow, padded
+
+_FAMILY = Family("ctc", FLOAT32)
 
 
 def _checked_lengths(lengths: Value, batch: int, most: int, name: str) -> Value:
@@ -87,7 +90,7 @@ def _log_likelihoods(log_probs: Value, states: Value, times: Value, lengths: Val
     return _log_of_sum(where(is_final, alpha, -math.inf), 1)
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def ctc_loss(
     log_probs: Value,
     targets: Value,
@@ -154,7 +157,7 @@ def _(n: Extent) -> Cases:
     yield Case("input-too-long", x, rows, given([4, 5, 2], int64), lengths[1]).refused()
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def ctc_greedy_decoder(
     log_probs: Value, input_lengths: Value, *, merge_repeated: bool = True
 ) -> tuple[Value, Value]:

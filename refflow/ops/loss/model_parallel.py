@@ -7,6 +7,7 @@ from refflow.core.dtypes import bool_, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import B, P, Shard, Signature, Window, split, splits
+from refflow.core.traits import FLOAT32, Family, Like
 from refflow.core.value import TensorType, Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise.elementary import acos, cos, exp, log
@@ -21,6 +22,8 @@ from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, full_like, stop_gradient, with_unit_axes
 from refflow.ops.shape.slicing import narrow
 
+_FAMILY = Family("model_parallel", FLOAT32)
+
 
 def _all_of(x: Value) -> Window:
     return Window((0,) * x.ndim, x.shape, x.shape)
@@ -32,8 +35,8 @@ def _label_mask_in(window: Window, labels: Value) -> Value:
     return equal(with_unit_axes(columns, -1), iota(size=window.shape[-1]))
 
 
-@composite()
-def label_mask(like: Value, labels: Value) -> Value:
+@composite(family=_FAMILY)
+def label_mask(like: Like, labels: Value) -> Value:
     """Whether each class, along the last axis of `like`, is its row's label. It is split alike."""
     return _label_mask_in(_all_of(like), labels)
 
@@ -48,7 +51,7 @@ def _(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6)), indices(n(5), below=n(6)))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def distributed_sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Value:
     """-log(softmax(logits)[label]), computed where the classes along the last axis lie.
 
@@ -76,7 +79,7 @@ def _with_margin(x: Value, is_label: Value, m1: float, m2: float, m3: float) -> 
     return where(is_label, cos(acos(cosine) * m1 + m2) - m3, x)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def combined_margin_loss(
     x: Value, labels: Value, *, m1: float = 1.0, m2: float = 0.0, m3: float = 0.0
 ) -> Value:
@@ -121,9 +124,9 @@ def _chosen(classes: Window, kept: Window, labels: Value, key: Value) -> tuple[V
     return as_dtype(places, labels.dtype), as_dtype(chosen, labels.dtype)
 
 
-@composite(is_rank_dependent=True)
+@composite(family=_FAMILY, is_rank_dependent=True)
 def partial_fc_classes(
-    like: Value, labels: Value, key: Value, *, samples: int
+    like: Like, labels: Value, key: Value, *, samples: int
 ) -> tuple[Value, Value]:
     """Chooses `samples` rows of `like`: those that the labels name, in order, then random ones.
 
@@ -144,7 +147,7 @@ def _(shard: Shard, like: Value, labels: Value, key: Value, *, samples: int) -> 
     return _chosen(shard.inputs[0], shard.outputs[1], labels, key)
 
 
-@composite(is_rank_dependent=True)
+@composite(family=_FAMILY, is_rank_dependent=True)
 def partial_fc_sample(
     weight: Value, labels: Value, key: Value, *, samples: int
 ) -> tuple[Value, Value, Value]:

@@ -6,6 +6,7 @@ from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise._declare import elementwise_composite, positive
@@ -17,27 +18,32 @@ from refflow.ops.loss.class_losses import reduced
 from refflow.ops.reductions import reduce_sum
 from refflow.ops.reductions.vector_norms import pairwise_distance
 
+_FAMILY = Family("pair_losses", FLOAT32)
+
 _probability = partial(uniform, low=0.0625, high=0.9375)
 
 # The sigmoids of these logits stay clear of these targets, so that no gradient is nearly zero.
 _of_logits = elementwise_composite(
-    partial(signed, low=1.25, high=4), partial(uniform, low=0.375, high=0.625), specials=()
+    partial(signed, low=1.25, high=4),
+    partial(uniform, low=0.375, high=0.625),
+    family=_FAMILY,
+    specials=(),
 )
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def l1_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
     """|x - target|."""
     return reduced(abs_(x - target), reduction)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def mse_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
     """(x - target)^2."""
     return reduced(square(x - target), reduction)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def smooth_l1_loss(x: Value, target: Value, *, beta: float = 1.0, reduction: str = "mean") -> Value:
     """With d = |x - target|: d^2 / (2 beta) below beta, and d - beta / 2 from there on."""
     require(beta >= 0, "beta must not be negative")
@@ -67,7 +73,7 @@ def _(n: Extent) -> Cases:
     yield Case("zero-beta", x, target, beta=0.0)
 
 
-@elementwise_composite(_probability, _probability, specials=())
+@elementwise_composite(_probability, _probability, family=_FAMILY, specials=())
 def bernoulli_surprise(probability: Value, target: Value) -> Value:
     """-target * log(p) - (1 - target) * log(1 - p), with each logarithm held above -100.
 
@@ -94,7 +100,7 @@ def _(dy: Value, probability: Value) -> Value:
     return dy * (log_no - log_yes)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def binary_cross_entropy(
     probability: Value, target: Value, weight: Value | None = None, *, reduction: str = "mean"
 ) -> Value:
@@ -148,7 +154,7 @@ def _(dy: Value, logits: Value) -> Value:
     return -dy * logits
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def binary_cross_entropy_with_logits(
     logits: Value,
     target: Value,
@@ -180,7 +186,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-shape", uniform(2, 3), uniform(3)).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def kl_divergence(
     log_probs: Value, target: Value, *, log_target: bool = False, reduction: str = "mean"
 ) -> Value:
@@ -209,7 +215,7 @@ def _(n: Extent) -> Cases:
     yield Case("zero-target", given([-1, -2]), given([0, 1]), reduction="none").values_only()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def margin_ranking_loss(
     a: Value, b: Value, target: Value, *, margin: float = 0.0, reduction: str = "mean"
 ) -> Value:
@@ -224,7 +230,7 @@ def _(n: Extent) -> Cases:
     yield Case("margin", *operands, margin=0.5, reduction="none")
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def triplet_margin_loss(
     anchor: Value,
     near: Value,

@@ -11,6 +11,7 @@ from refflow.core.dtypes import bool_, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import P, Signature, linear, never_chosen
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops.elementwise.arithmetic import minimum
 from refflow.ops.elementwise.division import floor_divide
@@ -20,6 +21,8 @@ from refflow.ops.nn.pooling import by_plane, first_largest, flat_space, max_pool
 from refflow.ops.reductions import reduce_max, reduce_mean, reduce_sum
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import as_dtype, full, move_axis, reshape
+
+_FAMILY = Family("adaptive_pooling", FOLLOWS)
 
 
 def _places(x: Value, extents: Shape) -> tuple[Value, Value]:
@@ -49,7 +52,7 @@ def _taps(x: Value, places: Value) -> Value:
     return move_axis(gather(flat_space(x), places, axis=2), 2, 0)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def adaptive_avg_pool(x: Value, *, extents: Shape) -> Value:
     """The mean of each window of x[N, C, *space], giving [N, C, *extents]."""
     places, is_inside = _places(x, extents)
@@ -59,13 +62,13 @@ def adaptive_avg_pool(x: Value, *, extents: Shape) -> Value:
     return reduce_sum(where(is_inside, _taps(x, places), 0), axes=(0,)) / as_dtype(counts, x.dtype)
 
 
-@composite()
+@composite(family=_FAMILY)
 def adaptive_max_pool(x: Value, *, extents: Shape) -> Value:
     """The largest element of each window, or NaN. The first of equal ones gets the gradient."""
     return reduce_max(_taps(x, _places(x, extents)[0]), axes=(0,))
 
 
-@composite()
+@composite(family=_FAMILY)
 def adaptive_max_pool_indices(x: Value, *, extents: Shape) -> Value:
     """Where `adaptive_max_pool` finds each result, in the row-major order of the spatial axes."""
     places, size = _places(x, extents)[0], math.prod(x.shape[2:])

@@ -7,6 +7,7 @@ from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import float32, float64, int64
 from refflow.core.op import composite
 from refflow.core.sharding import B, P, Shard, Signature, never_chosen, split, splits
+from refflow.core.traits import FOLLOWS, Family, Parameter
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.activations import relu
@@ -18,16 +19,18 @@ from refflow.ops.reductions import reduce_mean, reduced_count
 from refflow.ops.shape.shaping import as_dtype, full, full_like, reshape, stop_gradient
 from refflow.ops.shape.slicing import narrow
 
+_FAMILY = Family("batch_normalization", FOLLOWS)
+
 Trained = tuple[Value, Value, Value]
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def batch_norm(
     x: Value,
-    mean: Value,
-    variance: Value,
-    gamma: Value | None = None,
-    beta: Value | None = None,
+    mean: Parameter,
+    variance: Parameter,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
     *,
     axis: int = 1,
     epsilon: float = 1e-5,
@@ -90,11 +93,11 @@ def _trained(
     return y, reported(mean), reported(variance + variance / freedom)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def sync_batch_norm(
     x: Value,
-    gamma: Value | None = None,
-    beta: Value | None = None,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
     *,
     axis: int = 1,
     epsilon: float = 1e-5,
@@ -106,11 +109,11 @@ def sync_batch_norm(
     return _trained(x, gamma, beta, axis, epsilon, per_rank=False)
 
 
-@composite(widens=True, is_rank_dependent=True)
+@composite(family=_FAMILY, widens=True, is_rank_dependent=True)
 def batch_norm_training(
     x: Value,
-    gamma: Value | None = None,
-    beta: Value | None = None,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
     *,
     axis: int = 1,
     epsilon: float = 1e-5,
@@ -150,12 +153,12 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 4), uniform(3), uniform(3)).refused()
 
 
-@composite(is_rank_dependent=True)
+@composite(family=_FAMILY, is_rank_dependent=True)
 def normalization_add_relu(
     x: Value,
     addend: Value,
-    gamma: Value | None = None,
-    beta: Value | None = None,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
     *,
     axis: int = 1,
     epsilon: float = 1e-5,
@@ -171,8 +174,8 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(4, 2), far_from_zero, uniform(2), uniform(2)).at_kink()
 
 
-@composite(widens=True)
-def moving_statistic(old: Value, new: Value, *, momentum: float) -> Value:
+@composite(family=_FAMILY, widens=True)
+def moving_statistic(old: Value, new: Parameter, *, momentum: float) -> Value:
     """(1 - momentum) * old + momentum * new, in the dtype of `old`."""
     return old * (1 - momentum) + as_dtype(new, old.dtype) * momentum
 

@@ -11,6 +11,7 @@ from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
 from refflow.core.op import Composite, composite
 from refflow.core.sharding import WHOLE, B, P, Signature, linear, never_chosen, splits
+from refflow.core.traits import HALF, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import common_dtype
 from refflow.ops.nn.normalization import bias_add
@@ -18,6 +19,8 @@ from refflow.ops.nn.windows import Sizes, channels_first, in_layout, overlap_add
 from refflow.ops.shape.padding import pad
 from refflow.ops.shape.shaping import move_axis, reshape, swap_axes, transpose
 from refflow.ops.shape.slicing import Pads
+
+_FAMILY = Family("convolution", HALF)
 
 
 def same_pads(
@@ -74,7 +77,7 @@ def filter_rows(weight: Value, groups: int) -> Value:
 def _declare(rank: int) -> Composite[Value]:
     ones, no_pads = (1,) * rank, ((0, 0),) * rank
 
-    @composite(name=f"conv{rank}d", widens=True)
+    @composite(family=_FAMILY, name=f"conv{rank}d", widens=True)
     def conv(
         x: Value,
         weight: Value,
@@ -189,7 +192,7 @@ def _(n: Extent) -> Cases:
     yield Case("strided-padded", x, weight, strides=(1, 2, 2), pads=((0, 1), (0, 0), (1, 1)))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def conv_transpose(
     x: Value,
     weight: Value,
@@ -264,7 +267,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-channels", uniform(1, 3, 3, 2), uniform(2, 2, 3, 2), **plane).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def conv_filter_gradient(
     x: Value,
     dy: Value,

@@ -4,6 +4,7 @@ from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import NUMBERS, Scalar, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FOLLOWS, HALF, Family, Parameter
 from refflow.core.value import Value, literal
 from refflow.ops.elementwise.activations import gelu
 from refflow.ops.nn.normalization import bias_add
@@ -13,11 +14,13 @@ from refflow.ops.shape.diagonals import tril
 from refflow.ops.shape.shaping import reshape, swap_axes, transpose
 from refflow.ops.shape.slicing import narrow
 
+_FAMILY = Family("fused", FOLLOWS)
+
 _KEY = given(20, int64)
 
 
-@composite(widens=True)
-def fused_bias_add_gelu(x: Value, bias: Value, *, axis: int) -> Value:
+@composite(family=_FAMILY, widens=True)
+def fused_bias_add_gelu(x: Value, bias: Parameter, *, axis: int) -> Value:
     """gelu(bias_add(x, bias))."""
     return gelu(bias_add(x, bias, axis=axis))
 
@@ -28,8 +31,10 @@ def _(n: Extent) -> Cases:
     yield Case("middle-axis", uniform(n(2), n(3), n(3)), uniform(n(3)), axis=1)
 
 
-@composite(widens=True)
-def fused_bias_add_dropout(x: Value, bias: Value, key: Value, *, axis: int, rate: float) -> Value:
+@composite(family=_FAMILY, widens=True)
+def fused_bias_add_dropout(
+    x: Value, bias: Parameter, key: Value, *, axis: int, rate: float
+) -> Value:
     """dropout(bias_add(x, bias))."""
     return dropout(bias_add(x, bias, axis=axis), key, rate=rate)
 
@@ -40,7 +45,7 @@ def _(n: Extent) -> Cases:
     yield Case("last-axis", x, bias, _KEY, axis=-1, rate=0.3)
 
 
-@composite(dtypes=NUMBERS)
+@composite(family=_FAMILY, dtypes=NUMBERS)
 def fused_scale_tril(x: Value, *, diagonal: int = 0, fill: Scalar = 0, scale: Scalar = 1) -> Value:
     """tril(x * scale). The fill is not scaled."""
     return tril(x * literal(scale, x.dtype), diagonal=diagonal, fill=fill)
@@ -51,7 +56,7 @@ def _(n: Extent) -> Cases:
     yield Case("batch", uniform(n(2), n(4), n(5)), diagonal=1, fill=1, scale=3)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def fused_scale_tril_softmax_dropout(
     x: Value, key: Value, *, diagonal: int = 0, fill: float = 0.0, scale: float = 1.0, rate: float
 ) -> tuple[Value, Value]:
@@ -65,7 +70,7 @@ def _(n: Extent) -> Cases:
     yield Case("causal", uniform(n(2), n(4), n(4)), _KEY, fill=-10000.0, scale=0.5, rate=0.25)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, precision=HALF, widens=True)
 def fused_self_attention_query_mul_key_and_value(
     x: Value, *, head_size: int, alpha: float = 1.0
 ) -> tuple[Value, Value]:

@@ -10,6 +10,7 @@ from refflow.core.dtypes import DType, bool_, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, B, Signature, split, splits
+from refflow.core.traits import FLOAT32, HALF, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import common_dtype
 from refflow.ops.elementwise.activations import relu
@@ -34,10 +35,12 @@ from refflow.ops.shape.shaping import (
 )
 from refflow.ops.shape.slicing import Pads, narrow
 
+_FAMILY = Family("sampling", FLOAT32)
+
 _PADDINGS = ("zeros", "border", "reflection")
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def affine_grid(theta: Value, *, extents: Shape, align_corners: bool = False) -> Value:
     """Each map theta[N, k, k + 1] applied to the points (x, y, ..., 1) of a grid: [N, *extents, k].
 
@@ -99,7 +102,7 @@ def _sampled(
     return swap_axes(sum(terms[1:], terms[0]), 1, 2)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def grid_sample(
     x: Value,
     grid: Value,
@@ -147,7 +150,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-batch", uniform(2, 1, 2, 2), uniform(1, 2, 2, 2)).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, precision=HALF, widens=True)
 def deform_conv2d(
     x: Value,
     weight: Value,

@@ -8,11 +8,14 @@ from refflow.core.dtypes import NUMBERS, float16, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, linear, never_chosen, splits
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Parameter
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.elementary import rsqrt
 from refflow.ops.reductions import reduce_mean, reduce_sum, reduced_count
 from refflow.ops.shape.shaping import reshape
+
+_FAMILY = Family("normalization", FOLLOWS)
 
 
 def along(vector: Value, x: Value, axis: int) -> Value:
@@ -22,8 +25,8 @@ def along(vector: Value, x: Value, axis: int) -> Value:
     return reshape(vector, shape=vector.shape + (1,) * (x.ndim - axis - 1))
 
 
-@composite(dtypes=NUMBERS)
-def bias_add(x: Value, bias: Value, *, axis: int) -> Value:
+@composite(family=_FAMILY, dtypes=NUMBERS)
+def bias_add(x: Value, bias: Parameter, *, axis: int) -> Value:
     """x plus a vector that runs along `axis`."""
     return x + along(bias, x, axis)
 
@@ -51,7 +54,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 3), uniform(2), axis=1).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, precision=FLOAT32, widens=True)
 def mean_square(x: Value, *, axes: tuple[int, ...]) -> Value:
     """The mean of x * x over `axes`, which are kept with size one."""
     return reduce_mean(x * x, axes=axes, keepdims=True)
@@ -96,11 +99,11 @@ def _last_axes(x: Value, begin_axis: int, *parameters: Value | None) -> tuple[in
     return tuple(range(normal_axis(begin_axis, x.ndim), x.ndim))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def layer_norm(
     x: Value,
-    gamma: Value | None = None,
-    beta: Value | None = None,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
     *,
     begin_axis: int = -1,
     epsilon: float = 1e-5,
@@ -114,9 +117,9 @@ def layer_norm(
     return y if beta is None else y + beta
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def rms_norm(
-    x: Value, gamma: Value | None = None, *, begin_axis: int = -1, epsilon: float = 1e-5
+    x: Value, gamma: Parameter | None = None, *, begin_axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
     """x / sqrt(mean(x * x) + epsilon) * gamma, over the axes from `begin_axis` on."""
     y = _at_unit_scale(x, _last_axes(x, begin_axis, gamma), epsilon)
@@ -153,11 +156,11 @@ def _(n: Extent) -> Cases:
     yield Case("squares-past-float16", large).only(float16).values_only()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def group_norm(
     x: Value,
-    gamma: Value | None = None,
-    beta: Value | None = None,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
     *,
     groups: int,
     epsilon: float = 1e-5,
@@ -173,9 +176,13 @@ def group_norm(
     return scaled_and_shifted(y, None, gamma, beta, 1)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def instance_norm(
-    x: Value, gamma: Value | None = None, beta: Value | None = None, *, epsilon: float = 1e-5
+    x: Value,
+    gamma: Parameter | None = None,
+    beta: Parameter | None = None,
+    *,
+    epsilon: float = 1e-5,
 ) -> Value:
     """`group_norm` with one channel to a group."""
     require(x.ndim >= 3, "it needs a batch axis, a channel axis and a spatial axis")

@@ -11,12 +11,15 @@ from refflow.core.dtypes import NUMBERS
 from refflow.core.op import composite
 from refflow.core.registry import OPS
 from refflow.core.sharding import Shard, Signature, split, splits
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Index, Like, Result
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import replaced
 from refflow.ops.elementwise._declare import broadcast_splits
 from refflow.ops.index.indexing import gather, segment_sum
 from refflow.ops.reductions import reduce_max, reduce_sum
 from refflow.ops.shape.shaping import broadcast_to, full
+
+_FAMILY = Family("per_rank", FOLLOWS)
 
 
 def laid_out_as(x: Value, other: Value) -> Value:
@@ -27,14 +30,14 @@ def laid_out_as(x: Value, other: Value) -> Value:
     return moved
 
 
-@composite(dtypes=NUMBERS, is_rank_dependent=True)
+@composite(family=_FAMILY, precision=FLOAT32, dtypes=NUMBERS, is_rank_dependent=True)
 def own_rows_sum(x: Value) -> Value:
     """In place of each row, the sum of all the rows that its rank holds."""
     return broadcast_to(reduce_sum(x, axes=(0,), keepdims=True), shape=x.shape)
 
 
 @own_rows_sum.vjp("x")
-def _(dy: Value, y: Value) -> Value:
+def _(dy: Value, y: Result) -> Value:
     return own_rows_sum(laid_out_as(dy, y))
 
 
@@ -48,7 +51,7 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)))
 
 
-@composite(is_rank_dependent=True)
+@composite(family=_FAMILY, is_rank_dependent=True)
 def own_max(x: Value, *, copies: int) -> Value:
     """Copies of the largest element along the last axis. Each rank fills its share with its own."""
     shape = replaced(x.shape, -1, copies)
@@ -72,8 +75,8 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", distinct(n(5), n(3)), copies=2).values_only()
 
 
-@composite(is_rank_dependent=True)
-def own_gather(x: Value, index: Value) -> Value:
+@composite(family=_FAMILY, is_rank_dependent=True)
+def own_gather(x: Value, index: Index) -> Value:
     """The rows of x that the indices name. Each rank's indices must name rows that it holds."""
     return gather(x, index)
 
@@ -88,8 +91,8 @@ def _(shard: Shard, x: Value, index: Value) -> Value:
     return gather(x, index - shard.inputs[0].start[0])
 
 
-@composite(is_rank_dependent=True)
-def own_segment_sum(x: Value, index: Value, like: Value) -> Value:
+@composite(family=_FAMILY, is_rank_dependent=True)
+def own_segment_sum(x: Value, index: Index, like: Like) -> Value:
     """Adds each row of x at its index, in the shape of `like`: `own_gather`'s adjoint."""
     return segment_sum(x, index, size=like.shape[0])
 

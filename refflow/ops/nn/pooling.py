@@ -8,6 +8,7 @@ from refflow.core.dtypes import int8, int16, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, B, P, Signature, linear, never_chosen, splits
+from refflow.core.traits import FOLLOWS, Family, Index
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops.elementwise.arithmetic import maximum, minimum
 from refflow.ops.index.indexing import scatter_sum_along
@@ -18,6 +19,8 @@ from refflow.ops.reductions import reduce_max, reduce_sum
 from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, full, reshape, transpose
 from refflow.ops.shape.slicing import Pads, padded
+
+_FAMILY = Family("pooling", FOLLOWS)
 
 
 def _overhang(
@@ -55,7 +58,7 @@ def _lowest(x: Value) -> float:
     return -math.inf if x.dtype.is_floating_point else x.dtype.limits.min
 
 
-@composite()
+@composite(family=_FAMILY)
 def max_pool(
     x: Value,
     *,
@@ -95,7 +98,7 @@ def first_largest(taps: Value, countdowns: Value, size: int) -> Value:
     return as_dtype(size - furthest, int64)
 
 
-@composite()
+@composite(family=_FAMILY)
 def max_pool_indices(
     x: Value,
     *,
@@ -122,8 +125,8 @@ def flat_space(x: Value) -> Value:
     return reshape(x, shape=(*x.shape[:2], math.prod(x.shape[2:])))
 
 
-@composite()
-def max_pool_gradient(dy: Value, index: Value, *, extents: Shape) -> Value:
+@composite(family=_FAMILY)
+def max_pool_gradient(dy: Value, index: Index, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of dy added at the place that it names."""
     places = flat_space(index)
     total = scatter_sum_along(flat_space(dy), places, axis=2, size=math.prod(extents))
@@ -140,8 +143,8 @@ def _(dy: Value, x: Value, pads: Pads, channels_last: bool, attrs: dict[str, Any
     return in_layout(max_pool_gradient(dy, index, extents=extents), channels_last)
 
 
-@composite()
-def max_unpool(x: Value, index: Value, *, extents: Shape) -> Value:
+@composite(family=_FAMILY)
+def max_unpool(x: Value, index: Index, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of x at the place that it names."""
     require(x.shape == index.shape and x.ndim == len(extents) + 2, "it needs one index per element")
     zeros = full((*x.shape[:2], math.prod(extents)), 0, x.dtype)
@@ -149,7 +152,7 @@ def max_unpool(x: Value, index: Value, *, extents: Shape) -> Value:
     return reshape(filled, shape=(*x.shape[:2], *extents))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def avg_pool(
     x: Value,
     *,

@@ -13,6 +13,7 @@ from refflow.core.cases import Case, Cases, Extent, given
 from refflow.core.dtypes import bool_, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
 from refflow.ops.elementwise.arithmetic import abs_, clip
 from refflow.ops.elementwise.elementary import log2
@@ -24,7 +25,9 @@ from refflow.ops.optim.optimizers import moving_average
 from refflow.ops.reductions import reduce_max, reduce_min
 from refflow.ops.shape.shaping import full_like, reshape, stop_gradient
 
-_quantizing = composite(dtypes=[float32, float64])
+_FAMILY = Family("quantization", FLOAT32)
+
+_quantizing = composite(family=_FAMILY, dtypes=[float32, float64])
 
 
 def _is_affine(bits: int, scheme: str, formula: str) -> bool:

@@ -3,10 +3,13 @@
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Value
 from refflow.ops.elementwise.activations import sigmoid
 from refflow.ops.elementwise.elementary import tanh
 from refflow.ops.shape.slicing import narrow
+
+_FAMILY = Family("recurrent", FOLLOWS)
 
 
 def _gates(sums: Value, state: Value, count: int) -> list[Value]:
@@ -16,7 +19,7 @@ def _gates(sums: Value, state: Value, count: int) -> list[Value]:
     return [narrow(sums, 1, gate * width, width) for gate in range(count)]
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def lstm_step(sums: Value, cell: Value) -> tuple[Value, Value]:
     """The next hidden state and cell. The gates are input, forget, candidate and output.
 
@@ -34,7 +37,7 @@ def _(n: Extent) -> Cases:
     yield Case("three-gates", uniform(3, 6), uniform(3, 2)).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def gru_step(from_input: Value, from_hidden: Value, hidden: Value) -> Value:
     """The next hidden state. The gates are reset, update and candidate, each in two parts.
 

@@ -8,6 +8,7 @@ from refflow.core.dtypes import float32, float64, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import B, P, Signature, linear, never_chosen, split
+from refflow.core.traits import FLOAT32, Family, Index
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise.arithmetic import clip
@@ -18,6 +19,8 @@ from refflow.ops.reductions import reduce_sum
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import as_dtype, full_like, move_axis, reshape
 from refflow.ops.shape.slicing import narrow
+
+_FAMILY = Family("regions", FLOAT32)
 
 Reads = list[tuple[Value, Value]]
 """Indices along one axis with their weights, as [box, bin, sample]."""
@@ -36,11 +39,11 @@ def _reads(start: Value, length: Value, size: int, bins: int, count: Value, most
     return [(index, weight * (1 - fraction)), (clip(index + 1, high=size - 1), weight * fraction)]
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def roi_align(
     x: Value,
     boxes: Value,
-    index: Value,
+    index: Index,
     *,
     extents: Shape,
     scale: float = 1.0,

@@ -7,6 +7,7 @@ from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import P, Signature, linear, never_chosen
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops.elementwise.arithmetic import clip
 from refflow.ops.elementwise.division import floor_divide
@@ -15,6 +16,8 @@ from refflow.ops.nn.pooling import by_plane
 from refflow.ops.nn.windows import channels_first, in_layout
 from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, reshape
+
+_FAMILY = Family("resampling", FOLLOWS)
 
 MODES = ("nearest", "linear", "cubic")
 _KEYS_A = -0.75
@@ -51,7 +54,7 @@ def _resized(x: Value, axis: int, count: int, step: Fraction, mode: str, centred
     return sum(others, first)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def resize(
     x: Value,
     *,

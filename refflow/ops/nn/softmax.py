@@ -6,6 +6,7 @@ from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import float32, float64
 from refflow.core.op import composite
 from refflow.core.sharding import Signature, splits
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Result
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axis
 from refflow.ops.elementwise.elementary import exp, log
@@ -20,6 +21,8 @@ from refflow.ops.reductions import (
 )
 from refflow.ops.shape.shaping import reshape, stop_gradient
 
+_FAMILY = Family("softmax", FOLLOWS)
+
 
 def _below_zero(x: Value, axis: int) -> Value:
     """x less its largest element, which changes no softmax and keeps exp from overflowing."""
@@ -32,7 +35,7 @@ def _total(x: Value, axis: int) -> Value:
     return reduce_sum(x, axes=(axis,), keepdims=True)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def softmax(x: Value, *, axis: int = -1) -> Value:
     """exp(x) / sum(exp(x)) along `axis`. One NaN makes its whole row NaN."""
     weights = exp(_below_zero(x, axis))
@@ -40,11 +43,11 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 @softmax.vjp("x")
-def _(dy: Value, y: Value, axis: int) -> Value:
+def _(dy: Value, y: Result, axis: int) -> Value:
     return softmax_grad(y, dy, axis=axis)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def softmax_grad(y: Value, dy: Value, *, axis: int = -1) -> Value:
     """The gradient of a softmax's input, from its result y and the gradient dy of that."""
     return (dy - _total(dy * y, axis)) * y
@@ -55,7 +58,7 @@ def _(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6), low=0, high=0.5), uniform(n(5), n(6)))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
     """x - log(sum(exp(x))) along `axis`."""
     shifted = _below_zero(x, axis)
@@ -63,7 +66,7 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 @log_softmax.vjp("x")
-def _(dy: Value, y: Value, axis: int) -> Value:
+def _(dy: Value, y: Result, axis: int) -> Value:
     return dy - exp(y) * _total(dy, axis)
 
 
@@ -85,7 +88,7 @@ def _(n: Extent) -> Cases:
     yield Case("axis-out-of-range", uniform(2, 3), axis=2).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, precision=FLOAT32, widens=True)
 def logsumexp(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """log(sum(exp(x))) over `axes`, without overflow. Where it is -inf, its gradient is zero."""
     if not reduced_count(x.shape, axes):
@@ -97,7 +100,7 @@ def logsumexp(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
 
 
 @logsumexp.vjp("x")
-def _(dy: Value, x: Value, y: Value, axes: Axes) -> Value:
+def _(dy: Value, x: Value, y: Result, axes: Axes) -> Value:
     y = unreduced(where(equal(y, -np.inf), 0, y), x.shape, axes)
     return unreduced(dy, x.shape, axes) * exp(x - y)
 

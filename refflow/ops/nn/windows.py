@@ -14,11 +14,14 @@ from refflow.core.dtypes import ALL, Array
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Signature, linear, splits
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import normal_axis
 from refflow.ops.shape.padding import pad
 from refflow.ops.shape.shaping import move_axis, reshape
 from refflow.ops.shape.slicing import Pads
+
+_FAMILY = Family("windows", FOLLOWS)
 
 Sizes = tuple[int, ...]
 
@@ -48,7 +51,7 @@ def in_layout(x: Value, channels_last: bool) -> Value:
     return move_axis(x, 1, -1) if channels_last else x
 
 
-@primitive(Kind.VIEW)
+@primitive(Kind.VIEW, family=_FAMILY)
 def windows(x: Array, *, kernel: Sizes, strides: Sizes, dilations: Sizes) -> Any:
     """result[..., *tap, *place] = x[..., place * stride + tap * dilation], for whole windows."""
     lead = x.ndim - len(kernel)
@@ -82,7 +85,7 @@ def _(n: Extent) -> Cases:
     yield Case("2d-dilated", uniform(n(2), 4, 5), kernel=(2, 2), strides=(1, 2), dilations=(2, 1))
 
 
-@primitive(Kind.SUM)
+@primitive(Kind.SUM, family=_FAMILY)
 def overlap_add(x: Array, *, extents: Shape, strides: Sizes, dilations: Sizes) -> Any:
     """Adds every window back where it lies in axes of those extents: the adjoint of `windows`."""
     result = np.zeros((*x.shape[: -2 * len(extents)], *extents), x.dtype)
@@ -131,7 +134,7 @@ def _(n: Extent) -> Cases:
     yield Case("2d-dilated", x, extents=(4, 5), strides=(1, 2), dilations=(2, 1))
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def unfold_axis(x: Value, *, axis: int, size: int, step: int) -> Value:
     """The windows of that size, `step` apart along `axis`, with their elements along a new one."""
     axis = normal_axis(axis, x.ndim)
@@ -145,7 +148,7 @@ def _(n: Extent) -> Cases:
     yield Case("too-long", uniform(2, 3), axis=0, size=3, step=1).refused()
 
 
-@composite()
+@composite(family=_FAMILY)
 def unfold(x: Value, *, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Sizes) -> Value:
     """The windows of x[N, C, *space], padded with zeros, as columns: [N, C * taps, places]."""
     require(x.ndim == len(kernel) + 2, "it needs a size per spatial axis")
@@ -154,7 +157,7 @@ def unfold(x: Value, *, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Si
     return reshape(patches, shape=(x.shape[0], rows, places))
 
 
-@composite()
+@composite(family=_FAMILY)
 def fold(
     x: Value, *, extents: Shape, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Sizes
 ) -> Value:

@@ -14,6 +14,7 @@ from refflow.core.dtypes import float32, float64, int64, promote
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import Signature
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops.elementwise._declare import broadcast_splits
 from refflow.ops.elementwise.arithmetic import add, clip, sign, square
@@ -23,8 +24,10 @@ from refflow.ops.reductions.vector_norms import vector_norm
 from refflow.ops.shape.shaping import as_dtype, reshape
 from refflow.ops.shape.slicing import concat
 
+_FAMILY = Family("training", FLOAT32)
 
-@composite(widens=True)
+
+@composite(family=_FAMILY, widens=True)
 def regularized_gradient(
     weight: Value, gradient: Value, scale: Value | None = None, *, l1: float = 0.0, l2: float = 0.0
 ) -> Value:
@@ -54,13 +57,13 @@ def _widened(tensors: tuple[Value, ...]) -> list[Value]:
     return [as_dtype(x, dtype) for x in tensors]
 
 
-@composite()
+@composite(family=_FAMILY)
 def square_sum(*tensors: Value) -> Value:
     """The sum of the squares of all elements of all tensors. Half precision gives float32."""
     return functools.reduce(add, (reduce_sum(square(x)) for x in _widened(tensors)))
 
 
-@composite()
+@composite(family=_FAMILY)
 def global_norm(*tensors: Value, order: float = 2) -> Value:
     """The `vector_norm` of all elements of all tensors. Half precision gives float32."""
     norms = concat(
@@ -82,7 +85,7 @@ def _(n: Extent) -> Cases:
     yield Case("largest", given([[1, -3], [2, 0.5]]), given([2.5]), order=math.inf)
 
 
-@composite()
+@composite(family=_FAMILY)
 def clip_by_global_norm(
     *gradients: Value, limit: float, order: float = 2, epsilon: float = 0.0
 ) -> tuple[Value, ...]:
@@ -105,7 +108,7 @@ def _(n: Extent) -> Cases:
     yield Case("order-1", *gradients, limit=2.0, order=1, epsilon=1e-6).values_only()
 
 
-@composite()
+@composite(family=_FAMILY)
 def count_not_finite(*tensors: Value) -> Value:
     """How many elements of all the tensors are NaN or infinite."""
     require(tensors, "it needs at least one tensor")
@@ -118,7 +121,7 @@ def _(n: Extent) -> Cases:
     yield Case("some", given([[1, np.nan], [-np.inf, 0]]), given([np.inf, 60000])).values_only()
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def dynamic_loss_scale_schedule(
     scale: Value, good_steps: Value, not_finite: Value, *, period: int, multiplier: float
 ) -> tuple[Value, Value]:

@@ -12,12 +12,15 @@ from refflow.core.cases import Case, Cases, Draw, Extent, given, signed, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import Signature
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops.elementwise._declare import broadcast_splits, elementwise_composite, positive
 from refflow.ops.elementwise.arithmetic import maximum, square
 from refflow.ops.elementwise.elementary import sqrt
 from refflow.ops.logic import equal, where
 from refflow.ops.reductions.vector_norms import vector_norm
+
+_FAMILY = Family("optimizers", FLOAT32)
 
 Two = tuple[Value, Value]
 Three = tuple[Value, Value, Value]
@@ -33,7 +36,7 @@ def _decayed(weight: Value, rate: Value, weight_decay: float) -> Value:
     return weight - (rate * weight_decay) * weight if weight_decay else weight
 
 
-@elementwise_composite(uniform, uniform, linear_in=["average latest"], specials=())
+@elementwise_composite(uniform, uniform, family=_FAMILY, linear_in=["average latest"], specials=())
 def moving_average(average: Value, latest: Value, *, decay: float = 0.9) -> Value:
     """decay * average + (1 - decay) * latest."""
     return decay * average + (1 - decay) * latest
@@ -55,7 +58,7 @@ def _case(name: str, n: Extent, states: str, *numbers: float, **attrs: Any) -> C
     return Case(name, *draws, *numbers, **attrs).values_only()
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def sgd_update(weight: Value, gradient: Value, rate: Value, *, weight_decay: float = 0.0) -> Value:
     """weight - rate * gradient."""
     _check_shapes(weight, gradient)
@@ -72,7 +75,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-shape", uniform(2, 3), uniform(3, 2), 0.1).refused()
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def momentum_update(
     weight: Value,
     gradient: Value,
@@ -104,7 +107,7 @@ def _(n: Extent) -> Cases:
     yield _case("maximize", n, "±", 0.25, beta=0.9, maximize=True)
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def heavy_ball_update(
     weight: Value,
     gradient: Value,
@@ -133,7 +136,7 @@ def _adam_step(mean: Value, mean_square: Value, correction2: Value, epsilon: flo
     return mean / (sqrt(mean_square) / sqrt(correction2) + epsilon)
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def adam_update(
     weight: Value,
     gradient: Value,
@@ -160,7 +163,7 @@ def adam_update(
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def amsgrad_update(
     weight: Value,
     gradient: Value,
@@ -185,7 +188,7 @@ def amsgrad_update(
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square, largest_square
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def lazy_adam_update(
     weight: Value,
     gradient: Value,
@@ -212,7 +215,7 @@ def lazy_adam_update(
     )
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def lamb_update(
     weight: Value,
     gradient: Value,
@@ -268,7 +271,7 @@ def _(n: Extent) -> Cases:
     yield Case("some-idle", *tensors, *_THIRD_STEP, **_COARSE).values_only()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def lars_update(
     weight: Value,
     gradient: Value,
@@ -297,7 +300,7 @@ def _(n: Extent) -> Cases:
     yield Case("zero-weight", given([0] * 4), signed(4), uniform(4), 0.5).values_only()
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def rmsprop_update(
     weight: Value,
     gradient: Value,
@@ -316,7 +319,7 @@ def rmsprop_update(
     return weight - rate * gradient / sqrt(mean_square + epsilon), mean_square
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def centered_rmsprop_update(
     weight: Value,
     gradient: Value,
@@ -347,7 +350,7 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", x, x, mean_square, x, 0.25, decay=0.75, epsilon=0.5).values_only()
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def adagrad_update(
     weight: Value,
     gradient: Value,
@@ -373,7 +376,7 @@ def _(n: Extent) -> Cases:
     yield _case("large-epsilon-decay", n, "+", 0.25, epsilon=0.5, weight_decay=0.5)
 
 
-@composite(widens=True, is_pointwise=True)
+@composite(family=_FAMILY, widens=True, is_pointwise=True)
 def adadelta_update(
     weight: Value,
     gradient: Value,

@@ -11,10 +11,13 @@ from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, bool_, float32, flo
 from refflow.core.errors import require
 from refflow.core.op import Kind, Op, composite, primitive
 from refflow.core.sharding import WHOLE, P, Signature, linear, splits
+from refflow.core.traits import FLOAT32, FOLLOWS, Family, Result
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
 from refflow.ops.logic import equal, isnan, where
 from refflow.ops.shape.shaping import as_dtype, broadcast_like, full, reshape
+
+_FAMILY = Family("reductions", FLOAT32)
 
 Axes = tuple[int, ...] | None
 
@@ -54,7 +57,7 @@ def reduction_cases(n: Extent, x: Draw | None = None) -> Cases:
     yield Case("axis-out-of-range", x, axes=(3,)).refused()
 
 
-@primitive(Kind.SUM, dtypes=NUMBERS)
+@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
 def reduce_sum(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The sum over `axes`, in the dtype of x. The sum of nothing is zero."""
     return x.sum(axes, x.dtype, keepdims=keepdims)
@@ -71,7 +74,7 @@ def _(dy: Value, x: Value, axes: Axes) -> Value:
     return broadcast_like(unreduced(dy, x.shape, axes), x)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def reduce_mean(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axes` divided by the number of its terms, however these are split."""
     return reduce_sum(x, axes=axes, keepdims=keepdims) / reduced_count(x.shape, axes)
@@ -101,7 +104,7 @@ def _broadcast_axes(shape: Shape, result: Shape) -> tuple[int, ...]:
     return (*range(new), *(axis for axis, size in enumerate(shape, new) if size != result[axis]))
 
 
-@composite()
+@composite(family=_FAMILY)
 def sum_to(x: Value, *, shape: Shape) -> Value:
     """x summed over the axes along which `shape` broadcasts to it: the adjoint of broadcasting."""
     total = reduce_sum(x, axes=_broadcast_axes(shape, x.shape))
@@ -113,13 +116,13 @@ def _(n: Extent) -> Cases:
     yield Case("new-and-unit-axes", uniform(n(2), n(5), n(3)), shape=(n(5), 1))
 
 
-@primitive(Kind.COPY, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
 def reduce_max(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The largest element over `axes`, or NaN if there is one. Ties share the gradient evenly."""
     return x.max(axes, keepdims=keepdims)
 
 
-@primitive(Kind.COPY, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
 def reduce_min(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The smallest element over `axes`, or NaN if there is one. Ties share the gradient evenly."""
     return x.min(axes, keepdims=keepdims)
@@ -134,7 +137,7 @@ def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
 
 @reduce_max.vjp("x")
 @reduce_min.vjp("x")
-def gradient_of_extreme(dy: Value, x: Value, y: Value, axes: Axes) -> Value:
+def gradient_of_extreme(dy: Value, x: Value, y: Result, axes: Axes) -> Value:
     attains = equal(x, unreduced(y, x.shape, axes))
     ties = reduce_sum(as_dtype(attains, x.dtype), axes=axes, keepdims=True)
     return where(attains, unreduced(dy, x.shape, axes) / ties, 0)
@@ -155,7 +158,7 @@ def _(n: Extent) -> Cases:
     yield Case("infinite", infinite, axes=(1,)).only(*FLOATS).values_only()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
 def reduce_any(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """Whether some element over `axes` is not zero. NaN counts, and nothing gives false."""
     if not reduced_count(x.shape, axes):
@@ -163,7 +166,7 @@ def reduce_any(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     return reduce_max(as_dtype(x, bool_), axes=axes, keepdims=keepdims)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
 def reduce_all(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """Whether no element over `axes` is zero. Nothing gives true."""
     return ~reduce_any(~as_dtype(x, bool_), axes=axes, keepdims=keepdims)
@@ -186,7 +189,7 @@ def _(n: Extent) -> Cases:
     yield Case("axis-out-of-range", x, axes=(2,)).refused()
 
 
-@composite(dtypes=NUMBERS)
+@composite(family=_FAMILY, dtypes=NUMBERS)
 def nansum(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axes` of the elements that are not NaN."""
     return reduce_sum(where(isnan(x), 0, x), axes=axes, keepdims=keepdims)
@@ -212,7 +215,7 @@ def _in_two_stages(
     return extreme(x, axes=axes, keepdims=keepdims)
 
 
-@composite()
+@composite(family=_FAMILY, precision=FOLLOWS)
 def two_stage_reduce_max(
     x: Value, *, axes: Axes = None, keepdims: bool = False, split_axis: int = 0, pieces: int = 1
 ) -> Value:
@@ -223,7 +226,7 @@ def two_stage_reduce_max(
     return _in_two_stages(reduce_max, x, axes, keepdims, split_axis, pieces)
 
 
-@composite()
+@composite(family=_FAMILY, precision=FOLLOWS)
 def two_stage_reduce_min(
     x: Value, *, axes: Axes = None, keepdims: bool = False, split_axis: int = 0, pieces: int = 1
 ) -> Value:

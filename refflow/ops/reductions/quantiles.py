@@ -9,6 +9,7 @@ from refflow.core.dtypes import float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, Signature, splits
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axis, replaced
 from refflow.ops.index.ordering import sort
@@ -16,6 +17,8 @@ from refflow.ops.logic import isnan, where
 from refflow.ops.shape.arranging import stack
 from refflow.ops.shape.shaping import reshape
 from refflow.ops.shape.slicing import narrow
+
+_FAMILY = Family("quantiles", FLOAT32)
 
 _PLACES: dict[str, Callable[[float], float]] = {
     "linear": lambda place: place,
@@ -26,7 +29,7 @@ _PLACES: dict[str, Callable[[float], float]] = {
 }
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def quantile(
     x: Value, *, levels: tuple[float, ...], axis: int = -1, interpolation: str = "linear"
 ) -> Value:

@@ -9,6 +9,7 @@ from refflow.core.dtypes import FLOATS, NUMBERS, Array, float32, float64, int32,
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import P, Signature, linear, never_chosen, splits
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axes, normal_axis, replaced
 from refflow.ops.reductions import (
@@ -22,18 +23,20 @@ from refflow.ops.reductions import (
 from refflow.ops.shape.shaping import full, reshape, transpose
 from refflow.ops.shape.slicing import concat, narrow
 
+_FAMILY = Family("scans", FLOAT32)
+
 
 def _reversed(x: Value, axis: int) -> Value:
     return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], step=-1)
 
 
-@primitive(Kind.SUM, dtypes=NUMBERS)
+@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
 def cumsum(x: Array, *, axis: int) -> Any:
     """Each element plus all those before it along `axis`, in the dtype of x."""
     return x.cumsum(axis, x.dtype)
 
 
-@primitive(Kind.PRODUCT, dtypes=NUMBERS)
+@primitive(Kind.PRODUCT, family=_FAMILY, dtypes=NUMBERS)
 def cumprod(x: Array, *, axis: int) -> Any:
     """Each element times all those before it along `axis`, in the dtype of x."""
     return x.cumprod(axis, x.dtype)
@@ -59,7 +62,7 @@ def _products_before(x: Value, axis: int) -> Value:
     return concat(ones, cumprod(narrow(x, axis, 0, x.shape[axis] - 1), axis=axis), axis=axis)
 
 
-@composite()
+@composite(family=_FAMILY)
 def cumprod_gradient(x: Value, dy: Value, *, axis: int) -> Value:
     """The gradient of `cumprod`, which is right at zeros too.
 
@@ -123,7 +126,7 @@ def _(n: Extent) -> Cases:
     yield Case("long", signed(n(257)), axis=0).only(float32, float64)
 
 
-@primitive(Kind.PRODUCT, dtypes=NUMBERS)
+@primitive(Kind.PRODUCT, family=_FAMILY, dtypes=NUMBERS)
 def reduce_prod(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The product over `axes`, in the dtype of x. The product of nothing is one."""
     return x.prod(axes, x.dtype, keepdims=keepdims)
@@ -135,7 +138,7 @@ def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
     return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
 
 
-@composite()
+@composite(family=_FAMILY)
 def other_factors(x: Value, *, axes: Axes = None) -> Value:
     """For each element, the product of the others over `axes`. It is right at zeros too."""
     reduced = normal_axes(axes, x.ndim)

@@ -6,6 +6,7 @@ from refflow.core.cases import Case, Cases, Extent, distinct, given, uniform
 from refflow.core.dtypes import bool_, float32, float64, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
 from refflow.ops.elementwise.arithmetic import square
 from refflow.ops.index.ordering import searchsorted, sort
@@ -14,8 +15,10 @@ from refflow.ops.reductions import Axes, reduce_mean, reduce_sum, reduced_count
 from refflow.ops.reductions.vector_norms import flat_at_zero
 from refflow.ops.shape.shaping import as_dtype, reshape
 
+_FAMILY = Family("statistics", FLOAT32)
 
-@composite(widens=True)
+
+@composite(family=_FAMILY, widens=True)
 def variance(x: Value, *, axes: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
     """The sum over `axes` of (x - mean)^2, divided by the number of terms less `correction`."""
     centred = x - reduce_mean(x, axes=axes, keepdims=True)
@@ -23,13 +26,13 @@ def variance(x: Value, *, axes: Axes = None, keepdims: bool = False, correction:
     return reduce_sum(square(centred), axes=axes, keepdims=keepdims) / freedom
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def std(x: Value, *, axes: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
     """The square root of `variance`. Where it is zero, its gradient is zero."""
     return flat_at_zero(variance(x, axes=axes, keepdims=keepdims, correction=correction), 0.5)
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def moments(x: Value, *, axes: Axes = None, keepdims: bool = False) -> tuple[Value, Value]:
     """The mean and the biased variance over `axes`."""
     return reduce_mean(x, axes=axes, keepdims=keepdims), variance(x, axes=axes, keepdims=keepdims)
@@ -56,7 +59,7 @@ def _(n: Extent) -> Cases:
     yield Case("unbiased-of-one", uniform(n(3), 1), axes=(1,), correction=1).values_only()
 
 
-@composite(dtypes=[float32, float64])
+@composite(family=_FAMILY, dtypes=[float32, float64])
 def roc_auc_score(labels: Value, scores: Value) -> Value:
     """The chance, as a float32, that an example whose label is not zero outscores one whose is.
 

@@ -6,6 +6,7 @@ from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import float16
 from refflow.core.errors import require
 from refflow.core.op import composite
+from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
 from refflow.ops._shapes import broadcast_shapes, normal_axes
 from refflow.ops.elementwise.arithmetic import abs_, clip, sign, square
@@ -22,6 +23,8 @@ from refflow.ops.reductions import (
 )
 from refflow.ops.shape.shaping import broadcast_to, reshape
 
+_FAMILY = Family("norms", FLOAT32)
+
 
 def flat_at_zero(x: Value, exponent: float) -> Value:
     """x to a positive power, with no gradient at zero, where the true one may be infinite."""
@@ -30,7 +33,7 @@ def flat_at_zero(x: Value, exponent: float) -> Value:
     return where(is_zero, 0, sqrt(x) if exponent == 0.5 else power(x, exponent))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def vector_norm(x: Value, *, order: float = 2, axes: Axes = None, keepdims: bool = False) -> Value:
     """sum(|x|^order)^(1 / order) over `axes`.
 
@@ -72,7 +75,7 @@ def _(n: Extent) -> Cases:
     yield Case("squares-past-float16", large, axes=(1,)).only(float16).values_only()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def matrix_norm(
     x: Value,
     *,
@@ -107,13 +110,13 @@ def _(n: Extent) -> Cases:
     yield Case("vector", uniform(3)).refused()
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def l2_normalize(x: Value, *, axes: Axes = None, epsilon: float = 1e-12) -> Value:
     """x / sqrt(max(sum(x^2), epsilon)) over `axes`."""
     return x * rsqrt(clip(reduce_sum(square(x), axes=axes, keepdims=True), low=epsilon))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def normalize(x: Value, *, order: float = 2, axes: Axes = None, epsilon: float = 1e-12) -> Value:
     """x / max(vector_norm(x), epsilon) over `axes`."""
     return x / clip(vector_norm(x, order=order, axes=axes, keepdims=True), low=epsilon)
@@ -132,7 +135,7 @@ def _(n: Extent) -> Cases:
     yield Case("order-1", signed(n(3), n(4)), order=1, axes=(0,))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def cosine_similarity(a: Value, b: Value, *, axis: int = 1, epsilon: float = 1e-8) -> Value:
     """The dot product along `axis` of a and b, once they are broadcast and each is normalised."""
     shape = broadcast_shapes(a.shape, b.shape)
@@ -141,7 +144,7 @@ def cosine_similarity(a: Value, b: Value, *, axis: int = 1, epsilon: float = 1e-
     return reduce_sum(a * b, axes=(axis,))
 
 
-@composite(widens=True)
+@composite(family=_FAMILY, widens=True)
 def pairwise_distance(
     a: Value, b: Value, *, order: float = 2, epsilon: float = 1e-6, keepdims: bool = False
 ) -> Value:

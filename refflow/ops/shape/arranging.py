@@ -7,6 +7,7 @@ from refflow.core.dtypes import ALL, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, linear, splits
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import factors_except, normal_axes, normal_axis, replaced, valid_shape
 from refflow.ops.index.indexing import gather
@@ -21,10 +22,12 @@ from refflow.ops.shape.shaping import (
 )
 from refflow.ops.shape.slicing import concat, narrow, parted, slice_
 
+_FAMILY = Family("arranging", FOLLOWS)
+
 Ints = tuple[int, ...]
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def flip(x: Value, *, axes: Ints) -> Value:
     """x in reverse order along each of `axes`."""
     axes = normal_axes(axes, x.ndim)
@@ -45,7 +48,7 @@ def _(n: Extent) -> Cases:
     yield Case("repeated-axis", uniform(2, 3), axes=(1, -1)).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def roll(x: Value, *, shifts: Ints, axes: Ints) -> Value:
     """x moved forward by a shift along each of `axes`. What passes the end comes back in front."""
     require(len(shifts) == len(axes), "it needs one shift per axis")
@@ -85,7 +88,7 @@ def _repeated(x: Value, repeats: Ints, *, in_place: bool) -> Value:
     return reshape(stretched, shape=tuple(count * size for count, size in pairs))
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def tile(x: Value, *, repeats: Ints) -> Value:
     """Copies of x side by side, so many along each axis. Extra counts make new leading axes."""
     require(len(repeats) >= x.ndim, "it needs a count for every axis")
@@ -98,7 +101,7 @@ def _(n: Extent) -> Cases:
     yield Case("negative-count", uniform(2), repeats=(-1,)).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def repeat_interleave(x: Value, *, repeats: int, axis: int) -> Value:
     """Each slice of x along `axis`, so many times in a row."""
     return _repeated(x, replaced((1,) * x.ndim, axis, repeats), in_place=True)
@@ -109,7 +112,7 @@ def _(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(4), n(2)), repeats=3, axis=-1)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def stack(*parts: Value, axis: int) -> Value:
     """The parts side by side along a new axis."""
     require(len({part.shape for part in parts}) == 1, "it needs tensors of one shape")
@@ -124,7 +127,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-shapes", uniform(2), uniform(3), axis=0).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def split(x: Value, *, sizes: Shape, axis: int) -> tuple[Value, ...]:
     """Consecutive parts of x, of those sizes along `axis`."""
     require(sum(sizes) == x.shape[normal_axis(axis, x.ndim)], "the sizes must add up to the axis")
@@ -137,7 +140,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-total", uniform(4), sizes=(2, 1), axis=0).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def pixel_shuffle(x: Value, *, factors: Ints) -> Value:
     """x[N, C * a * b, H, W] as [N, C, H * a, W * b]: channels become blocks of a by b pixels."""
     require(x.ndim == 4 and len(factors) == 2, "it needs four dimensions and two factors")
@@ -161,7 +164,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-channels", uniform(1, 6, 2, 2), factors=(2, 2)).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def as_strided(x: Value, *, shape: Shape, strides: Ints, offset: int = 0) -> Value:
     """result[*i] is the element at offset + sum(i * strides) in the row-major order of x."""
     require(len(shape) == len(strides), "it needs one stride per axis")

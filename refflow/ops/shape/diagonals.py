@@ -8,6 +8,7 @@ from refflow.core.dtypes import ALL, FLOATS, DType, Scalar
 from refflow.core.errors import require
 from refflow.core.op import Composite, composite
 from refflow.core.sharding import P, Shard, Signature, linear
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._shapes import normal_axes, valid_shape
 from refflow.ops.elementwise._declare import broadcast_splits
@@ -16,13 +17,15 @@ from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import full, reshape, transpose
 from refflow.ops.shape.slicing import embed, narrow
 
+_FAMILY = Family("diagonals", FOLLOWS)
+
 
 def _diagonal_numbers(*shape: int) -> Value:
     require(len(shape) >= 2, "it needs at least two dimensions")
     return positions_along(1, shape[-1], 2) - positions_along(0, shape[-2], 2)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def eye(*, rows: int, columns: int, dtype: DType) -> Value:
     """Ones on the main diagonal, and zeros elsewhere."""
     ones = full(valid_shape((min(rows, columns),)), 1, dtype)
@@ -36,7 +39,7 @@ def _(n: Extent) -> Cases:
         yield Case("wide", rows=n(3), columns=n(5), dtype=dtype).only(dtype)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def tril(x: Value, *, diagonal: int = 0, fill: Scalar = 0) -> Value:
     """Each matrix over the last two axes, with `fill` above that diagonal."""
     return where(_diagonal_numbers(*x.shape) <= diagonal, x, literal(fill, x.dtype))
@@ -47,7 +50,7 @@ def _(dy: Value, diagonal: int) -> Value:
     return tril(dy, diagonal=diagonal)
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def triu(x: Value, *, diagonal: int = 0, fill: Scalar = 0) -> Value:
     """Each matrix over the last two axes, with `fill` below that diagonal."""
     return where(_diagonal_numbers(*x.shape) >= diagonal, x, literal(fill, x.dtype))
@@ -86,7 +89,7 @@ def _(n: Extent) -> Cases:
     yield Case("vector", uniform(3)).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def diagonal(x: Value, *, offset: int = 0, axes: tuple[int, int] = (0, 1)) -> Value:
     """That diagonal of the matrices whose rows and columns lie along `axes`, as a last axis."""
     pair = normal_axes(axes, x.ndim)
@@ -105,7 +108,7 @@ def _(n: Extent) -> Cases:
     yield Case("one-axis-twice", uniform(2, 2), axes=(0, 0)).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def diag(x: Value, *, offset: int = 0) -> Value:
     """That diagonal of a matrix; or, from a vector, the smallest square matrix that has it."""
     require(x.ndim in (1, 2), "it takes a vector or a matrix")

@@ -7,12 +7,15 @@ from refflow.core.dtypes import ALL, Scalar
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, linear, never_chosen, splits
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops.elementwise.arithmetic import clip, maximum, minimum
 from refflow.ops.elementwise.division import mod
 from refflow.ops.index.indexing import gather
 from refflow.ops.shape.positions import iota
 from refflow.ops.shape.slicing import Pads, narrow, padded
+
+_FAMILY = Family("padding", FOLLOWS)
 
 
 def _reflected(place: Value, size: int, reach: int) -> Value:
@@ -32,7 +35,7 @@ def _wrapped(place: Value, size: int, reach: int) -> Value:
 _BORDERS = {"reflect": _reflected, "replicate": _replicated, "circular": _wrapped}
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def pad(x: Value, *, pads: Pads, mode: str = "constant", fill: Scalar = 0) -> Value:
     """x with (before, after) elements added along each of its last axes. A negative count crops.
 

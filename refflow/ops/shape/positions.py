@@ -9,6 +9,7 @@ from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, DType, Scalar, float32, float64, int32, int64
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import B, P, Signature, Window
+from refflow.core.traits import FOLLOWS, Family, Index, Like
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._shapes import replaced, valid_shape
 from refflow.ops.elementwise._declare import broadcast_splits
@@ -16,8 +17,10 @@ from refflow.ops.index.indexing import checked_index
 from refflow.ops.logic import equal, where
 from refflow.ops.shape.shaping import as_dtype, reshape, with_unit_axes
 
+_FAMILY = Family("positions", FOLLOWS)
 
-@primitive(Kind.INDEX, dtypes=[int64])
+
+@primitive(Kind.INDEX, family=_FAMILY, dtypes=[int64])
 def iota(*, size: int) -> Any:
     """0, 1, ..., size - 1."""
     return np.arange(size, dtype=np.int64)
@@ -39,8 +42,8 @@ def positions_along(axis: int, size: int, ndim: int) -> Value:
     return reshape(iota(size=size), shape=replaced((1,) * ndim, axis, size))
 
 
-@composite(dtypes=[float32])
-def flat_positions(like: Value) -> Value:
+@composite(family=_FAMILY, dtypes=[float32])
+def flat_positions(like: Like) -> Value:
     """Each element's place in row-major order. The values of `like` are unused."""
     window = Window.of(like)
     if window.shape == window.whole:
@@ -67,7 +70,7 @@ def _progression(start: Scalar, step: Scalar, size: int, dtype: DType) -> Value:
     return as_dtype(iota(size=size), dtype) * literal(step, dtype) + literal(start, dtype)
 
 
-@composite(dtypes=NUMBERS)
+@composite(family=_FAMILY, dtypes=NUMBERS)
 def arange(*, start: Scalar = 0, step: Scalar = 1, size: int, dtype: DType = int64) -> Value:
     """start + i * step for i below `size`, rounded once to `dtype`."""
     exact = int64 if isinstance(start, int) and isinstance(step, int) else float64
@@ -88,7 +91,7 @@ def _(n: Extent) -> Cases:
     yield Case("past-float32", start=2**24 + 1, step=1, size=3, dtype=int32).only(int32)
 
 
-@composite()
+@composite(family=_FAMILY)
 def linspace(*, start: float, stop: float, size: int, dtype: DType = float32) -> Value:
     """`size` evenly spaced values, of which the first is `start` and the last is `stop`."""
     values = _progression(start, (stop - start) / max(size - 1, 1), size, float64)
@@ -107,9 +110,9 @@ def _(n: Extent) -> Cases:
     yield Case("one-value", start=3.0, stop=5.0, size=1).only(float32)
 
 
-@composite(dtypes=[int32, int64])
+@composite(family=_FAMILY, dtypes=[int32, int64])
 def one_hot(
-    index: Value,
+    index: Index,
     *,
     depth: int,
     axis: int = -1,

@@ -11,6 +11,7 @@ from refflow.core.dtypes import ALL, FLOATS, Array, DType, Scalar
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import B, P, Shard, Signature, linear, split, splits
+from refflow.core.traits import FOLLOWS, Family, Like
 from refflow.core.value import Shape, TensorType, Value, literal
 from refflow.ops._shapes import (
     broadcast_factors,
@@ -21,14 +22,16 @@ from refflow.ops._shapes import (
 )
 from refflow.ops.elementwise._declare import broadcast_splits, elementwise
 
+_FAMILY = Family("shaping", FOLLOWS)
 
-@primitive(Kind.VIEW, dtypes=ALL)
+
+@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
 def identity(x: Array) -> Any:
     """x itself."""
     return x
 
 
-@primitive(Kind.VIEW, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
 def stop_gradient(x: Array) -> Any:
     """x itself, as a constant: no gradient flows back through it."""
     return x
@@ -61,7 +64,7 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3))).at_kink()
 
 
-@elementwise(dtypes=ALL)
+@elementwise(family=_FAMILY, dtypes=ALL)
 def cast(x: Array, *, dtype: DType) -> Any:
     """x in another dtype. Floats round to nearest, or toward zero to become integers."""
     return x.astype(dtype.numpy)
@@ -98,7 +101,7 @@ def as_dtype(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
-@primitive(Kind.VIEW, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
 def reshape(x: Array, *, shape: Shape) -> Any:
     """The elements in row-major order under another shape. One size may be -1, to be inferred."""
     return x.reshape(shape)
@@ -164,7 +167,7 @@ def with_unit_axes(x: Value, *axes: int) -> Value:
     return reshape(x, shape=tuple(1 if axis in units else next(sizes) for axis in range(ndim)))
 
 
-@primitive(Kind.VIEW, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
 def transpose(x: Array, *, perm: tuple[int, ...]) -> Any:
     """x with its axes reordered: axis i of the result is axis perm[i] of x."""
     return x.transpose(perm)
@@ -208,7 +211,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return x if source == destination else transpose(x, perm=tuple(perm))
 
 
-@primitive(Kind.VIEW, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
 def broadcast_to(x: Array, *, shape: Shape) -> Any:
     """x repeated along new leading axes and along its axes of size one."""
     return np.broadcast_to(x, shape)
@@ -238,8 +241,8 @@ def _(n: Extent) -> Cases:
     yield Case("negative-size", uniform(1), shape=(2, -3)).refused()
 
 
-@composite(dtypes=ALL)
-def broadcast_like(x: Value, like: Value) -> Value:
+@composite(family=_FAMILY, dtypes=ALL)
+def broadcast_like(x: Value, like: Like) -> Value:
     """x broadcast to the shape of `like`, and split as that is. The values of `like` are unused."""
     return broadcast_to(x, shape=like.shape)
 

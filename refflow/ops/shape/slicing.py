@@ -12,9 +12,12 @@ from refflow.core.dtypes import ALL, Array, Scalar, float32
 from refflow.core.errors import RangeError, require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Shard, Signature, linear, splits
+from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import common_dtype, factors_except, replaced, valid_shape
 from refflow.ops.shape.shaping import full
+
+_FAMILY = Family("slicing", FOLLOWS)
 
 Steps = tuple[int, ...]
 Pads = tuple[tuple[int, int], ...]
@@ -41,7 +44,7 @@ def _untouched_factors(shape: Shape, sizes: Shape, steps: Steps) -> list[Hashabl
     return [axis if (size, step) == (extent, 1) else WHOLE for axis, (extent, size, step) in spans]
 
 
-@primitive(Kind.VIEW, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
 def slice_(x: Array, *, starts: Steps, sizes: Shape, steps: Steps) -> Any:
     """Along each axis, `size` elements from `start`, `step` apart. A step may be negative."""
     return x[_as_index(starts, sizes, steps)]
@@ -101,7 +104,7 @@ def narrow(x: Value, axis: int, start: int, size: int, step: int = 1) -> Value:
     return slice_(x, starts=starts, sizes=replaced(x.shape, axis, size), steps=steps)
 
 
-@primitive(Kind.COPY, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
 def slice_update(x: Array, update: Array, *, starts: Steps, steps: Steps) -> Any:
     """x with `update` in place of the slice that has its shape."""
     result = x.copy()
@@ -139,7 +142,7 @@ def _(n: Extent) -> Cases:
     yield Case("past-the-end", x, uniform(3, n(5)), starts=(5, 0), steps=(1, 1)).refused()
 
 
-@composite(dtypes=ALL)
+@composite(family=_FAMILY, dtypes=ALL)
 def embed(x: Value, *, shape: Shape, starts: Steps, steps: Steps, fill: Scalar = 0) -> Value:
     """A tensor of `fill` that holds x as a slice. With zeros, it is the adjoint of `slice`."""
     return slice_update(full(shape, fill, x.dtype), x, starts=starts, steps=steps)
@@ -177,7 +180,7 @@ def padded(x: Value, pads: Pads, fill: Scalar = 0) -> Value:
     return embed(x, shape=shape, starts=starts, steps=(1,) * x.ndim, fill=fill)
 
 
-@primitive(Kind.COPY, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
 def concat(*parts: Array, axis: int) -> Any:
     """The parts joined along `axis`."""
     return np.concatenate(parts, axis)
