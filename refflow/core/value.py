@@ -55,9 +55,10 @@ class Value:
     `data` is an array of the current engine, or a Python number for a literal. With a `layout`
     it maps each rank of this process to its shard. `node` is set if gradients flow through it.
     `writes` is set once a mutable tensor that holds the value has been viewed or written.
+    `is_on_gpu` is kept only under mixed precision, for local values.
     """
 
-    __slots__ = ("data", "layout", "node", "type", "writes")
+    __slots__ = ("data", "is_on_gpu", "layout", "node", "type", "writes")
     __array_ufunc__ = None
 
     def __init__(
@@ -73,6 +74,7 @@ class Value:
         self.layout = layout
         self.node = node
         self.writes = writes
+        self.is_on_gpu = False
 
     @property
     def shape(self) -> Shape:

@@ -20,7 +20,7 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
         if op.inherits_precision and not (op.vjps or op.sharding_rule):
             return op.formula(*as_values(inputs), **attrs)  # each op inside is cast for itself
         with using(casting=None):
-            return apply(op, casting(op, inputs), attrs)
+            return casting.run(op, inputs, attrs)
     is_tracked = is_sharded = False
     for x in inputs:
         if x.__class__ is not Value:
