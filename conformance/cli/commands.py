@@ -317,7 +317,7 @@ def fuzz(
     """Try fresh cases at random sizes. Each failure is shrunk and saved as a golden."""
     import secrets
 
-    from conformance.cases.fuzz import Fuzzer, save
+    from conformance.fresh.fuzz import Fuzzer, save
     from conformance.goldens.suite import ExpectedFailures
     from conformance.reports import Report, terminal
 

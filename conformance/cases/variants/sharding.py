@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from conformance.cases.declared import LAWS, Question, Trial, usual_dtype
+from conformance.cases.pieces import SPARE_BITS
 from conformance.cases.variants.sizes import first_trial, fitting_trial, stretchings
-from conformance.running.pieces import SPARE_BITS
 from refflow.core import dtypes
 from refflow.core.cases import Extent
 from refflow.core.op import Op
