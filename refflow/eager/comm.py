@@ -8,8 +8,8 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import CommunicationError, DistributionError
 from refflow.core.value import TensorType, Value
 from refflow.dist.world import world
+from refflow.eager.base.devices import Device, DeviceLike, as_device
 from refflow.eager.tensors import Tensor, wrap
-from refflow.eager.tensors.devices import Device, DeviceLike, as_device
 from refflow.ops.shape.shaping import broadcast_to, reshape, with_unit_axes
 from refflow.ops.shape.slicing import concat, narrow
 from refflow.runtime import collectives

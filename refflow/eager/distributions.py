@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from refflow.core import autodiff
+from refflow.eager.base.sizes import Size
 from refflow.eager.functions.random import multinomial
 from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.sizes import Size
 
 
 class Distribution:

@@ -5,11 +5,11 @@ from typing import Any
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.value import Value
+from refflow.eager.base import Tensor
+from refflow.eager.base.promotion import as_number
+from refflow.eager.base.sizes import as_axis, as_ints
 from refflow.eager.functions import products, viewing
 from refflow.eager.functions.reductions import axes_of
-from refflow.eager.tensors import Tensor, method
-from refflow.eager.tensors.promotion import as_number
-from refflow.eager.tensors.sizes import as_axis, as_ints
 from refflow.ops.reductions import vector_norms
 from refflow.ops.shape.shaping import as_dtype
 
@@ -60,7 +60,6 @@ def norm(
     return vector_norm(input, ord, dim, keepdim, dtype)
 
 
-@method("norm")
 def elementwise_norm(
     input: Tensor,
     p: Any = "fro",
@@ -79,3 +78,7 @@ def cross(input: Tensor, other: Tensor, dim: int = -1) -> Any:
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     return viewing.diagonal(input, offset, dim1, dim2)
+
+
+class NormMethods:
+    norm = elementwise_norm

@@ -10,7 +10,7 @@ from refflow.core.context import context
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
 from refflow.eager.autograd.graph import Packed, saved_tensors_hooks
-from refflow.eager.tensors import Tensor, wrap
+from refflow.eager.base import Tensor, wrap
 from refflow.ops.shape.shaping import full
 from refflow.runtime.relayout import to_layout
 

@@ -10,7 +10,7 @@ from refflow.core.context import context
 from refflow.core.errors import RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
-from refflow.eager.tensors import Leaf, Tensor, attribute, check_alike, leader, method, wrap
+from refflow.eager.base import Leaf, Tensor, TensorBase, check_alike, leader, wrap
 from refflow.ops.shape.shaping import as_dtype, full_like
 from refflow.runtime.relayout import to_layout
 
@@ -72,8 +72,7 @@ def backward(
                         gradient = leaf._grad = replacement
 
 
-@method("backward")
-def _(
+def _backward(
     self: Tensor,
     gradient: Tensor | None = None,
     retain_graph: bool | None = None,
@@ -152,7 +151,6 @@ class _Retainer:
         return gradient
 
 
-@method()
 def retain_grad(self: Tensor) -> None:
     node = _tracked_node(self, "retain the gradient of")
     if not (self.is_leaf or self._retains_grad):
@@ -169,7 +167,6 @@ class RemovableHandle:
             node.hooks = [hook for hook in node.hooks if hook is not self._hook]
 
 
-@method()
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     node, device = _tracked_node(self, "register a hook on"), self._device
 
@@ -185,7 +182,6 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     return RemovableHandle(node, on_value)
 
 
-@method()
 def _register_post_grad_accumulation_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> None:
     """The hook is given the leaf's `.grad` after each backward pass, and may return another."""
     node = _tracked_node(self, "register a hook on")
@@ -207,25 +203,8 @@ def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
             old.rebind(zeros)
 
 
-method("_zero_grad_")(lambda self, set_to_none=False: clear_gradients([self], set_to_none))
-
-
-def _set_grad(tensor: Tensor, gradient: Tensor | None) -> None:
-    if gradient is not None:
-        if not isinstance(gradient, Tensor):
-            raise TypeError(f"a gradient must be a tensor or None, not {type(gradient).__name__}")
-        leader(tensor, gradient)
-        if gradient._held.type != tensor._held.type:
-            raise RefflowError(
-                f"a tensor of {tensor._held.type} cannot have a gradient of {gradient._held.type}"
-            )
-    tensor._grad = gradient
-
-
-def _set_data(tensor: Tensor, data: Tensor) -> None:
-    if not isinstance(data, Tensor):
-        raise TypeError(f"the data must be a tensor, not {type(data).__name__}")
-    tensor._become(data._untracked_alias())
+def _zero_grad_(self: Tensor, set_to_none: bool = False) -> None:
+    clear_gradients([self], set_to_none)
 
 
 class GradFn:
@@ -251,7 +230,45 @@ class GradFn:
         return f"<{self.name()}>"
 
 
-attribute("grad", lambda tensor: tensor._grad, _set_grad)
-attribute("data", Tensor._untracked_alias, _set_data)
-attribute("retains_grad", lambda tensor: tensor._retains_grad)
-attribute("grad_fn", lambda x: None if x.node is None or x.is_leaf else GradFn(x.node))
+class GradientMethods(TensorBase):
+    backward = _backward
+    retain_grad = retain_grad
+    register_hook = register_hook
+    _register_post_grad_accumulation_hook = _register_post_grad_accumulation_hook
+    _zero_grad_ = _zero_grad_
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            if not isinstance(gradient, Tensor):
+                raise TypeError(
+                    f"a gradient must be a tensor or None, not {type(gradient).__name__}"
+                )
+            leader(self, gradient)
+            if gradient._held.type != self._held.type:
+                raise RefflowError(
+                    f"a tensor of {self._held.type} cannot have a gradient of {gradient._held.type}"
+                )
+        self._grad = gradient
+
+    @property
+    def data(self) -> Tensor:
+        return self._untracked_alias()
+
+    @data.setter
+    def data(self, data: Tensor) -> None:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"the data must be a tensor, not {type(data).__name__}")
+        self._become(data._untracked_alias())
+
+    @property
+    def retains_grad(self) -> bool:
+        return self._retains_grad
+
+    @property
+    def grad_fn(self) -> GradFn | None:
+        return None if self.node is None or self.is_leaf else GradFn(self.node)

@@ -8,7 +8,7 @@ from refflow.core.autodiff import Node
 from refflow.core.context import using
 from refflow.core.op import Vjp
 from refflow.core.value import Value
-from refflow.eager.tensors import Tensor, wrap
+from refflow.eager.base import Tensor, wrap
 
 
 class saved_tensors_hooks(using):

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from refflow.core.autodiff import recording
 from refflow.core.context import context, using
-from refflow.eager.tensors import Function
+from refflow.eager.base import Function
 
 
 def is_grad_enabled() -> bool:

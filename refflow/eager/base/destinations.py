@@ -1,6 +1,6 @@
 """Where a new tensor is made: on a device, or in a layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from refflow.core.context import context
@@ -9,16 +9,25 @@ from refflow.core.errors import DistributionError
 from refflow.core.sharding import B, P
 from refflow.core.value import Shape, Value
 from refflow.dist.layout import Layout
-from refflow.eager.functions.global_tensors import Sbps, layout_of
-from refflow.eager.sbp import broadcast
-from refflow.eager.tensors import placements
-from refflow.eager.tensors.devices import CPU, Device, DeviceLike, as_device
-from refflow.eager.tensors.tensor import Tensor, wrap
+from refflow.eager import sbp as sbps
+from refflow.eager.base import placements
+from refflow.eager.base.devices import CPU, Device, DeviceLike, as_device
+from refflow.eager.base.tensor import Tensor, wrap
 from refflow.ops.shape.shaping import full
 from refflow.runtime.relayout import to_layout
 
+Sbps = sbps.sbp | Sequence[sbps.sbp]
 
-class Site(NamedTuple):
+
+def layout_of(placement: placements.placement | None, sbp: Sbps | None) -> Layout:
+    if placement is None or sbp is None:
+        raise DistributionError("a global tensor needs both a placement and an sbp")
+    if not isinstance(placement, placements.placement):
+        raise TypeError(f"placement must be a flow.placement, not {type(placement).__name__}")
+    return Layout.of(placement.value, sbps.per_axis(sbp))
+
+
+class Destination(NamedTuple):
     device: Device
     layout: Layout | None
     requires_grad: bool = False
@@ -44,7 +53,7 @@ class Site(NamedTuple):
         return self.holding(fill(like))
 
 
-def site_of(
+def destination_of(
     like: Tensor | None = None,
     *,
     device: DeviceLike = None,
@@ -52,7 +61,7 @@ def site_of(
     sbp: Sbps | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
-) -> Site:
+) -> Destination:
     """From the keywords that all creation functions share. What is absent follows `like`."""
     if device is not None and placement is not None:
         raise DistributionError("a tensor lies on a device or on a placement; give only one")
@@ -64,13 +73,13 @@ def site_of(
     elif like is None and (default := context.default_layout) is not None:
         layout = layout_of(*default)
     if layout is not None:
-        return Site(Device(layout.placement.device), layout, requires_grad, pin_memory)
+        return Destination(Device(layout.placement.device), layout, requires_grad, pin_memory)
     device = as_device(device, CPU if like is None else like._device)
-    return Site(device, None, requires_grad, pin_memory)
+    return Destination(device, None, requires_grad, pin_memory)
 
 
 def whole_beside(like: Tensor) -> dict[str, Any]:
     """The keywords that make a tensor on the device of another, or whole on each of its ranks."""
     if like.is_local:
         return {"device": like.device}
-    return {"placement": like.placement, "sbp": [broadcast] * len(like.sbp)}
+    return {"placement": like.placement, "sbp": [sbps.broadcast] * len(like.sbp)}

@@ -8,7 +8,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import DType, Scalar
 from refflow.core.value import Value, literal
-from refflow.eager.tensors.tensor import Tensor
+from refflow.eager.base.tensor import Tensor
 from refflow.ops.shape.shaping import as_dtype
 
 _default = dtypes.float32

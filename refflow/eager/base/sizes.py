@@ -1,6 +1,7 @@
 """`flow.Size`, and the ways in which programs spell shapes and dimensions."""
 
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,3 +31,8 @@ def as_axis(dim: Any, ndim: int) -> int:
             f"but got {dim})"
         )
     return axis % count
+
+
+def is_channels_last_by_default(spatial_axes: int) -> bool:
+    """OneFlow's switch changes the layout of images alone."""
+    return spatial_axes == 2 and os.environ.get("ONEFLOW_ENABLE_NHWC") == "1"

@@ -9,17 +9,17 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar, cast
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node, Writes
 from refflow.core.context import context
-from refflow.core.dtypes import Array, DType
+from refflow.core.dtypes import DType
 from refflow.core.errors import DistributionError, OpError, RefflowError
 from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
-from refflow.eager.tensors.devices import CPU, Device
-from refflow.eager.tensors.sizes import Size
+from refflow.eager.base.devices import CPU, Device
+from refflow.eager.base.sizes import Size
 from refflow.ops.shape.shaping import as_dtype, identity
 from refflow.runtime import views
 from refflow.runtime.relayout import to_layout
@@ -27,6 +27,7 @@ from refflow.runtime.storage import Storage
 from refflow.runtime.views import Path, Slice, Step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Rest = ParamSpec("Rest")
 
 _UNREAD = object()
 _new = object.__new__
@@ -37,15 +38,17 @@ class Leaf(Node):
 
     __slots__ = ("after_accumulation", "owner")
 
-    def __init__(self, owner: Tensor, type: TensorType) -> None:
+    def __init__(self, owner: TensorBase, type: TensorType) -> None:
         super().__init__("accumulate_grad", type)
-        self.owner = weakref.ref(owner)
+        self.owner = weakref.ref(cast("Tensor", owner))
         self.after_accumulation: list[Callable[[Tensor], Any]] = []
 
 
-class Tensor:
-    """Most methods are the module's functions, attached by `method`."""
+class TensorBase:
+    """A tensor's data, aliases and history. `Tensor` adds the methods."""
 
+    _result_class: ClassVar[type[Tensor]]
+    """`Tensor`, which fills it."""
     __array_priority__ = 1000
     _held: Value
     _device: Device = CPU
@@ -57,39 +60,6 @@ class Tensor:
     _retains_grad: bool = False
     _is_pinned: bool = False
 
-    if TYPE_CHECKING:
-        __add__: Callable[..., Tensor]
-        __radd__: Callable[..., Tensor]
-        __sub__: Callable[..., Tensor]
-        __rsub__: Callable[..., Tensor]
-        __mul__: Callable[..., Tensor]
-        __rmul__: Callable[..., Tensor]
-        __truediv__: Callable[..., Tensor]
-        __rtruediv__: Callable[..., Tensor]
-        __pow__: Callable[..., Tensor]
-        __matmul__: Callable[..., Tensor]
-        __neg__: Callable[..., Tensor]
-        __invert__: Callable[..., Tensor]
-        __and__: Callable[..., Tensor]
-        __or__: Callable[..., Tensor]
-        __lt__: Callable[..., Tensor]
-        __le__: Callable[..., Tensor]
-        __gt__: Callable[..., Tensor]
-        __ge__: Callable[..., Tensor]
-
-        def __init__(self, *data: Any, **options: Any) -> None: ...
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, index: Any) -> Tensor: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
-        def __iter__(self) -> Any: ...
-        def __len__(self) -> int: ...
-        def numpy(self) -> Array: ...
-        def __float__(self) -> float: ...
-        def __int__(self) -> int: ...
-
-        grad: Tensor | None
-        data: Tensor
-
     @property
     def value(self) -> Value:
         """The current data, with its history."""
@@ -99,7 +69,7 @@ class Tensor:
 
     def wrap(self, value: Value) -> Tensor:
         """A result that was computed from this tensor, on the same device."""
-        result = _new(Tensor)
+        result = _new(self._result_class)
         result._held = value
         result._device = self._device
         return result
@@ -148,7 +118,7 @@ class Tensor:
     def requires_grad(self, requires_grad: bool) -> None:
         self.requires_grad_(requires_grad)
 
-    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
         if bool(requires_grad) == self.requires_grad:
             return self
         if not self.is_leaf:
@@ -163,6 +133,11 @@ class Tensor:
 
     def rebind(self, value: Value) -> None:
         """Replaces the data, unseen by autograd. Under another type or layout, aliases part."""
+        if context.watcher is not None:
+            context.watcher.before_write(self._shared())
+        self._rebind(value)
+
+    def _rebind(self, value: Value) -> None:
         if value.type != self._held.type or value.layout != self._held.layout:
             self._become(self.wrap(value))
         elif self._storage is None:
@@ -170,14 +145,20 @@ class Tensor:
         else:
             self._storage.write(self._path.steps(), value)
 
-    def assign(self, value: Value, steps: Sequence[Step] = (), since: int | None = None) -> Tensor:
+    def assign(
+        self,
+        value: Value,
+        steps: Sequence[Step] = (),
+        since: int | None = None,
+        is_copy: bool = False,
+    ) -> Self:
         """Writes in place, as autograd sees it: into the whole tensor, or where the steps lead.
 
         `since` is the time before `value` was computed. Its own ops may keep the old data.
         """
         if context.watcher is not None:
-            context.watcher.before_write(self._shared())
-        base = self if self._base is None else self._base
+            context.watcher.before_write(self._shared(), is_copy)
+        base = self._owner
         is_tracked = context.grad_enabled and (
             value.node is not None or base._held.node is not None
         )
@@ -193,7 +174,7 @@ class Tensor:
             if steps:
                 self._shared().write([*self._path.steps(), *steps], value)
             else:
-                self.rebind(self._laid_out(value))
+                self._rebind(self._laid_out(value))
         else:
             route = [*(() if base is self else self._path.steps(base._path)), *steps]
             if is_replaced and not route and base._held.node is not None:
@@ -202,7 +183,7 @@ class Tensor:
             value = base._laid_out(views.written(base.value, route, value))
             if value.node is not None and value.node.order < since:
                 value = identity(value)
-            base.rebind(value)
+            base._rebind(value)
             base._hold(base._held, value.node)
             if value.node is not None:
                 value.node.writes = writes
@@ -221,7 +202,7 @@ class Tensor:
         view = self._alias(value if steps else identity(value), storage, path)
         view._held.writes = writes = self._writes()
         if context.grad_enabled:
-            base = view._base = self if self._base is None else self._base
+            base = view._base = self._owner
             view._base_node = base._held.node
             if value.node is not None:
                 value.node.writes = writes
@@ -231,6 +212,11 @@ class Tensor:
         alias = self._untracked_alias()
         alias._held.writes = self._writes()
         return alias
+
+    @property
+    def _owner(self) -> Tensor:
+        """The tensor whose history this one shares: its base, or itself."""
+        return self if self._base is None else self._base  # type: ignore[return-value]
 
     def _untracked_alias(self) -> Tensor:
         storage = self._shared()
@@ -305,9 +291,17 @@ class Tensor:
         return value
 
 
+# A tensor's methods are functions that lie above this module, so their class cannot be imported
+# here. They test with `isinstance` for its base, and a type checker sees the class itself.
+if TYPE_CHECKING:
+    from refflow.eager.tensors.tensor import Tensor as Tensor
+else:
+    Tensor = TensorBase
+
+
 def wrap(value: Value, device: Device = CPU) -> Tensor:
     """A tensor that comes from no other. See `Tensor.wrap` for one that does."""
-    result = _new(Tensor)
+    result = _new(TensorBase._result_class)
     result._held = value
     result._device = device
     return result
@@ -355,7 +349,7 @@ def call(op: Op[Any] | Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
     return first.wrap(identity(result) if result is values[0] else result)
 
 
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_place(function: Callable[Rest, Tensor]) -> Callable[Rest, Tensor]:
     """The variant of a function that writes its result into its first argument."""
 
     @functools.wraps(function)
@@ -375,25 +369,10 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             )
         return input.assign(result, since=since)
 
-    return writing
+    return cast(Callable[Rest, Tensor], writing)
 
 
 def _of_old_data(function: Callable[..., Tensor], input: Tensor, args: Any, kwargs: Any) -> Value:
     """The function gets a tensor of its own, so what it saves for its gradient is never void."""
     old = input.wrap(input.value.unwatched())
     return function(old, *[old if x is input else x for x in args], **kwargs).value
-
-
-def method(*names: str) -> Callable[[Function], Function]:
-    """Makes a function a method of `Tensor` too, under each of those names, or else its own."""
-
-    def attach(function: Function) -> Function:
-        for name in names or [function.__name__]:
-            setattr(Tensor, name, function)
-        return function
-
-    return attach
-
-
-def attribute(name: str, getter: Callable[[Tensor], Any], setter: Any = None) -> None:
-    setattr(Tensor, name, property(getter, setter))

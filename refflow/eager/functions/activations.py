@@ -1,4 +1,4 @@
-"""Activations. `inplace` writes in place where OneFlow does, and is otherwise only accepted."""
+"""Activations."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value
+from refflow.eager.base import Tensor, call, in_place
+from refflow.eager.base.promotion import as_operand, floating
+from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions.generators import next_key
-from refflow.eager.tensors import Tensor, call, in_place, method
-from refflow.eager.tensors.promotion import as_operand, floating
-from refflow.eager.tensors.sizes import as_axis
 from refflow.ops import random
 from refflow.ops.elementwise import activations
 from refflow.ops.nn import softmax as softmaxes
@@ -30,38 +30,31 @@ def apply(op: Callable[..., Value], input: Tensor, inplace: bool = False, **attr
     )
 
 
-@method()
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), f"approximate is none or tanh, not {approximate!r}")
     return apply(activations.gelu if approximate == "none" else activations.gelu_tanh, input)
 
 
-@method()
 def quick_gelu(input: Tensor) -> Tensor:
     return apply(activations.silu, input, beta=_QUICK_GELU_SLOPE)
 
 
-@method()
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    return apply(activations.silu, input)
+    return apply(activations.silu, input, inplace)
 
 
-@method()
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
-    return apply(activations.selu, input)
+    return apply(activations.selu, input, inplace)
 
 
-@method()
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    return apply(activations.mish, input)
+    return apply(activations.mish, input, inplace)
 
 
-@method()
 def softsign(input: Tensor, inplace: bool = False) -> Tensor:
-    return apply(activations.softsign, input)
+    return apply(activations.softsign, input, inplace)
 
 
-@method()
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return apply(activations.softplus, input, beta=float(beta), threshold=float(threshold))
 
@@ -92,7 +85,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    return apply(activations.elu, input, alpha=float(alpha))
+    return apply(activations.elu, input, inplace, alpha=float(alpha))
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -102,11 +95,11 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
-    return apply(activations.hardtanh, input, low=float(min_val), high=float(max_val))
+    return apply(activations.hardtanh, input, inplace, low=float(min_val), high=float(max_val))
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    return hardtanh(input, 0, 6)
+    return hardtanh(input, 0, 6, inplace)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
@@ -114,7 +107,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    return apply(activations.hardswish, input)
+    return apply(activations.hardswish, input, inplace)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, inplace: bool = False) -> Tensor:
@@ -139,8 +132,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def _over_classes(op: Op[Value], input: Tensor, dim: int | None) -> Tensor:
     if not input.ndim:
-        scalar: Tensor = _over_classes(op, input.reshape(1), dim).reshape(())
-        return scalar
+        return _over_classes(op, input.reshape(1), dim).reshape(())
     return apply(op, input, axis=_class_axis(input, dim))
 
 
@@ -148,12 +140,10 @@ def _class_axis(input: Tensor, dim: int | None) -> int:
     return as_axis(int(input.ndim not in (1, 3)) if dim is None else dim, input.ndim)
 
 
-@method()
 def softmax(input: Tensor, dim: int | None = None) -> Tensor:
     return _over_classes(softmaxes.softmax, input, dim)
 
 
-@method()
 def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
     return _over_classes(softmaxes.log_softmax, input, dim)
 
@@ -163,3 +153,15 @@ def gumbel_softmax(
 ) -> Tensor:
     key, axis = next_key(generator, x.is_global), _class_axis(x, dim)
     return x.wrap(random.gumbel_softmax(x.value, key, temperature=float(tau), hard=hard, axis=axis))
+
+
+class ActivationMethods:
+    gelu = gelu
+    quick_gelu = quick_gelu
+    silu = silu
+    selu = selu
+    mish = mish
+    softsign = softsign
+    softplus = softplus
+    softmax = softmax
+    log_softmax = log_softmax

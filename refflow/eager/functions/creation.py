@@ -1,4 +1,4 @@
-"""Functions that make tensors. Their last keywords are those of `site_of`."""
+"""Functions that make tensors. Their last keywords are those of `destination_of`."""
 
 import math
 import operator
@@ -11,21 +11,26 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType, float64
 from refflow.core.errors import DistributionError, OpError, require
-from refflow.core.value import TensorType, Value
+from refflow.core.value import Value
 from refflow.dist.world import world
-from refflow.eager.tensors import Tensor, method, wrap
-from refflow.eager.tensors.destinations import Site, site_of
-from refflow.eager.tensors.devices import DeviceLike, as_device
-from refflow.eager.tensors.promotion import as_number, get_default_dtype, number_dtype
-from refflow.eager.tensors.sizes import Size, as_ints, as_shape
+from refflow.eager.base import Tensor
+from refflow.eager.base.destinations import Destination, destination_of
+from refflow.eager.base.devices import DeviceLike, as_device
+from refflow.eager.base.promotion import as_number, get_default_dtype, number_dtype
+from refflow.eager.base.sharing import from_numpy, numeric
+from refflow.eager.base.sizes import Size, as_ints, as_shape
 from refflow.ops import logic
 from refflow.ops.elementwise import elementary, powers
 from refflow.ops.shape import positions, shaping
 from refflow.ops.shape.shaping import as_dtype
 from refflow.runtime import host
 from refflow.runtime.relayout import to_layout
-from refflow.runtime.storage import Storage
-from refflow.runtime.views import Path
+
+__all__ = [
+    "arange", "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "hann_window",
+    "linspace", "logspace", "new_empty", "new_full", "new_ones", "new_zeros", "ones", "ones_like",
+    "tensor", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def tensor(
@@ -33,36 +38,26 @@ def tensor(
 ) -> Tensor:
     """A copy of the data. Python's floats take the default dtype, and an array keeps its own."""
     if isinstance(data, Tensor):
-        site = site_of(data, device=device, **where)
-        if data.is_global and not site.is_global:
+        destination = destination_of(data, device=device, **where)
+        if data.is_global and not destination.is_global:
             raise DistributionError("a global tensor cannot be put on a device; use to_local")
         value = as_dtype(data.value.with_node(None), dtype or data.dtype)
-        if data.is_local and site.is_global:
+        if data.is_local and destination.is_global:
             joined = data.wrap(value).to_global(where["placement"], where["sbp"])
             value = joined.value
-        return site.holding(value)
-    site, array = site_of(device=device, **where), _numeric(data)
+        return destination.holding(value)
+    destination, array = destination_of(device=device, **where), numeric(data)
     if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray):
         dtype = get_default_dtype()
-    if site.is_global and world().size > 1:
+    if destination.is_global and world().size > 1:
         _check_alike_on_all_ranks(array)
-    return site.holding(numbers_as(array, dtype))
+    return destination.holding(numbers_as(array, dtype))
 
 
 @np.errstate(all="ignore")
 def numbers_as(data: Any, dtype: DType | None) -> Value:
     """A local copy, whatever the default placement."""
-    return host.from_numpy(_numeric(data), dtype)
-
-
-def _numeric(data: Any) -> Array:
-    array = np.asarray(data)
-    if array.dtype.name not in _DTYPE_NAMES:
-        raise TypeError(f"a tensor cannot be made from data of type {array.dtype}")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-_DTYPE_NAMES = {dtype.name for dtype in dtypes.ALL}
+    return host.from_numpy(numeric(data), dtype)
 
 
 def _check_alike_on_all_ranks(array: Array) -> None:
@@ -74,23 +69,13 @@ def _check_alike_on_all_ranks(array: Array) -> None:
         )
 
 
-def from_numpy(ndarray: Array) -> Tensor:
-    """A tensor that shares the array's memory: each sees what is written to the other."""
-    if not isinstance(ndarray, np.ndarray):
-        raise TypeError(f"expected np.ndarray, but got {type(ndarray).__name__}")
-    array = _numeric(ndarray)
-    result = wrap(Value(array, TensorType(array.shape, dtypes.of_array(array))))
-    return result._alias(result._held, Storage(result._held, array), Path.of_array(array))
-
-
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """The data itself where that is possible, and else a copy."""
     if isinstance(data, np.ndarray):
         data = from_numpy(data)
     if not isinstance(data, Tensor):
         return tensor(data, dtype, device)
-    converted: Tensor = data.to(device=device, dtype=dtype)
-    return converted
+    return data.to(device=device, dtype=dtype)
 
 
 def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any) -> Tensor:
@@ -101,42 +86,32 @@ def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any)
             source = source.to_global(where["placement"], where["sbp"])
         elif where.get("device") is not None:
             source = source.to_local()
-        copy: Tensor = source.to(device=where.get("device"), dtype=dtype, copy=True)
-        return copy
+        return source.to(device=where.get("device"), dtype=dtype, copy=True)
     if len(data) == 1 and not isinstance(data[0], int | np.integer | Size):
         return tensor(data[0], dtype or get_default_dtype(), **where)
     return zeros(*data or [0], dtype=dtype, **where)
 
 
-@method("__init__")
-def _(self: Tensor, *data: Any, requires_grad: bool = False, **where: Any) -> None:
-    made = from_data_or_sizes(data, None, **where)
-    self._held, self._device = made._held, made._device
-    if requires_grad:
-        self.requires_grad_()
-
-
-def _constant(site: Site, size: Any, fill: Any, dtype: DType) -> Tensor:
-    if isinstance(fill, Tensor) and (site.is_global or fill.is_local):
+def _constant(destination: Destination, size: Any, fill: Any, dtype: DType) -> Tensor:
+    if isinstance(fill, Tensor) and (destination.is_global or fill.is_local):
         number = as_dtype(shaping.reshape(fill.value.with_node(None), shape=()), dtype)
-        if site.layout is not None:
-            number = to_layout(number, site.layout.placement.broadcast())
-        return site.holding(shaping.broadcast_to(number, shape=as_ints(size)))
-    return site.holding(shaping.full(as_ints(size), as_number(fill), dtype))
+        if destination.layout is not None:
+            number = to_layout(number, destination.layout.placement.broadcast())
+        return destination.holding(shaping.broadcast_to(number, shape=as_ints(size)))
+    return destination.holding(shaping.full(as_ints(size), as_number(fill), dtype))
 
 
 def full(size: Any, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
     if dtype is None and isinstance(fill_value, np.generic | Tensor):
         dtype = dtypes.named(fill_value.dtype.name)
     dtype = dtype or number_dtype(as_number(fill_value))
-    return _constant(site_of(**where), size, fill_value, dtype)
+    return _constant(destination_of(**where), size, fill_value, dtype)
 
 
-@method()
 def new_full(
     input: Tensor, size: Any, fill_value: Any, dtype: DType | None = None, **where: Any
 ) -> Tensor:
-    return _constant(site_of(input, **where), size, fill_value, dtype or input.dtype)
+    return _constant(destination_of(input, **where), size, fill_value, dtype or input.dtype)
 
 
 def full_like(input: Tensor, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
@@ -148,12 +123,11 @@ def _constants(fill: int, name: str) -> tuple[Callable[..., Tensor], ...]:
 
     def sized(*sizes: Any, size: Any = None, dtype: DType | None = None, **where: Any) -> Tensor:
         shape = as_shape(sizes) if size is None else size
-        return _constant(site_of(**where), shape, fill, dtype or get_default_dtype())
+        return _constant(destination_of(**where), shape, fill, dtype or get_default_dtype())
 
     def alike(input: Tensor, dtype: DType | None = None, **where: Any) -> Tensor:
         return full_like(input, fill, dtype, **where)
 
-    @method(f"new_{name}")
     def beside(input: Tensor, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
         if size is None:
             size = as_shape(sizes) if sizes else input.shape
@@ -169,7 +143,6 @@ ones, ones_like, new_ones = _constants(1, "ones")
 empty, empty_like, new_empty = _constants(0, "empty")
 
 
-@method()
 def new_tensor(
     input: Tensor, data: Any, dtype: DType | None = None, device: DeviceLike = None, **where: Any
 ) -> Tensor:
@@ -185,7 +158,7 @@ def _series(
     size: int, dtype: DType, where: dict[str, Any], term: Callable[[Value], Value]
 ) -> Tensor:
     """A vector whose elements are a function of their position."""
-    return site_of(**where).filled(
+    return destination_of(**where).filled(
         (size,), dtype, lambda like: as_dtype(term(positions.flat_positions(like)), dtype)
     )
 
@@ -253,4 +226,12 @@ def eye(n: int, m: int | None = None, *, dtype: DType | None = None, **where: An
         rows, columns = (positions.positions_along(axis, shape[axis], 2) for axis in (0, 1))
         return as_dtype(logic.equal(shaping.broadcast_like(rows, like), columns), like.dtype)
 
-    return site_of(**where).filled(shape, dtype or get_default_dtype(), fill)
+    return destination_of(**where).filled(shape, dtype or get_default_dtype(), fill)
+
+
+class CreationMethods:
+    new_full = new_full
+    new_tensor = new_tensor
+    new_zeros = new_zeros
+    new_ones = new_ones
+    new_empty = new_empty

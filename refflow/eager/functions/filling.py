@@ -7,37 +7,41 @@ from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.value import Value
+from refflow.eager.base import Leaf, Tensor, check_alike
+from refflow.eager.base.promotion import as_operand
 from refflow.eager.functions.creation import numbers_as
-from refflow.eager.tensors import Leaf, Tensor, check_alike, method
-from refflow.eager.tensors.promotion import as_operand
 from refflow.ops.shape import shaping
 
+__all__ = ["zero_"]
 
-def overwrite(target: Tensor, value: Value) -> Tensor:
+
+def overwrite(target: Tensor, value: Value, is_copy: bool = False) -> Tensor:
     """Replaces every element. As in OneFlow, a leaf can be initialised with gradients enabled."""
-    base = target if target._base is None else target._base
-    with autodiff.recording(context.grad_enabled and not isinstance(base.node, Leaf)):
+    with autodiff.recording(context.grad_enabled and not isinstance(target._owner.node, Leaf)):
         value = shaping.as_dtype(value, target.dtype)
         if value.shape != target.shape or value.is_literal:
             value = shaping.broadcast_to(value, shape=target._held.shape)
-        return target.assign(value)
+        return target.assign(value, is_copy=is_copy)
 
 
-@method()
 def copy_(self: Tensor, other: Tensor | Array, non_blocking: bool = False) -> Tensor:
     if not isinstance(other, Tensor):
-        return overwrite(self, numbers_as(other, self.dtype))
+        return overwrite(self, numbers_as(other, self.dtype), is_copy=True)
     check_alike(self, other)
-    return overwrite(self, other.value)
+    return overwrite(self, other.value, is_copy=True)
 
 
-@method()
 def fill_(input: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise OpError(f"fill_ only supports a 0-dimension value tensor, not one of {value.shape}")
     return overwrite(input, as_operand(value, input.dtype))
 
 
-@method()
 def zero_(input: Tensor) -> Tensor:
     return fill_(input, 0)
+
+
+class FillingMethods:
+    copy_ = copy_
+    fill_ = fill_
+    zero_ = zeros_ = zero_

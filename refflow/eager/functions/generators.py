@@ -7,10 +7,15 @@ import numpy as np
 
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
-from refflow.eager.functions.creation import from_numpy
-from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.devices import CPU, DeviceLike, as_device
+from refflow.eager.base import Tensor
+from refflow.eager.base.devices import CPU, DeviceLike, as_device
+from refflow.eager.base.sharing import from_numpy
 from refflow.runtime import random
+
+__all__ = [
+    "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed",
+    "set_rng_state",
+]  # fmt: skip
 
 _FIRST_SEED = 67280421310721
 """That of a new generator in OneFlow."""

@@ -1,50 +1,28 @@
 """Tensors that lie on a placement."""
 
-from collections.abc import Sequence
-
 from refflow.core.errors import DistributionError, RefflowError
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, region_shape, regions
 from refflow.dist.world import world
 from refflow.eager import sbp as sbps
-from refflow.eager.tensors import Tensor, attribute, method, placements, wrap
-from refflow.eager.tensors.devices import Device
+from refflow.eager.base import Tensor, TensorBase, placements, wrap
+from refflow.eager.base.destinations import Sbps, layout_of
+from refflow.eager.base.devices import Device
 from refflow.ops.shape.shaping import identity
 from refflow.runtime import pieces
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.views import Path, Piece
 
-Sbps = sbps.sbp | Sequence[sbps.sbp]
+__all__ = ["global_to_global", "local_pieces", "local_to_global", "to_global", "to_local"]
 
 
-def layout_of(placement: placements.placement | None, sbp: Sbps | None) -> Layout:
-    if placement is None or sbp is None:
-        raise DistributionError("a global tensor needs both a placement and an sbp")
-    if not isinstance(placement, placements.placement):
-        raise TypeError(f"placement must be a flow.placement, not {type(placement).__name__}")
-    return Layout.of(placement.value, sbps.per_axis(sbp))
-
-
-def _layout(tensor: Tensor, wanted: str) -> Layout:
+def _layout(tensor: TensorBase, wanted: str) -> Layout:
     layout: Layout | None = tensor._held.layout
     if layout is None:
         raise DistributionError(f"a local tensor has no {wanted}")
     return layout
 
 
-def _placement(tensor: Tensor) -> placements.placement:
-    return placements.placement.of(_layout(tensor, "placement").placement)
-
-
-def _sbp(tensor: Tensor) -> tuple[sbps.sbp, ...]:
-    return tuple(map(sbps.sbp, _layout(tensor, "sbp").sbp))
-
-
-attribute("placement", _placement)
-attribute("sbp", _sbp)
-
-
-@method()
 def local_to_global(
     input: Tensor,
     placement: placements.placement | None = None,
@@ -63,7 +41,6 @@ def local_to_global(
     return wrap(pieces.to_global(input.value, layout_of(placement, sbp)), Device(placement.type))
 
 
-@method()
 def global_to_global(
     input: Tensor,
     placement: placements.placement | None = None,
@@ -73,14 +50,13 @@ def global_to_global(
     check_meta: bool = False,
     copy: bool = False,
 ) -> Tensor:
-    layout = layout_of(placement or _placement(input), _sbp(input) if sbp is None else sbp)
+    layout = layout_of(placement or input.placement, input.sbp if sbp is None else sbp)
     if layout == input._held.layout and not (grad_sbp or copy):
         return input.view_by()
     value = to_layout(input.value, layout, sbps.per_axis(grad_sbp) if grad_sbp else None)
     return wrap(identity(value) if copy else value, Device(layout.placement.device))
 
 
-@method()
 def to_global(
     input: Tensor,
     placement: placements.placement | None = None,
@@ -100,7 +76,6 @@ def _own_device(tensor: Tensor) -> Device:
     return Device(_layout(tensor, "pieces").placement.device)
 
 
-@method()
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """This rank's piece, as a view. When ranks are simulated, that is rank 0's."""
     if input.is_local:
@@ -113,7 +88,6 @@ def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     return piece
 
 
-@method()
 def local_pieces(input: Tensor) -> dict[int, Tensor]:
     """The piece of each rank that this process holds. This is refflow's own, not OneFlow's."""
     where, device = regions(input.shape, _layout(input, "pieces")), _own_device(input)
@@ -123,7 +97,6 @@ def local_pieces(input: Tensor) -> dict[int, Tensor]:
     }
 
 
-@method()
 def check_meta_consistency(self: Tensor) -> None:
     """Every rank must call it, and have the same idea of the tensor."""
     transport, description = world(), repr(self._held)
@@ -132,6 +105,23 @@ def check_meta_consistency(self: Tensor) -> None:
         raise DistributionError(f"the ranks disagree on a global tensor: {'; '.join(found)}")
 
 
-@method("to_consistent", "is_consistent")
-def _(self: Tensor, *args: object, **kwargs: object) -> None:
+def _renamed(self: Tensor, *args: object, **kwargs: object) -> None:
     raise RefflowError("'consistent' was renamed in OneFlow 0.7: use to_global and is_global")
+
+
+class GlobalMethods(TensorBase):
+    local_to_global = local_to_global
+    global_to_global = global_to_global
+    to_global = to_global
+    to_local = to_local
+    local_pieces = local_pieces
+    check_meta_consistency = check_meta_consistency
+    to_consistent = is_consistent = _renamed
+
+    @property
+    def placement(self) -> placements.placement:
+        return placements.placement.of(_layout(self, "placement").placement)
+
+    @property
+    def sbp(self) -> tuple[sbps.sbp, ...]:
+        return tuple(map(sbps.sbp, _layout(self, "sbp").sbp))

@@ -11,9 +11,9 @@ from refflow.core import dtypes
 from refflow.core.context import context
 from refflow.core.errors import DistributionError, OpError, RangeError
 from refflow.core.value import Shape, Value
+from refflow.eager.base import Tensor, check_alike, in_place
+from refflow.eager.base.promotion import as_operand
 from refflow.eager.functions.creation import numbers_as
-from refflow.eager.tensors import Tensor, check_alike, in_place, method
-from refflow.eager.tensors.promotion import as_operand
 from refflow.ops import logic
 from refflow.ops._shapes import broadcast_shapes
 from refflow.ops.index import selection
@@ -174,16 +174,14 @@ def _picking(steps: list[Step], shape: Shape, pickers: list[_Picker]) -> tuple[l
     return [*steps, Pick(first, len(axes), positions)], result
 
 
-@method("__getitem__")
-def _(self: Tensor, index: Any) -> Tensor:
+def _getitem(self: Tensor, index: Any) -> Tensor:
     steps, _ = _steps(self, index)
     if steps and steps[-1].__class__ is Pick:
         return self.wrap(views.read(self.value, steps))
     return self.view_by(*steps)
 
 
-@method("__setitem__")
-def _(self: Tensor, index: Any, source: Any) -> None:
+def _setitem(self: Tensor, index: Any, source: Any) -> None:
     if isinstance(source, np.ndarray | list | tuple):
         value = numbers_as(source, self.dtype)
     else:
@@ -225,3 +223,8 @@ def slice_update(
 ) -> Tensor:
     input[_slices(slice_tup_list)] = update
     return input
+
+
+class IndexingMethods:
+    __getitem__ = _getitem
+    __setitem__ = _setitem

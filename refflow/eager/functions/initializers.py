@@ -1,15 +1,14 @@
-"""`flow.nn.init`. Each function fills a tensor in place, unseen by autograd."""
+"""Initializers. Each function fills a tensor in place, unseen by autograd."""
 
 import math
 
 import numpy as np
 
-from refflow import eager as flow
 from refflow.core import autodiff
 from refflow.core.errors import require
+from refflow.eager.base import Tensor
+from refflow.eager.base.sizes import is_channels_last_by_default
 from refflow.eager.functions.random import redraw
-from refflow.eager.nn.functional._arguments import default_format, is_channels_last
-from refflow.eager.tensors import Tensor, method
 from refflow.ops.random import truncated_normal
 from refflow.ops.shape.diagonals import eye
 from refflow.training import weight_scales
@@ -30,7 +29,6 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     return tensor
 
 
-@method()
 @_unseen
 def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
@@ -61,12 +59,11 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor.assign(eye(rows=tensor.shape[0], columns=tensor.shape[1], dtype=tensor.dtype))
 
 
-@method()
 @_unseen
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """The rows, or the columns if they are fewer, become orthonormal, uniformly at random."""
     require(tensor.ndim >= 2, "orthogonal_ takes two or more dimensions")
-    drawn = normal_(flow.empty_like(tensor)).flatten(1).numpy().astype(np.float64)
+    drawn = normal_(tensor.new_empty()).flatten(1).numpy().astype(np.float64)
     is_wide = drawn.shape[0] < drawn.shape[1]
     q, r = np.linalg.qr(drawn.T if is_wide else drawn)
     q *= np.sign(np.diag(r)) * gain
@@ -77,7 +74,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
 def _fan(tensor: Tensor, mode: str, data_format: str = "NCHW") -> float:
     if tensor.ndim < 2:
         raise ValueError("fan in and fan out need a tensor of two or more dimensions")
-    is_last = data_format.endswith("C") or is_channels_last(default_format(tensor.ndim - 2))
+    is_last = data_format.endswith("C") or is_channels_last_by_default(tensor.ndim - 2)
     return weight_scales.fan(tuple(tensor.shape), mode, is_last)
 
 
@@ -93,17 +90,14 @@ def _uniform_with_spread(tensor: Tensor, std: float) -> Tensor:
     return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)
 
 
-@method()
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, *, data_format: str = "NCHW") -> Tensor:
     return _uniform_with_spread(tensor, _spread(tensor, gain, "fan_avg", data_format))
 
 
-@method()
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, *, data_format: str = "NCHW") -> Tensor:
     return normal_(tensor, 0.0, _spread(tensor, gain, "fan_avg", data_format))
 
 
-@method()
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -116,7 +110,6 @@ def kaiming_uniform_(
     return _uniform_with_spread(tensor, _spread(tensor, gain, mode, data_format))
 
 
-@method()
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -126,3 +119,12 @@ def kaiming_normal_(
     data_format: str = "NCHW",
 ) -> Tensor:
     return normal_(tensor, 0.0, _spread(tensor, calculate_gain(nonlinearity, a), mode, data_format))
+
+
+class InitializerMethods:
+    trunc_normal_ = trunc_normal_
+    orthogonal_ = orthogonal_
+    xavier_uniform_ = xavier_uniform_
+    xavier_normal_ = xavier_normal_
+    kaiming_uniform_ = kaiming_uniform_
+    kaiming_normal_ = kaiming_normal_

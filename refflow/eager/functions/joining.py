@@ -8,13 +8,18 @@ from typing import Any
 from refflow.core import dtypes
 from refflow.core.errors import require
 from refflow.core.value import Value
+from refflow.eager.base import Tensor, call, in_place, leader
+from refflow.eager.base.sizes import as_axis, as_ints, as_shape
 from refflow.eager.functions.viewing import atleast_1d, atleast_2d, atleast_3d
-from refflow.eager.tensors import Tensor, call, in_place, leader, method
-from refflow.eager.tensors.sizes import as_axis, as_ints, as_shape
 from refflow.ops._checks import refuse_where
 from refflow.ops.index import indexing, ordering
 from refflow.ops.reductions import scans
 from refflow.ops.shape import arranging, diagonals, positions, shaping, slicing
+
+__all__ = [
+    "cat", "column_stack", "concat", "diag", "dstack", "flip", "hstack", "repeat",
+    "repeat_interleave", "roll", "row_stack", "stack", "tile", "tril", "triu", "vstack",
+]  # fmt: skip
 
 
 def _parts(tensors: Sequence[Tensor]) -> list[Value]:
@@ -54,13 +59,11 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors], 1)
 
 
-@method()
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
     repeats = as_shape(counts) if dims is None else as_ints(dims)
     return repeat(input, (1,) * (input.ndim - len(repeats)) + repeats)
 
 
-@method()
 def repeat(input: Tensor, *counts: Any, repeat_shape: Any = None) -> Tensor:
     repeats = as_shape(counts) if repeat_shape is None else as_ints(repeat_shape)
     require(len(repeats) >= input.ndim, "repeat needs a count for each dimension of the tensor")
@@ -68,7 +71,6 @@ def repeat(input: Tensor, *counts: Any, repeat_shape: Any = None) -> Tensor:
     return result
 
 
-@method()
 def repeat_interleave(
     input: Tensor, repeats: Any, dim: int | None = None, output_size: int | None = None
 ) -> Tensor:
@@ -90,7 +92,6 @@ def repeat_interleave(
     return leader(input, repeats).wrap(value)
 
 
-@method()
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     given = as_shape(axes) if dims is None else as_ints(dims)
     normal = tuple(as_axis(dim, input.ndim) for dim in given)
@@ -98,7 +99,6 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     return result
 
 
-@method()
 def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     axes = () if dims is None else tuple(as_axis(dim, input.ndim) for dim in as_ints(dims))
     if axes and input.ndim:
@@ -108,20 +108,30 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     return input.wrap(shaping.reshape(flat, shape=input._held.shape))
 
 
-@method()
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.wrap(diagonals.tril(input.value, diagonal=diagonal))
 
 
-@method()
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.wrap(diagonals.triu(input.value, diagonal=diagonal))
 
 
-@method()
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.wrap(diagonals.diag(input.value, offset=diagonal))
 
 
-method("tril_")(in_place(tril))
-method("triu_")(in_place(triu))
+concat = cat
+row_stack = vstack
+
+
+class JoiningMethods:
+    tile = tile
+    repeat = repeat
+    repeat_interleave = repeat_interleave
+    flip = flip
+    roll = roll
+    tril = tril
+    triu = triu
+    diag = diag
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)

@@ -10,11 +10,18 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value, literal
-from refflow.eager.tensors import Tensor, in_place, leader, method
-from refflow.eager.tensors.promotion import as_number, as_operand, floating, result_type
+from refflow.eager.base import Tensor, in_place, leader
+from refflow.eager.base.promotion import as_number, as_operand, floating, result_type
 from refflow.ops import logic
 from refflow.ops.elementwise import arithmetic, division, elementary, powers, rounding
 from refflow.ops.shape.shaping import as_dtype
+
+__all__ = [
+    "add", "addcdiv", "addcmul", "allclose", "atan2", "div", "div_", "eq", "equal", "floor_divide",
+    "fmod", "ge", "greater", "greater_equal", "gt", "isclose", "le", "less", "less_equal",
+    "logical_and", "logical_or", "logical_xor", "lt", "maximum", "minimum", "mul", "ne",
+    "not_equal", "pow", "sub",
+]  # fmt: skip
 
 Binary = Callable[..., Tensor]
 _OPERANDS = (Tensor, int, float, np.number, np.bool_)
@@ -65,55 +72,35 @@ def _binary(op: Op[Value]) -> Binary:
     return function
 
 
-def _of_arrays(operator: str, tensor: Tensor, other: Any) -> Any:
+def _of_arrays(operator: str, tensor: Any, other: Any) -> Any:
     """As in OneFlow, an array on the left of a tensor gives an array."""
     is_array = isinstance(other, np.ndarray)
     return getattr(tensor.numpy(), operator)(other) if is_array else NotImplemented
 
 
-method("__rmatmul__")(lambda self, other: _of_arrays("__rmatmul__", self, other))
-
-
-def _as_operator(name: str, function: Binary, *, has_variants: bool = True) -> None:
-    """Makes `__add__`, and its reflected and in-place variants, from "add" and a function."""
-
+def _operator(name: str, function: Binary, *, takes_arrays: bool = False) -> Binary:
     def forward(self: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERANDS):
             return function(self, other)
-        if has_variants and isinstance(other, np.ndarray):  # numpy would drop the gradient
+        if isinstance(other, np.ndarray) and not takes_arrays:  # numpy would drop the gradient
             raise TypeError(f"{name} takes a tensor or a number, not an array; see flow.tensor")
         return _of_arrays(f"__{name}__", self, other)
+
+    return forward
+
+
+def _operators(name: str, function: Binary) -> tuple[Binary, Binary, Binary]:
+    """For example `__add__`, `__radd__` and `__iadd__`."""
 
     def reflected(self: Tensor, other: Any) -> Any:
         is_known = isinstance(other, _OPERANDS)
         return function(other, self) if is_known else _of_arrays(f"__r{name}__", self, other)
 
-    method(f"__{name}__")(forward)
-    if has_variants:
-        method(f"__r{name}__")(reflected)
-        method(f"__i{name}__")(in_place(function))
-
-
-def _offered(function: Binary, names: str, operator: str = "") -> Binary:
-    """Attaches a function under each name, and its in-place variant under the name and `_`."""
-    method(*names.split())(function)
-    method(*[f"{name}_" for name in names.split()])(in_place(function))
-    if operator:
-        _as_operator(operator, function)
-    return function
-
-
-def _comparison(op: Op[Value], names: str) -> Binary:
-    function = _offered(_binary(op), names)
-    _as_operator(names.split()[0], function, has_variants=False)
-    return function
+    return _operator(name, function), reflected, in_place(function)
 
 
 _add, _sub = _binary(arithmetic.add), _binary(arithmetic.subtract)
 _divide = _binary(arithmetic.divide)
-_as_operator("add", _add)
-_as_operator("sub", _sub)
-_as_operator("truediv", _divide)
 
 
 def _scaled(other: Any, alpha: Any) -> Any:
@@ -140,27 +127,24 @@ def pow(input: Any, exponent: Any) -> Tensor:
     return elementwise(powers.power, input, exponent)
 
 
-_offered(add, "add")
-_offered(sub, "sub")
-_offered(pow, "pow", "pow")
-div_ = in_place(_offered(div, "div"))
-mul = _offered(_binary(arithmetic.multiply), "mul", "mul")
-floor_divide = _offered(_binary(division.floor_divide), "floor_divide", "floordiv")
+div_ = in_place(div)
+mul = _binary(arithmetic.multiply)
+floor_divide = _binary(division.floor_divide)
 trunc_divide = _binary(division.trunc_divide)
-fmod = _offered(_binary(division.fmod), "fmod", "mod")
-maximum = method("maximum")(_binary(arithmetic.maximum))
-minimum = method("minimum")(_binary(arithmetic.minimum))
-atan2 = _offered(_binary(elementary.atan2), "atan2")
+fmod = _binary(division.fmod)
+maximum = _binary(arithmetic.maximum)
+minimum = _binary(arithmetic.minimum)
+atan2 = _binary(elementary.atan2)
 
-eq = _comparison(logic.equal, "eq")
-ne = _comparison(logic.not_equal, "ne not_equal")
-gt = _comparison(logic.greater, "gt greater")
-ge = _comparison(logic.greater_equal, "ge greater_equal")
-lt = _comparison(logic.less, "lt less")
-le = _comparison(logic.less_equal, "le less_equal")
-logical_and = _offered(_binary(logic.logical_and), "logical_and", "and")
-logical_or = _offered(_binary(logic.logical_or), "logical_or", "or")
-logical_xor = _offered(_binary(logic.logical_xor), "logical_xor", "xor")
+eq = _binary(logic.equal)
+ne = not_equal = _binary(logic.not_equal)
+gt = greater = _binary(logic.greater)
+ge = greater_equal = _binary(logic.greater_equal)
+lt = less = _binary(logic.less)
+le = less_equal = _binary(logic.less_equal)
+logical_and = _binary(logic.logical_and)
+logical_or = _binary(logic.logical_or)
+logical_xor = _binary(logic.logical_xor)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
@@ -171,11 +155,6 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) 
     return add(input, div(tensor1, tensor2), alpha=value)
 
 
-_offered(addcmul, "addcmul")
-_offered(addcdiv, "addcdiv")
-
-
-@method()
 def isclose(
     input: Tensor, other: Tensor, atol: float = 1e-8, rtol: float = 1e-5, equal_nan: bool = False
 ) -> Tensor:
@@ -188,18 +167,63 @@ def isclose(
     )
 
 
-@method()
 def allclose(
     input: Tensor, other: Tensor, atol: float = 1e-8, rtol: float = 1e-5, equal_nan: bool = False
 ) -> bool:
     return bool(isclose(input, other, atol, rtol, equal_nan).all())
 
 
-@method()
 def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and bool(eq(input, other).all())
 
 
-@method("__contains__")
-def _(self: Tensor, element: Any) -> bool:
+def _contains(self: Tensor, element: Any) -> bool:
     return bool(eq(self, element).any())
+
+
+class OperatorMethods:
+    isclose = isclose
+    allclose = allclose
+    equal = equal
+    __contains__ = _contains
+    maximum, minimum = maximum, minimum
+    add, add_ = add, in_place(add)
+    sub, sub_ = sub, in_place(sub)
+    mul, mul_ = mul, in_place(mul)
+    div, div_ = div, in_place(div)
+    pow, pow_ = pow, in_place(pow)
+    floor_divide, floor_divide_ = floor_divide, in_place(floor_divide)
+    fmod, fmod_ = fmod, in_place(fmod)
+    atan2, atan2_ = atan2, in_place(atan2)
+    addcmul, addcmul_ = addcmul, in_place(addcmul)
+    addcdiv, addcdiv_ = addcdiv, in_place(addcdiv)
+    logical_and, logical_and_ = logical_and, in_place(logical_and)
+    logical_or, logical_or_ = logical_or, in_place(logical_or)
+    logical_xor, logical_xor_ = logical_xor, in_place(logical_xor)
+    eq, eq_ = eq, in_place(eq)
+    ne, ne_ = not_equal, not_equal_ = ne, in_place(ne)
+    gt, gt_ = greater, greater_ = gt, in_place(gt)
+    ge, ge_ = greater_equal, greater_equal_ = ge, in_place(ge)
+    lt, lt_ = less, less_ = lt, in_place(lt)
+    le, le_ = less_equal, less_equal_ = le, in_place(le)
+
+    __add__, __radd__, __iadd__ = _operators("add", _add)
+    __sub__, __rsub__, __isub__ = _operators("sub", _sub)
+    __mul__, __rmul__, __imul__ = _operators("mul", mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", _divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv", floor_divide)
+    __mod__, __rmod__, __imod__ = _operators("mod", fmod)
+    __pow__, __rpow__, __ipow__ = _operators("pow", pow)
+    __and__, __rand__, __iand__ = _operators("and", logical_and)
+    __or__, __ror__, __ior__ = _operators("or", logical_or)
+    __xor__, __rxor__, __ixor__ = _operators("xor", logical_xor)
+    __eq__ = _operator("eq", eq, takes_arrays=True)  # type: ignore[assignment]
+    __ne__ = _operator("ne", ne, takes_arrays=True)  # type: ignore[assignment]
+    __gt__ = _operator("gt", gt, takes_arrays=True)
+    __ge__ = _operator("ge", ge, takes_arrays=True)
+    __lt__ = _operator("lt", lt, takes_arrays=True)
+    __le__ = _operator("le", le, takes_arrays=True)
+    __hash__ = object.__hash__
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _of_arrays("__rmatmul__", self, other)

@@ -10,14 +10,19 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
+from refflow.eager.base import Tensor, call, leader
+from refflow.eager.base.promotion import promoted
+from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions import operators, reductions
-from refflow.eager.tensors import Tensor, call, leader, method
-from refflow.eager.tensors.promotion import promoted
-from refflow.eager.tensors.sizes import as_axis
 from refflow.ops.index import ordering
 from refflow.ops.reductions import quantiles
 from refflow.ops.shape import shaping
 from refflow.ops.shape.shaping import as_dtype
+
+__all__ = [
+    "argmax", "argmin", "argsort", "in_top_k", "max", "median", "min", "quantile", "searchsorted",
+    "sort", "topk",
+]  # fmt: skip
 
 
 class Ranked(NamedTuple):
@@ -29,7 +34,7 @@ class Ranked(NamedTuple):
         return f"{name}(\nvalues={self.values!r},\nindices={self.indices!r})"
 
 
-_RETURN_TYPES = {
+_RETURN_TYPES: dict[str, type[Ranked]] = {
     name: type(name, (Ranked,), {"__reduce__": lambda self: (Ranked, tuple(self))})
     for name in ("max", "min", "median", "sort", "topk")
 }
@@ -56,7 +61,7 @@ def _extreme(
             return of_all(input, keepdim=keepdim)
         return _RETURN_TYPES[name](*_along(op, input, dim, keepdims=bool(keepdim)))
 
-    return method(name)(function)
+    return function
 
 
 max = _extreme("max", ordering.max_with_index, reductions.amax, operators.maximum)
@@ -72,14 +77,13 @@ def _position_of_extreme(op: Op[Value]) -> Callable[..., Tensor]:
             found = found.reshape([1] * input.ndim) if dim is None else found.unsqueeze(dim)
         return input.wrap(as_dtype(found.value, dtype or dtypes.int64))
 
-    return method(op.name)(function)
+    return function
 
 
 argmax = _position_of_extreme(ordering.argmax)
 argmin = _position_of_extreme(ordering.argmin)
 
 
-@method()
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is not None:
         return _RETURN_TYPES["median"](*_along(ordering.median, input, dim, keepdims=keepdim))
@@ -111,26 +115,22 @@ def quantile(
     return found.reshape(*levels.shape, *(kept if keepdim else found.shape[1:]))
 
 
-@method()
-def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Any:
+def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Ranked:
     values, indices = _along(ordering.sort, input, dim, descending=bool(descending))
     return _RETURN_TYPES["sort"](values, indices.to(dtypes.int32))
 
 
-@method()
-def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Any:
+def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
     return _along(ordering.argsort, input, dim, descending=bool(descending))[0].to(dtypes.int32)
 
 
-@method()
 def topk(
     input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True
-) -> Any:
+) -> Ranked:
     found = _along(ordering.top_k, input, -1 if dim is None else dim, k=int(k), largest=largest)
     return _RETURN_TYPES["topk"](*found)
 
 
-@method()
 def in_top_k(targets: Tensor, predictions: Tensor, k: int) -> Any:
     return call(ordering.in_top_k, predictions, targets, k=k)
 
@@ -141,3 +141,15 @@ def searchsorted(
     found = ordering.searchsorted(*promoted(sorted_sequence, values), right=right)
     dtype = dtypes.int32 if out_int32 else dtypes.int64
     return leader(sorted_sequence, values).wrap(as_dtype(found, dtype))
+
+
+class OrderingMethods:
+    median = median
+    sort = sort
+    argsort = argsort
+    topk = topk
+    in_top_k = in_top_k
+    max = max
+    min = min
+    argmax = argmax
+    argmin = argmin

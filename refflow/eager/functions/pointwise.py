@@ -7,18 +7,26 @@ from refflow.core import dtypes
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value
+from refflow.eager.base import Tensor, in_place
+from refflow.eager.base.promotion import as_number, result_type
 from refflow.eager.functions.operators import elementwise, maximum, minimum
-from refflow.eager.tensors import Tensor, in_place, method
-from refflow.eager.tensors.promotion import as_number, result_type
 from refflow.ops import logic
 from refflow.ops.elementwise import activations, arithmetic, elementary, rounding, special
 from refflow.ops.shape.shaping import as_dtype, identity
 
+__all__ = [
+    "abs", "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "asin",
+    "asinh", "atan", "atanh", "ceil", "clamp", "clamp_", "clamp_max", "clamp_max_", "clamp_min",
+    "clamp_min_", "clip", "clip_", "cos", "cosh", "erf", "erfc", "erfinv", "erfinv_", "exp",
+    "expm1", "floor", "floor_", "isfinite", "isinf", "isnan", "lgamma", "log", "log1p", "log2",
+    "log10", "logical_not", "neg", "negative", "reciprocal", "relu", "relu_", "round", "rsqrt",
+    "sigmoid", "sign", "sin", "sin_", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
+]  # fmt: skip
+
 Unary = Callable[..., Tensor]
 
 
-def _unary(op: Op[Value], names: str = "", *, keeps_integers: bool = False) -> Unary:
-    """A function that is also a method under each name, and in place under the name and `_`."""
+def _unary(op: Op[Value], *, keeps_integers: bool = False) -> Unary:
     taken = set(op.dtypes)
 
     def function(input: Tensor) -> Tensor:
@@ -29,15 +37,12 @@ def _unary(op: Op[Value], names: str = "", *, keeps_integers: bool = False) -> U
             return input.wrap(op(value))
         return input.wrap(identity(value)) if keeps_integers else elementwise(op, input)
 
-    for name in names.split() or [op.name]:
-        method(name)(function)
-        method(f"{name}_")(in_place(function))
     function.__name__, function.__doc__ = op.name, op.definition
     return function
 
 
-abs = method("__abs__")(_unary(arithmetic.abs_))
-neg = method("__neg__")(_unary(arithmetic.negative, "neg negative"))
+abs = _unary(arithmetic.abs_)
+neg = negative = _unary(arithmetic.negative)
 sign = _unary(arithmetic.sign)
 square = _unary(arithmetic.square)
 reciprocal = _unary(arithmetic.reciprocal)
@@ -52,15 +57,15 @@ log10 = _unary(elementary.log10)
 sin = _unary(elementary.sin)
 cos = _unary(elementary.cos)
 tan = _unary(elementary.tan)
-asin = _unary(elementary.asin, "asin arcsin")
-acos = _unary(elementary.acos, "acos arccos")
-atan = _unary(elementary.atan, "atan arctan")
+asin = arcsin = _unary(elementary.asin)
+acos = arccos = _unary(elementary.acos)
+atan = arctan = _unary(elementary.atan)
 sinh = _unary(elementary.sinh)
 cosh = _unary(elementary.cosh)
 tanh = _unary(elementary.tanh)
-asinh = _unary(elementary.asinh, "asinh arcsinh")
-acosh = _unary(elementary.acosh, "acosh arccosh")
-atanh = _unary(elementary.atanh, "atanh arctanh")
+asinh = arcsinh = _unary(elementary.asinh)
+acosh = arccosh = _unary(elementary.acosh)
+atanh = arctanh = _unary(elementary.atanh)
 erf = _unary(special.erf)
 erfc = _unary(special.erfc)
 erfinv = _unary(special.erfinv)
@@ -77,20 +82,17 @@ logical_not = _unary(logic.logical_not)
 _relu = _unary(activations.relu)
 
 sin_, floor_, erfinv_, relu_ = map(in_place, (sin, floor, erfinv, _relu))
-method("__pos__")(lambda self: self)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return relu_(input) if inplace else _relu(input)
 
 
-@method("__invert__")
-def _(self: Tensor) -> Tensor:
+def _invert(self: Tensor) -> Tensor:
     require(self.dtype is dtypes.bool_, "~ is only implemented on tensors of bool")
     return logical_not(self)
 
 
-@method("clamp", "clip")
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     limits = [limit for limit in (min, max) if limit is not None]
     require(limits, "clamp requires at least one of min and max")
@@ -102,16 +104,63 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return input.wrap(arithmetic.clip(value, low=low, high=high))
 
 
-@method()
 def clamp_min(input: Tensor, min: Any) -> Tensor:
     return clamp(input, min=min)
 
 
-@method()
 def clamp_max(input: Tensor, max: Any) -> Tensor:
     return clamp(input, max=max)
 
 
-clamp_ = method("clamp_", "clip_")(in_place(clamp))
-clamp_min_ = method("clamp_min_")(in_place(clamp_min))
-clamp_max_ = method("clamp_max_")(in_place(clamp_max))
+clip = clamp
+clamp_ = clip_ = in_place(clamp)
+clamp_min_, clamp_max_ = in_place(clamp_min), in_place(clamp_max)
+
+
+class PointwiseMethods:
+    __invert__ = _invert
+    clamp = clip = clamp
+    clamp_min = clamp_min
+    clamp_max = clamp_max
+    clamp_ = clip_ = clamp_
+    clamp_min_, clamp_max_ = clamp_min_, clamp_max_
+    abs, abs_ = abs, in_place(abs)
+    neg, neg_ = negative, negative_ = neg, in_place(neg)
+    sign, sign_ = sign, in_place(sign)
+    square, square_ = square, in_place(square)
+    reciprocal, reciprocal_ = reciprocal, in_place(reciprocal)
+    sqrt, sqrt_ = sqrt, in_place(sqrt)
+    rsqrt, rsqrt_ = rsqrt, in_place(rsqrt)
+    exp, exp_ = exp, in_place(exp)
+    expm1, expm1_ = expm1, in_place(expm1)
+    log, log_ = log, in_place(log)
+    log1p, log1p_ = log1p, in_place(log1p)
+    log2, log2_ = log2, in_place(log2)
+    log10, log10_ = log10, in_place(log10)
+    sin, sin_ = sin, in_place(sin)
+    cos, cos_ = cos, in_place(cos)
+    tan, tan_ = tan, in_place(tan)
+    asin, asin_ = arcsin, arcsin_ = asin, in_place(asin)
+    acos, acos_ = arccos, arccos_ = acos, in_place(acos)
+    atan, atan_ = arctan, arctan_ = atan, in_place(atan)
+    sinh, sinh_ = sinh, in_place(sinh)
+    cosh, cosh_ = cosh, in_place(cosh)
+    tanh, tanh_ = tanh, in_place(tanh)
+    asinh, asinh_ = arcsinh, arcsinh_ = asinh, in_place(asinh)
+    acosh, acosh_ = arccosh, arccosh_ = acosh, in_place(acosh)
+    atanh, atanh_ = arctanh, arctanh_ = atanh, in_place(atanh)
+    erf, erf_ = erf, in_place(erf)
+    erfc, erfc_ = erfc, in_place(erfc)
+    erfinv, erfinv_ = erfinv, in_place(erfinv)
+    lgamma, lgamma_ = lgamma, in_place(lgamma)
+    floor, floor_ = floor, in_place(floor)
+    ceil, ceil_ = ceil, in_place(ceil)
+    round, round_ = round, in_place(round)
+    trunc, trunc_ = trunc, in_place(trunc)
+    sigmoid, sigmoid_ = sigmoid, in_place(sigmoid)
+    isnan, isnan_ = isnan, in_place(isnan)
+    isinf, isinf_ = isinf, in_place(isinf)
+    isfinite, isfinite_ = isfinite, in_place(isfinite)
+    logical_not, logical_not_ = logical_not, in_place(logical_not)
+    relu, relu_ = _relu, in_place(_relu)
+    __abs__, __neg__ = abs, neg

@@ -4,13 +4,18 @@ from typing import Any
 
 from refflow.core.errors import require
 from refflow.core.value import Value
+from refflow.eager.base import Tensor, call, leader
+from refflow.eager.base.promotion import as_number
+from refflow.eager.base.sizes import as_axis, as_ints
 from refflow.eager.functions.creation import ones_like
-from refflow.eager.tensors import Tensor, call, leader, method
-from refflow.eager.tensors.promotion import as_number
-from refflow.eager.tensors.sizes import as_axis, as_ints
 from refflow.ops.linalg import contractions
 from refflow.ops.reductions import statistics
 from refflow.ops.shape import shaping
+
+__all__ = [
+    "addmm", "baddbmm", "bmm", "cross", "dot", "einsum", "inverse", "matmul", "mm", "mv",
+    "roc_auc_score", "tensordot",
+]  # fmt: skip
 
 
 def _product(a: Value, b: Value) -> Value:
@@ -25,7 +30,6 @@ def _product(a: Value, b: Value) -> Value:
     return shaping.reshape(shaping.with_unit_axes(a, 0) @ b, shape=(*b.shape[:-2], b.shape[-1]))
 
 
-@method()
 def matmul(
     input: Tensor,
     other: Tensor,
@@ -42,9 +46,6 @@ def matmul(
     return result if alpha == 1 else result * alpha
 
 
-method("__matmul__")(lambda a, b: matmul(a, b) if isinstance(b, Tensor) else NotImplemented)
-
-
 def _require_dimensions(name: str, *operands: tuple[Tensor, int]) -> None:
     for position, (tensor, ndim) in enumerate(operands, 1):
         require(
@@ -52,26 +53,22 @@ def _require_dimensions(name: str, *operands: tuple[Tensor, int]) -> None:
         )
 
 
-@method()
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     _require_dimensions("mm", (input, 2), (mat2, 2))
     return matmul(input, mat2)
 
 
-@method()
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     _require_dimensions("mv", (input, 2), (vec, 1))
     return matmul(input, vec)
 
 
-@method()
 def bmm(input: Tensor, mat2: Tensor, *options: Any, **named: Any) -> Tensor:
     _require_dimensions("bmm", (input, 3), (mat2, 3))
     require(input.shape[0] == mat2.shape[0], "bmm: the batch sizes differ")
     return matmul(input, mat2, *options, **named)
 
 
-@method()
 def dot(input: Tensor, other: Tensor) -> Tensor:
     _require_dimensions("dot", (input, 1), (other, 1))
     return matmul(input, other)
@@ -82,16 +79,13 @@ def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     addend = input.expand(product.shape)
     if as_number(beta) == 0:
         addend = addend.masked_fill(ones_like(addend), 0)
-    total: Tensor = (addend if beta == 1 else addend * beta).add(product, alpha=alpha)
-    return total
+    return (addend if beta == 1 else addend * beta).add(product, alpha=alpha)
 
 
-@method()
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Any = 1, beta: Any = 1) -> Tensor:
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
-@method()
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
@@ -116,7 +110,6 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Any:
     return call(contractions.tensordot, a, b, axes_a=as_ints(dims[0]), axes_b=as_ints(dims[1]))
 
 
-@method()
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Any:
     """By default along the first dimension of size 3."""
     require(dim is not None or 3 in input.shape, "cross: no dimension of size 3 in input")
@@ -125,7 +118,6 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Any:
     return call(contractions.cross, input, other, axis=as_axis(axis, ndim))
 
 
-@method()
 def inverse(input: Tensor) -> Any:
     return call(contractions.inverse, input)
 
@@ -133,3 +125,15 @@ def inverse(input: Tensor) -> Any:
 def roc_auc_score(label: Tensor, pred: Tensor) -> Any:
     scores = pred.detach().flatten().to(pred.dtype.accumulator)
     return call(statistics.roc_auc_score, label.detach().flatten().to(scores), scores).reshape(1)
+
+
+class ProductMethods:
+    matmul = matmul
+    mm = mm
+    mv = mv
+    bmm = bmm
+    dot = dot
+    addmm = addmm
+    baddbmm = baddbmm
+    cross = cross
+    inverse = inverse

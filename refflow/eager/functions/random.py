@@ -8,17 +8,22 @@ from refflow.core import dtypes
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.value import Value
+from refflow.eager.base import Tensor, leader
+from refflow.eager.base.destinations import destination_of
+from refflow.eager.base.promotion import as_number, floating, get_default_dtype
+from refflow.eager.base.sizes import as_ints, as_shape
 from refflow.eager.functions.filling import overwrite
 from refflow.eager.functions.generators import Generator, next_key
 from refflow.eager.functions.viewing import broadcast_shapes
-from refflow.eager.tensors import Tensor, leader, method
-from refflow.eager.tensors.destinations import site_of
-from refflow.eager.tensors.promotion import as_number, floating, get_default_dtype
-from refflow.eager.tensors.sizes import as_ints, as_shape
 from refflow.ops import random
 from refflow.ops.elementwise import elementary
 from refflow.ops.shape import shaping
 from refflow.ops.shape.shaping import as_dtype
+
+__all__ = [
+    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm",
+]  # fmt: skip
 
 Law = Callable[[Value, Value], Value]
 """Draws a tensor that is like a given one, from a key."""
@@ -33,12 +38,12 @@ def _drawn(
     generator: Generator | None = None,
     **where: Any,
 ) -> Tensor:
-    site = site_of(like, **where)
-    key = next_key(generator, site.is_global)
+    destination = destination_of(like, **where)
+    key = next_key(generator, destination.is_global)
     dtype = dtype or (get_default_dtype() if like is None else like.dtype)
     if law in (random.random_uniform, random.random_normal) and not dtype.is_floating_point:
         raise NotImplementedError(f"rand and randn need a floating dtype, not {dtype}; see randint")
-    return site.filled(as_ints(size), dtype, lambda template: law(template, key))
+    return destination.filled(as_ints(size), dtype, lambda template: law(template, key))
 
 
 def redraw(tensor: Tensor, law: Law, generator: Generator | None = None) -> Tensor:
@@ -101,9 +106,9 @@ def randperm(
     n: int, *, generator: Generator | None = None, dtype: DType | None = None, **where: Any
 ) -> Tensor:
     """A permutation is a sort, so each rank makes all of it."""
-    site = site_of(**where)
-    order = random.random_permutation(next_key(generator, site.is_global), size=int(n))
-    return site.holding(as_dtype(order, dtype or dtypes.int64))
+    destination = destination_of(**where)
+    order = random.random_permutation(next_key(generator, destination.is_global), size=int(n))
+    return destination.holding(as_dtype(order, dtype or dtypes.int64))
 
 
 def _normal(mean: Any, std: Any) -> Law:
@@ -136,7 +141,6 @@ def normal(
     return out
 
 
-@method()
 def uniform_(
     input: Tensor, a: Any = 0.0, b: Any = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
@@ -147,14 +151,12 @@ def uniform_(
     )
 
 
-@method()
 def normal_(
     input: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     return redraw(input, _normal(mean, std), generator)
 
 
-@method()
 def exponential_(input: Tensor, lambd: float = 1.0, generator: Generator | None = None) -> Tensor:
     require(lambd > 0, f"exponential_ expects lambd > 0, but found {lambd}")
     return redraw(
@@ -164,7 +166,6 @@ def exponential_(input: Tensor, lambd: float = 1.0, generator: Generator | None 
     )
 
 
-@method()
 def bernoulli(
     input: Tensor, p: Any = None, *, dtype: DType | None = None, generator: Generator | None = None
 ) -> Tensor:
@@ -178,12 +179,10 @@ def bernoulli(
     return leader(input, p).wrap(as_dtype(drawn, dtype or dtypes.float32))
 
 
-@method()
 def bernoulli_(input: Tensor, p: Any = None, **options: Any) -> Tensor:
     return overwrite(input, bernoulli(input, p, **options).value)
 
 
-@method()
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, generator: Generator | None = None
 ) -> Tensor:
@@ -191,3 +190,12 @@ def multinomial(
     weights = as_dtype(input.value.with_node(None), input.dtype.accumulator)
     key = next_key(generator, input.is_global)
     return input.wrap(random.multinomial(weights, key, count=num_samples, replacement=replacement))
+
+
+class RandomMethods:
+    uniform_ = uniform_
+    normal_ = normal_
+    exponential_ = exponential_
+    bernoulli = bernoulli
+    bernoulli_ = bernoulli_
+    multinomial = multinomial

@@ -7,16 +7,21 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value
+from refflow.eager.base import Tensor
+from refflow.eager.base.promotion import floating, summing
+from refflow.eager.base.sizes import as_axis, as_ints
 from refflow.eager.functions.joining import stack
 from refflow.eager.functions.viewing import broadcast_tensors
-from refflow.eager.tensors import Tensor, method
-from refflow.eager.tensors.promotion import floating, summing
-from refflow.eager.tensors.sizes import as_axis, as_ints
 from refflow.ops import reductions
 from refflow.ops.nn import softmax
 from refflow.ops.reductions import scans, statistics
 from refflow.ops.shape import shaping
 from refflow.ops.shape.shaping import as_dtype
+
+__all__ = [
+    "all", "amax", "amin", "any", "cumprod", "cumsum", "logaddexp", "logsumexp", "mean", "nansum",
+    "prod", "std", "sum", "var",
+]  # fmt: skip
 
 DTypeRule = Callable[[DType], DType]
 
@@ -50,7 +55,7 @@ def _reduction(op: Op[Value], name: str, rule: DTypeRule = _unchanged) -> Callab
         return input.wrap(op(value, axes=axes_of(dim, value.ndim), keepdims=bool(keepdim)))
 
     function.__name__, function.__doc__ = name, op.definition
-    return method(name)(function)
+    return function
 
 
 sum = _reduction(reductions.reduce_sum, "sum", summing)
@@ -64,7 +69,7 @@ any = _reduction(reductions.reduce_any, "any")
 logsumexp = _reduction(softmax.logsumexp, "logsumexp", floating)
 
 
-def _spread(op: Op[Value], name: str) -> Callable[..., Tensor]:
+def _spread(op: Op[Value]) -> Callable[..., Tensor]:
     def function(
         input: Tensor, dim: Any = None, unbiased: bool | None = True, keepdim: bool | None = False
     ) -> Tensor:
@@ -74,11 +79,11 @@ def _spread(op: Op[Value], name: str) -> Callable[..., Tensor]:
         options = {"correction": int(unbiased is not False), "keepdims": bool(keepdim)}
         return input.wrap(op(input.value, axes=axes_of(dim, input.ndim), **options))
 
-    return method(name)(function)
+    return function
 
 
-var = _spread(statistics.variance, "var")
-std = _spread(statistics.std, "std")
+var = _spread(statistics.variance)
+std = _spread(statistics.std)
 
 
 def _scan(op: Op[Value]) -> Callable[..., Tensor]:
@@ -86,13 +91,29 @@ def _scan(op: Op[Value]) -> Callable[..., Tensor]:
         value, axis = as_dtype(input.value, dtype or summing(input.dtype)), as_axis(dim, input.ndim)
         return input.wrap(op(value, axis=axis) if input.ndim else shaping.identity(value))
 
-    return method(op.name)(function)
+    return function
 
 
 cumsum = _scan(scans.cumsum)
 cumprod = _scan(scans.cumprod)
 
 
-@method()
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return logsumexp(stack(broadcast_tensors(input, other)), 0)
+
+
+class ReductionMethods:
+    logaddexp = logaddexp
+    sum = sum
+    nansum = nansum
+    prod = prod
+    mean = mean
+    amax = amax
+    amin = amin
+    all = all
+    any = any
+    logsumexp = logsumexp
+    var = var
+    std = std
+    cumsum = cumsum
+    cumprod = cumprod

@@ -3,10 +3,10 @@
 from typing import Any
 
 from refflow.core.errors import require
+from refflow.eager.base import Tensor, call
+from refflow.eager.base.destinations import whole_beside
 from refflow.eager.functions.creation import ones
 from refflow.eager.nn.functional import pad
-from refflow.eager.tensors import Tensor, call
-from refflow.eager.tensors.destinations import whole_beside
 from refflow.ops.linalg import spectra
 
 

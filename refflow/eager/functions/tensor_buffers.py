@@ -14,9 +14,9 @@ from refflow.core.context import context
 from refflow.core.dtypes import DType
 from refflow.core.errors import RefflowError
 from refflow.core.value import Shape, TensorType, Value
-from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.destinations import Site, site_of
-from refflow.eager.tensors.sizes import Size
+from refflow.eager.base import Tensor
+from refflow.eager.base.destinations import Destination, destination_of
+from refflow.eager.base.sizes import Size
 from refflow.io.tensor_buffers import elements, outer_shape, stacked
 from refflow.runtime.graphs import is_traced, per_run
 from refflow.runtime.host import from_numpy
@@ -26,12 +26,12 @@ record, tensor_buffer = "oneflow.record", "oneflow.tensor_buffer"
 
 @dataclass
 class HostBatch:
-    """No op takes it. Tensors that are made from it lie at its site."""
+    """No op takes it. Tensors that are made from it lie at its destination."""
 
     items: Callable[[], Sequence[Any]]
     shape: Size
     dtype: str
-    site: Site
+    destination: Destination
 
     def numpy(self) -> list[Any]:
         return list(self.items())
@@ -72,13 +72,17 @@ def on_host(
     function: Callable[..., Sequence[Any]],
     sources: Sequence[HostBatch | Tensor],
     types: Sequence[tuple[Shape, Any]],
-    site: Site | None = None,
+    destination: Destination | None = None,
 ) -> list[Any]:
     """`function` takes the items of each source, and gives an array or a list for each type."""
     readers = [_reader_of(source) for source in sources]
     results = _once_per_run(lambda: function(*(read() for read in readers)))
-    if site is None:
-        site = sources[0].site if isinstance(sources[0], HostBatch) else site_of(sources[0])
+    if destination is None:
+        destination = (
+            sources[0].destination
+            if isinstance(sources[0], HostBatch)
+            else destination_of(sources[0])
+        )
 
     def result(at: int) -> Any:
         return results()[at]
@@ -90,11 +94,11 @@ def on_host(
     for at, (shape, dtype) in enumerate(types):
         if isinstance(dtype, DType):
             type = TensorType(tuple(shape), dtype)
-            made.append(site.holding(per_run(partial(value, at, type), type)))
+            made.append(destination.holding(per_run(partial(value, at, type), type)))
             if context.trace is not None:
                 made[-1]._on_host = partial(result, at)
         else:
-            made.append(HostBatch(partial(result, at), Size(shape), dtype, site))
+            made.append(HostBatch(partial(result, at), Size(shape), dtype, destination))
     return made
 
 

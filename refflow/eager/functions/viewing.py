@@ -8,9 +8,9 @@ from typing import Any
 
 from refflow.core.errors import OpError, RangeError, require
 from refflow.core.value import Shape
+from refflow.eager.base import Tensor, leader
+from refflow.eager.base.sizes import Size, as_axis, as_ints, as_shape
 from refflow.eager.functions.conversion import clone
-from refflow.eager.tensors import Tensor, attribute, leader, method
-from refflow.eager.tensors.sizes import Size, as_axis, as_ints, as_shape
 from refflow.ops import _shapes
 from refflow.ops._shapes import replaced
 from refflow.ops.shape import shaping
@@ -26,35 +26,38 @@ from refflow.runtime.views import (
     Unfold,
 )
 
+__all__ = [
+    "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_like", "broadcast_shapes",
+    "broadcast_tensors", "broadcast_to", "chunk", "contiguous", "diagonal", "expand", "flatten",
+    "hsplit", "meshgrid", "movedim", "narrow", "permute", "reshape", "select", "split", "squeeze",
+    "swapaxes", "swapdims", "t", "tensor_split", "transpose", "unbind", "unsqueeze", "view",
+    "vsplit",
+]  # fmt: skip
+
 
 def _is_view(input: Tensor) -> bool:
     return input._storage is not None and input._path.step is not None
 
 
-@method()
 def is_contiguous(input: Tensor) -> bool:
     return input._storage is None or input._path.model.flags.c_contiguous
 
 
-@method()
 def contiguous(input: Tensor) -> Tensor:
     return input if is_contiguous(input) else clone(input)
 
 
-@method()
 def contiguous_(input: Tensor) -> Tensor:
     if not is_contiguous(input):
         input._become(input.wrap(input.value))
     return input
 
 
-@method()
 def stride(self: Tensor, dim: int | None = None) -> Any:
     strides = (self._path.model if self._storage else views.row_major_model(self.shape)).strides
     return strides if dim is None else strides[as_axis(dim, self.ndim)]
 
 
-@method()
 def storage_offset(self: Tensor) -> int:
     return self._path.offset if _is_view(self) else 0
 
@@ -69,7 +72,6 @@ def _has_view(input: Tensor, shape: Shape) -> bool:
     return True
 
 
-@method()
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """A view if strides can express it, and else a copy."""
     shape = as_shape(sizes) if shape is None else as_ints(shape)
@@ -78,7 +80,6 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     return input.wrap(shaping.reshape(input.value, shape=shape))
 
 
-@method()
 def view(input: Tensor, *sizes: Any) -> Tensor:
     """A global tensor has no strides in OneFlow, so it takes any shape."""
     result = reshape(input, *sizes)
@@ -90,11 +91,6 @@ def view(input: Tensor, *sizes: Any) -> Tensor:
     return result
 
 
-method("view_as")(lambda self, other: view(self, other.shape))
-method("reshape_as")(lambda self, other: reshape(self, other.shape))
-
-
-@method()
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     shape = input._held.shape
     start, end = as_axis(start_dim, len(shape)), as_axis(end_dim, len(shape)) + 1
@@ -104,14 +100,12 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return reshape(input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
-@method()
 def squeeze(input: Tensor, dim: Any = None) -> Tensor:
     axes = range(input.ndim) if dim is None else [as_axis(d, input.ndim) for d in as_ints(dim)]
     sizes = [size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes]
     return input.view_by(Reshape(tuple(sizes)))
 
 
-@method()
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape, axis = input._held.shape, as_axis(dim, input.ndim + 1)
     return input.view_by(Reshape((*shape[:axis], 1, *shape[axis:])))
@@ -138,12 +132,10 @@ def atleast_3d(*tensors: Any) -> Any:
     return _at_least(tensors, lambda s: s if len(s) > 2 else (*(1,) * (2 - len(s)), *s, 1))
 
 
-@method()
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     return input.view_by(Transpose(as_shape(order) if dims is None else as_ints(dims)))
 
 
-@method("transpose", "swapaxes", "swapdims")
 def transpose(input: Tensor, dim0: Any = None, dim1: Any = None, *, perm: Any = None) -> Tensor:
     """Swaps two dimensions, or takes a whole permutation."""
     if dim1 is None:
@@ -153,20 +145,11 @@ def transpose(input: Tensor, dim0: Any = None, dim1: Any = None, *, perm: Any = 
     return input.view_by(Transpose(tuple([swap.get(axis, axis) for axis in range(input.ndim)])))
 
 
-def _reversed(input: Tensor) -> Tensor:
-    return input.view_by(Transpose(tuple(range(input.ndim))[::-1]))
-
-
-attribute("T", _reversed)
-
-
-@method()
 def t(input: Tensor) -> Tensor:
     require(input.ndim <= 2, f"t() expects a tensor with <= 2 dimensions, not {input.ndim}")
-    return _reversed(input)
+    return input.T
 
 
-@method()
 def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
     old, new = ([as_axis(d, input.ndim) for d in as_ints(dims)] for dims in (source, destination))
     require(len(old) == len(new), "movedim: source and destination differ in length")
@@ -176,7 +159,6 @@ def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
     return permute(input, [moved[i] if i in moved else next(others) for i in range(input.ndim)])
 
 
-@method("expand", "broadcast_to")
 def expand(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     shape = as_shape(sizes) if shape is None else as_ints(shape)
     lead = len(shape) - input.ndim
@@ -185,9 +167,6 @@ def expand(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
         own if size == -1 else size for size, own in zip(shape[lead:], input.shape, strict=True)
     )
     return input.view_by(Broadcast((*shape[:lead], *kept)))
-
-
-method("expand_as")(lambda self, other: expand(self, other.shape))
 
 
 def broadcast_shapes(*shapes: Any) -> Size:
@@ -232,7 +211,6 @@ def _part(input: Tensor, axis: int, start: int, size: int) -> Slice:
     return Slice(replaced((0,) * ndim, axis, start), replaced(shape, axis, size), (1,) * ndim)
 
 
-@method()
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     axis, (start, length) = as_axis(dim, input.ndim), as_ints((start, length))
     require(input.ndim, "narrow() cannot be applied to a 0-dim tensor.")
@@ -246,12 +224,10 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return input.view_by(_part(input, axis, start, length))
 
 
-@method()
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     return input[(*[slice(None)] * as_axis(dim, input.ndim), operator.index(index))]
 
 
-@method()
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, index) for index in range(input.size(dim)))
 
@@ -261,7 +237,6 @@ def _between(input: Tensor, axis: int, cuts: Sequence[int]) -> tuple[Tensor, ...
     return tuple(input[(*lead, slice(*span))] for span in itertools.pairwise([0, *cuts, None]))
 
 
-@method()
 def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     require(input.ndim, "split expects at least a 1-dimensional tensor")
     axis, sizes = as_axis(dim, input.ndim), as_ints(split_size_or_sections)
@@ -274,7 +249,6 @@ def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Ten
     return _between(input, axis, range(sizes[0], total, sizes[0] or 1))
 
 
-@method()
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     require(input.ndim, "chunk expects at least a 1-dimensional tensor")
     require(chunks > 0, f"chunk expects `chunks` to be greater than 0, got: {chunks}")
@@ -282,7 +256,6 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-total // chunks) if total else [0] * chunks, dim)
 
 
-@method()
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     require(input.ndim, "tensor_split expects at least a 1-dimensional tensor")
     axis, cuts = as_axis(dim, input.ndim), as_ints(indices_or_sections)
@@ -310,12 +283,10 @@ def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly(input, indices_or_sections, 0)
 
 
-@method()
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     return input.view_by(Diagonal(offset, (as_axis(dim1, input.ndim), as_axis(dim2, input.ndim))))
 
 
-@method()
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     axis = as_axis(dimension, input.ndim)
     if not input.ndim:
@@ -326,7 +297,6 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return input.view_by(Unfold(axis, size, step))
 
 
-@method()
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """The offset counts from the start of the storage, and is by default the input's own."""
     offset = input.storage_offset() if storage_offset is None else storage_offset
@@ -343,3 +313,34 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None
         input = input._base if input._base is not None and is_owned else input._whole_storage()
     require(is_contiguous(input), "as_strided needs a storage in row-major order")
     return input.view_by(Strided(as_ints(size), as_ints(stride), offset))
+
+
+broadcast_to = expand
+swapaxes = swapdims = transpose
+
+
+class ViewingMethods:
+    is_contiguous = is_contiguous
+    contiguous = contiguous
+    contiguous_ = contiguous_
+    stride = stride
+    storage_offset = storage_offset
+    reshape = reshape
+    view = view
+    flatten = flatten
+    squeeze = squeeze
+    unsqueeze = unsqueeze
+    permute = permute
+    transpose = swapaxes = swapdims = transpose
+    t = t
+    movedim = movedim
+    expand = broadcast_to = expand
+    narrow = narrow
+    select = select
+    unbind = unbind
+    split = split
+    chunk = chunk
+    tensor_split = tensor_split
+    diagonal = diagonal
+    unfold = unfold
+    as_strided = as_strided

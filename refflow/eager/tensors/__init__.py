@@ -1,14 +1,4 @@
-"""The tensor class, and the types that describe a tensor: its device, placement and size."""
+"""The tensor class, and the few helpers that a function on tensors needs."""
 
-from refflow.eager.tensors.tensor import (
-    Function,
-    Leaf,
-    Tensor,
-    attribute,
-    call,
-    check_alike,
-    in_place,
-    leader,
-    method,
-    wrap,
-)
+from refflow.eager.base import Function, Leaf, call, check_alike, in_place, leader, wrap
+from refflow.eager.tensors.tensor import Tensor

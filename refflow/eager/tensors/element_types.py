@@ -4,9 +4,9 @@ from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
+from refflow.eager.base import Tensor
+from refflow.eager.base.promotion import get_default_dtype, set_default_dtype
 from refflow.eager.functions.creation import from_data_or_sizes
-from refflow.eager.tensors.promotion import get_default_dtype, set_default_dtype
-from refflow.eager.tensors.tensor import Tensor, method
 
 _NAMES = {
     dtypes.bool_: "Bool",
@@ -61,7 +61,7 @@ def _type_of(tensor: Tensor) -> TypedTensor:
 def _named(kind: Any) -> TypedTensor:
     if isinstance(kind, TypedTensor):
         return kind
-    if kind is Tensor:
+    if kind is Tensor._result_class:
         return TYPED_TENSORS["cpu", get_default_dtype()]
     if kind not in _BY_NAME:
         raise ValueError(f"invalid type: {kind!r}")
@@ -72,8 +72,7 @@ def set_default_tensor_type(tensor_type: TypedTensor | str) -> None:
     set_default_dtype(_named(tensor_type).dtype)
 
 
-@method("type")
-def _(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, or the tensor as another."""
     if dtype is None:
         return f"{_type_of(self).__module__}.{_type_of(self).__name__}"

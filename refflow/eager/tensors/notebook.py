@@ -2,13 +2,12 @@
 
 import html
 
-from refflow.eager.tensors.tensor import Tensor, method
+from refflow.eager.base import Tensor
 from refflow.io import svg
 from refflow.runtime.host import shards_of
 
 
-@method("_repr_html_")
-def _picture(tensor: Tensor) -> str | None:
+def picture(tensor: Tensor) -> str | None:
     """Each rank's piece. Nothing is sent for it. A local tensor keeps its plain text."""
     value = tensor.value
     if value.layout is None:

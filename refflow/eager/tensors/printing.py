@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refflow.core.dtypes import Array
-from refflow.eager.tensors.tensor import Tensor, method
+from refflow.eager.base import Tensor
 
 _OPENING = "tensor("
 
@@ -105,7 +105,7 @@ def _notes(tensor: Tensor, shows_size: bool) -> list[str]:
     return notes
 
 
-def _described(tensor: Tensor, shows_elements: bool) -> str:
+def described(tensor: Tensor, shows_elements: bool) -> str:
     line_width = _options.linewidth or shutil.get_terminal_size().columns
     if not tensor.numel():
         text, shows_size = "[]", tensor.ndim != 1
@@ -120,7 +120,3 @@ def _described(tensor: Tensor, shows_elements: bool) -> str:
         text += f", {note}" if fits else f",\n{' ' * len(_OPENING)}{note}"
         column = (column + 2 if fits else len(_OPENING)) + len(note)
     return text + ")"
-
-
-method("__repr__")(lambda self: _described(self, shows_elements=not self.is_lazy))
-method("_meta_repr")(lambda self: _described(self, shows_elements=False))
