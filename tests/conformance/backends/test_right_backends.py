@@ -1,10 +1,18 @@
 """Right backends are not accused."""
 
+import re
+
 from support.checks import adapter, checked, with_status
 
 from conformance.goldens.suite import stored_cases
 
 SHARDED = "--op boxing --op matmul --op gather --op reduce_mean --op layer_norm -k +on".split()
+ONEDNN_FAULTS = {
+    # It returns the empty input itself.
+    r"conv[123]d/\w+/empty-batch": r"^output/0 has shape \(0, ",
+    # The rest of a row with NaN comes out as numbers.
+    r"(log_)?softmax/\w+/nan": r"^output/0 is wrong .* allowed nan$",
+}
 
 
 def test_numpy_passes_every_golden(tmp_path):
@@ -14,9 +22,24 @@ def test_numpy_passes_every_golden(tmp_path):
     assert len(cases) >= 10_000
 
 
-def test_tensorflow_passes_every_golden_for_one_device(tmp_path):
-    result, cases = checked(tmp_path, "--backend", "tensorflow", "-j", 1)
-    assert result.returncode == 0, result.stdout
+def is_known_of_onednn(case):
+    """Whether it fails only in the way in which some of oneDNN's kernels do."""
+    return any(
+        re.fullmatch(case_id, case["id"])
+        and all(re.search(fault, found["message"]) for found in case["faults"])
+        for case_id, fault in ONEDNN_FAULTS.items()
+    )
+
+
+def test_tensorflow_passes_every_golden_for_one_device(tmp_path, monkeypatch):
+    """Which kernels it runs depends on the processor. Its own, without oneDNN, have no fault."""
+    options = "--backend", "tensorflow", "-j", 1
+    result, cases = checked(tmp_path, *options)
+    if failed := with_status(cases, "failed", "crashed"):
+        assert [k for k in failed if not is_known_of_onednn(cases[k])] == [], result.stdout
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+        cases |= checked(tmp_path, *options, "--rerun", "report.json")[1]
+    assert with_status(cases, "failed", "crashed") == []
     # An op that a backend lacks has no decomposition for arguments that it refuses.
     entries = {case.id: case.group.cases[case.id] for case in stored_cases()}
     wanted = [k for k, entry in entries.items() if {"refused", "layouts"}.isdisjoint(entry)]
