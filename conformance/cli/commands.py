@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from refflow.cli.destinations import NEW_FILE, NEW_FOLDER, check_apart
 from refflow.cli.run import program_command
+from refflow.io.writing import write_files
 
 if TYPE_CHECKING:
     from conformance.goldens.suite import Selection
@@ -25,7 +27,6 @@ Command = Callable[..., None]
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _CASES_FOR_A_JOB = 500
 _MOST_FILES_NAMED = 8
 
@@ -156,9 +157,9 @@ def _with_progress(found: Iterable["Verdict"], name: str, count: int) -> Iterabl
     "-j", "--jobs", type=click.IntRange(1, 256), help="Backends to run at once.  [default: up to 4]"
 )
 @click.option("-v", "--verbose", is_flag=True, help="Show every failure, and what is unsupported.")
-@click.option("--json", type=_NEW_FILE, help="Write every verdict to this file.")
-@click.option("--junit", type=_NEW_FILE, help="Write JUnit XML to this file.")
-@click.option("--html", type=_NEW_FILE, help="Write a page with the matrix and the failures.")
+@click.option("--json", type=NEW_FILE, help="Write every verdict to this file.")
+@click.option("--junit", type=NEW_FILE, help="Write JUnit XML to this file.")
+@click.option("--html", type=NEW_FILE, help="Write a page with the matrix and the failures.")
 def check(
     selection: "Selection",
     expected_failures: Path | None,
@@ -190,8 +191,8 @@ def check(
         cases = stored_cases(goldens, selection.failed_in(rerun) if rerun else selection)
         gc.freeze()
         gc.enable()
-        for path in filter(None, (json, junit, html)):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        read = [expected_failures, *{case.group.path for case in cases}]
+        check_apart({"--json": json, "--junit": junit, "--html": html}, read)
         jobs = jobs or min(os.cpu_count() or 1, 4, 1 + len(cases) // _CASES_FOR_A_JOB)
         jobs = min(jobs, len(cases))
         found = stack.enter_context(running(first, open_backend, jobs, cases, gradients))
@@ -204,15 +205,12 @@ def check(
     command += ["--no-gradients"] * (not gradients)
     reached = [verdicts[case.id] for case in cases if case.id in verdicts]
     report = Report(name, reached, command, not_run=len(cases) - len(reached))
-    for wanted, form in (
-        (json, Report.to_json),
-        (junit, junit_form.to_junit),
-        (html, page.to_html),
-    ):
-        if wanted:
-            wanted.write_text(form(report), "utf-8")
-    for line in terminal.lines_of(report, verbose):
-        click.echo(line)
+    forms = (json, Report.to_json), (junit, junit_form.to_junit), (html, page.to_html)
+    try:
+        write_files((path, form(report)) for path, form in forms if path)
+    finally:
+        for line in terminal.lines_of(report, verbose):
+            click.echo(line)
     sys.exit(130 if report.not_run else 0 if report.conforms else 1)
 
 
@@ -222,7 +220,7 @@ def golden() -> None:
 
 
 @golden.command()
-@click.argument("folder", type=_FOLDER, default="golden")
+@click.argument("folder", type=NEW_FOLDER, default="golden")
 @_selecting
 @_set_options
 @_whole_option
@@ -260,7 +258,7 @@ def verify(folder: Path | None, **plan: Any) -> None:
 
 
 @golden.command()
-@click.argument("folder", type=_FOLDER)
+@click.argument("folder", type=NEW_FOLDER)
 @_goldens_option
 @_selecting
 def export(folder: Path, goldens: Path | None, selection: "Selection") -> None:
@@ -272,7 +270,7 @@ def export(folder: Path, goldens: Path | None, selection: "Selection") -> None:
     click.echo(f"{count} requests in {folder / 'requests.jsonl'}")
 
 
-@click.option("-o", "--output", type=_FOLDER, required=True, help="The folder to write to.")
+@click.option("-o", "--output", type=NEW_FOLDER, required=True, help="The folder to write to.")
 @click.option(
     "--max-elements",
     type=click.IntRange(1),
@@ -300,7 +298,7 @@ golden.add_command(program_command(record))
 @click.option(
     "-o",
     "--output",
-    type=_FOLDER,
+    type=NEW_FOLDER,
     default="fuzz-failures",
     show_default=True,
     help="Where failures are saved.",

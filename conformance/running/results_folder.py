@@ -1,7 +1,7 @@
 """Cases as files to take elsewhere, and the folder of results that comes back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import safetensors.numpy
@@ -15,20 +15,37 @@ from conformance.running.protocol import (
     read_results,
     request_for,
 )
+from refflow.core.errors import RefflowError
 from refflow.io.golden import Golden
+from refflow.io.writing import write_files
 
 
 def export(folder: Path, goldens: Iterable[Golden]) -> int:
-    """Writes the requests of the line protocol, with paths that are relative to the folder."""
+    """Writes the requests of the line protocol, with paths that are relative to the folder.
+
+    An earlier export stays as it is until all of this one is on disk.
+    """
+    requests = folder / "requests.jsonl"
+    if requests.exists() and not _is_export(requests):
+        raise RefflowError(f"{requests} is not from an export, and would be lost; move it away")
     lines = []
-    for golden in goldens:
-        request, tensors = request_for(golden)
-        paths = {"inputs": f"{golden.id}.inputs.safetensors", "results": f"{golden.id}.safetensors"}
-        (folder / paths["inputs"]).parent.mkdir(parents=True, exist_ok=True)
-        (folder / paths["inputs"]).write_bytes(safetensors.numpy.save(tensors))
-        lines.append(json.dumps(request | paths) + "\n")
-    (folder / "requests.jsonl").write_text("".join(lines), "utf-8")
+
+    def files() -> Iterator[tuple[Path, bytes | str]]:
+        for golden in goldens:
+            request, tensors = request_for(golden)
+            inputs, results = f"{golden.id}.inputs.safetensors", f"{golden.id}.safetensors"
+            lines.append(json.dumps(request | {"inputs": inputs, "results": results}) + "\n")
+            yield folder / inputs, safetensors.numpy.save(tensors)
+        yield requests, "".join(lines)
+
+    write_files(files())
     return len(lines)
+
+
+def _is_export(requests: Path) -> bool:
+    with requests.open("rb") as file:
+        line = file.readline()
+    return not line or b'.inputs.safetensors"' in line
 
 
 class ResultsFolder(Backend):

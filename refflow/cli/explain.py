@@ -4,37 +4,24 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from refflow.cli.destinations import NEW_FILE, check_apart
 from refflow.cli.run import program_command
+from refflow.io.writing import write_file
 
 if TYPE_CHECKING:
     from refflow.cli.program import Program
     from refflow.explain import Explanation
 
 
-def _with_its_folder(
-    ctx: click.Context, parameter: click.Parameter, path: Path | None
-) -> Path | None:
-    """A folder that cannot be made is found out now, and not after a long run."""
-    if path is not None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-_OUTPUT: dict[str, Any] = {
-    "type": click.Path(dir_okay=False, writable=True, resolve_path=True, path_type=Path),
-    "callback": _with_its_folder,
-}
-
-
 @program_command
 @click.option("--shapes-only", is_flag=True, help="Compute nothing, so that any size fits.")
 @click.option("--brief", is_flag=True, help="List only the ops for which data is sent.")
-@click.option("--html", "html_file", **_OUTPUT, help="Write a page that steps through the run.")
-@click.option("--json", "json_file", **_OUTPUT, help="Write the same facts as JSON.")
+@click.option("--html", "html_file", type=NEW_FILE, help="Write a page that steps through the run.")
+@click.option("--json", "json_file", type=NEW_FILE, help="Write the same facts as JSON.")
 def explain(
     program: "Program",
     shapes_only: bool,
@@ -43,20 +30,20 @@ def explain(
     json_file: Path | None,
 ) -> None:
     """Run a program, and show each op's SBPs and each transfer, with its line and its reason."""
-    if Path(program.name).resolve() in (html_file, json_file):
-        raise click.UsageError(f"the report would overwrite the program {program.name}")
-    if html_file and html_file == json_file:
-        raise click.UsageError("--html and --json name the same file")
+    check_apart({"--html": html_file, "--json": json_file}, read=[Path(program.name)])
+    start = Path.cwd()  # the program may leave it
 
     def report(explanation: "Explanation") -> None:
         from refflow.explain.lines import show
         from refflow.explain.terminal import explanation_lines
 
-        if json_file:
-            json_file.write_text(json.dumps(explanation.to_json()) + "\n")
-        if html_file:
-            html_file.write_text(explanation.to_html(program.name), encoding="utf-8")
-        show(explanation_lines(explanation, is_brief=brief))
+        try:
+            if json_file:
+                write_file(start / json_file, json.dumps(explanation.to_json()) + "\n")
+            if html_file:
+                write_file(start / html_file, explanation.to_html(program.name))
+        finally:
+            show(explanation_lines(explanation, is_brief=brief))
 
     @contextmanager
     def reporting() -> Iterator[None]:
@@ -86,7 +73,7 @@ def explain(
 @click.option("--to-mesh", metavar="SIZES", help="The target's mesh, if it is another.")
 @click.option("--to-ranks", metavar="LIST", help="The target's ranks, if they are others.")
 @click.option("--dtype", default="float32", show_default=True, metavar="NAME")
-@click.option("--svg", "svg_file", **_OUTPUT, help="Also write the drawing as SVG.")
+@click.option("--svg", "svg_file", type=NEW_FILE, help="Also write the drawing as SVG.")
 def boxing(
     shape: str,
     source: str,
@@ -113,7 +100,7 @@ def boxing(
     transfer = conversions.parse_transfer(shape, dtype, source, target, *places)
     if svg_file:
         picture = svg.boxing_svg(transfer.operand.type, transfer.plan)
-        svg_file.write_text(svg.on_white(picture), encoding="utf-8")
+        write_file(svg_file, svg.on_white(picture))
     show(conversions.boxing_lines(transfer))
 
 

@@ -18,6 +18,7 @@ from refflow.explain.snapshots import Event, Snapshot, Witness
 from refflow.io import golden
 from refflow.io.expected import Expected
 from refflow.io.golden import Golden
+from refflow.io.writing import check_folder
 from refflow.runtime.listening import OpCall, listening
 
 _GROUP_BYTES = 2**25
@@ -30,6 +31,7 @@ def tracing(folder: Path | str) -> Iterator[None]:
     folder, transport = Path(folder).resolve(), world()
     if folder.exists() and any(folder.iterdir()):
         raise RefflowError(f"{folder} is not empty; a trace needs a folder of its own")
+    check_folder(folder)
     transport.share(tuple(range(transport.size)), "starting a trace", None)
     writer = _Writer(folder)
     try:

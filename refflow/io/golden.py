@@ -5,12 +5,12 @@ docs/golden-format.md describes it, and golden.schema.json is the manifest's sch
 
 import base64
 import contextlib
+import glob
 import hashlib
 import json
-import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,12 +23,13 @@ import safetensors.numpy
 from refflow.core import dtypes
 from refflow.core.cases import Recipe
 from refflow.core.dtypes import Array
-from refflow.core.errors import FormatError, OpError
+from refflow.core.errors import FormatError, OpError, RefflowError
 from refflow.core.graph import Graph, Json, counts, type_from_json
 from refflow.core.value import TensorType
 from refflow.dist.layout import Layout, Placement
 from refflow.io.expected import SAMPLES, Part, parts_of
 from refflow.io.expected import Expected as Expected
+from refflow.io.writing import write_files
 
 FORMAT = "refflow-golden"
 VERSION = 1
@@ -50,6 +51,7 @@ DAMAGE = (
 )
 """What a field of the wrong kind or size leads to."""
 
+_OPENING = f'{{"format": "{FORMAT}"'.encode()
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 # An id is also a relative path, in a folder of results.
 _ID = re.compile(r"[^./\\:\0][^/\\:\0]*(/[^./\\\0][^/\\\0]*)*")
@@ -192,23 +194,27 @@ def encode_group(name: str, goldens: Iterable[Golden]) -> Encoded:
 def write_groups(folder: Path, groups: Iterable[Encoded]) -> None:
     """No manifest is replaced until every file is on disk, and each names its tensors by content.
 
-    So an interruption leaves no group torn.
+    So an interruption leaves no group torn. Only one group need be in memory at a time.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    groups = list(groups)
-    files = {group.tensors_name: group.tensors for group in groups}
-    files |= {f"{group.name}.json": group.manifest for group in groups}
-    drafts = {name: folder / f".{name}.{os.getpid()}" for name in files}
-    try:
-        for name, content in files.items():
-            drafts[name].write_bytes(content)
-        for name, draft in drafts.items():
-            draft.replace(folder / name)
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
-    for group in groups:
-        remove_tensors(folder, group.name, but=group.tensors_name)
+    written: dict[str, str] = {}
+
+    def files() -> Iterator[tuple[Path, bytes]]:
+        for group in groups:
+            check_replaceable(manifest := folder / f"{group.name}.json")
+            written[group.name] = group.tensors_name
+            yield folder / group.tensors_name, group.tensors
+            yield manifest, group.manifest
+
+    write_files(files())
+    for name, tensors_name in written.items():
+        remove_tensors(folder, name, but=tensors_name)
+
+
+def check_replaceable(manifest: Path) -> None:
+    """A manifest may be replaced even if it is damaged, but no other file that has its name."""
+    content = contents_of(manifest, MAX_MANIFEST_BYTES) if manifest.exists() else b""
+    if f'"{FORMAT}"'.encode() not in content and not _OPENING.startswith(content):
+        raise RefflowError(f"{manifest} is no golden manifest, and would be lost; move it away")
 
 
 def write_group(folder: Path, name: str, goldens: Iterable[Golden]) -> None:
@@ -216,9 +222,15 @@ def write_group(folder: Path, name: str, goldens: Iterable[Golden]) -> None:
 
 
 def remove_tensors(folder: Path, name: str, but: str = "") -> None:
-    for path in folder.glob(f"{name}.{'[0-9a-f]' * 8}.safetensors"):
-        if path.name != but:
+    """A file is known to be a group's by the digest in its name."""
+    for path in folder.glob(f"{glob.escape(name)}.{'[0-9a-f]' * 8}.safetensors"):
+        if path.name != but and path.is_file() and _digest(path)[:8] == path.suffixes[-2][1:]:
             path.unlink()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def manifests(folder: Path) -> list[Path]:
@@ -229,12 +241,16 @@ def manifests(folder: Path) -> list[Path]:
 
 
 def contents_of(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
+    return _checked(path, most).read_bytes()
+
+
+def _checked(path: Path, most: int) -> Path:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise FormatError(f"{path} is not a regular file")
     if status.st_size > most:
         raise FormatError(f"{path} has {status.st_size} bytes, and the limit is {most}")
-    return path.read_bytes()
+    return path
 
 
 class Group:
@@ -267,14 +283,13 @@ class Group:
             raise FormatError(f"{self.path} is damaged{where}: {cause}") from error
 
     @cached_property
-    def tensors(self) -> dict[str, Array]:
+    def tensors(self) -> Callable[[str], Array]:
+        """Reads a tensor by its key. The file is checked once, and then mapped into memory."""
         with self._naming_damage():
-            path = self.path.with_name(self._manifest["tensors"])
-            content = contents_of(path)
-            if hashlib.sha256(content).hexdigest() != self._manifest["sha256"]:
+            path = _checked(self.path.with_name(self._manifest["tensors"]), MAX_FILE_BYTES)
+            if _digest(path) != self._manifest["sha256"]:
                 raise FormatError(f"{path} is damaged: its checksum differs")
-            tensors: dict[str, Array] = safetensors.numpy.load(content)
-            return tensors
+            return safetensors.safe_open(path, "numpy").get_tensor
 
     def __getitem__(self, case_id: str) -> Golden:
         with self._naming_damage(f" in {case_id}"):
@@ -288,7 +303,7 @@ def read_group(path: Path, id_contains: str = "") -> list[Golden]:
     return [group[case_id] for case_id in group.cases if id_contains in case_id]
 
 
-def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
+def _golden(case: Json, tensor: Callable[[str], Array]) -> Golden:
     golden = Golden(
         case["id"],
         Graph.from_json(case["graph"]),
@@ -300,7 +315,7 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
         free=str(case.get("free", "")),
         notes=case.get("notes", {}),
         pieces={
-            name: {int(rank): tensors[key] for rank, key in by_rank.items()}
+            name: {int(rank): tensor(key) for rank, key in by_rank.items()}
             for name, by_rank in case.get("pieces", {}).items()
         },
     )
@@ -309,7 +324,7 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
         if name in golden.recipes:
             _check_size(name, type)
             return golden.recipes[name].sample(type)
-        array = from_storage(tensors[case["given"][name]], type.dtype)
+        array = from_storage(tensor(case["given"][name]), type.dtype)
         if (array.shape, array.dtype) != (type.shape, type.dtype.numpy):
             raise ValueError(f"{name} is not {type}")
         return array
@@ -317,7 +332,7 @@ def _golden(case: Json, tensors: Mapping[str, Array]) -> Golden:
     golden.inputs = {name: given(f"input/{name}", x) for name, x in golden.graph.inputs.items()}
     if golden.is_refused:
         return golden
-    results = {name: _result(entry, tensors) for name, entry in case["results"].items()}
+    results = {name: _result(entry, tensor) for name, entry in case["results"].items()}
     golden.outputs = [results.pop(f"output/{at}") for at in range(len(golden.graph.outputs))]
     golden.gradients = {name.removeprefix("gradient/"): dx for name, dx in results.items()}
     golden.cotangents = {
@@ -350,13 +365,13 @@ def _check(golden: Golden) -> None:
             _check_size(name, result.type)
 
 
-def _result(entry: Json, tensors: Mapping[str, Array]) -> Expected:
+def _result(entry: Json, tensor: Callable[[str], Array]) -> Expected:
     type = type_from_json(entry)
     is_abridged = "digest" in entry
     shape = (SAMPLES + 2,) if is_abridged else type.shape
 
     def read(field: str) -> Array:
-        array = tensors[entry[field]]
+        array = tensor(entry[field])
         if array.shape != shape:
             raise ValueError(f"a {field} has shape {array.shape}, not {shape}")
         if field in ("value", "digest") and type.dtype.is_floating_point != (
