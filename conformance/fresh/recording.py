@@ -1,107 +1,197 @@
-"""Cuts cases from a running program: one for each distinct op call, with the inputs that it had."""
+"""Makes goldens of what a program did: `refflow golden record`."""
 
+import contextlib
+import itertools
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from conformance.cases.declared import LAWS, Question, seed_of
-from conformance.cases.pieces import gradient_layout
+from conformance.cases.pieces import SPARE_BITS, gradient_layout
+from conformance.cases.variants.sharding import layout_name, placement_name
 from conformance.cases.variants.sizes import valid_cases
+from conformance.fresh.cutting import Cut, Cutter, cuts_in
+from conformance.fresh.spool import Spool
 from conformance.goldens.generate import compact
 from conformance.goldens.reference import solve_or_drop
-from refflow.core.errors import RefflowError
-from refflow.core.graph import Call, Graph, Reference
+from refflow.core import dtypes, registry
+from refflow.core.context import using
+from refflow.core.dtypes import Array
+from refflow.core.errors import FormatError, RefflowError
 from refflow.dist.layout import Layout
+from refflow.dist.transport import Transport
 from refflow.dist.world import world
-from refflow.io.golden import Golden, write_group
-from refflow.runtime.host import to_numpy
-from refflow.runtime.listening import Listener, OpCall, listening
+from refflow.io import golden as golden_files
+from refflow.io.expected import parts_of
+from refflow.io.golden import Encoded, Golden, Group
+from refflow.runtime.listening import listening
+
+GROUP_BYTES = 2**26
+"""A group is held in memory while it is written, so a new one begins after so many bytes."""
+
+_MOST_NAMED = 6
+_LEFT_OUT = {
+    "large": "for their size; see --max-elements",
+    "useless": "since no bound on them would check anything",
+    "incomplete": "since only some ranks of their placement made them",
+}
 
 
-class Recorder(Listener):
-    """Bounds grow without limit through a deep model, so each op is judged on its own."""
-
-    def __init__(self, name: str, max_elements: int) -> None:
-        self.name, self.max_elements = name, max_elements
-        self.questions: list[Question] = []
-        self.too_large = 0
-        self._seen: set[Any] = set()
-
-    def called(self, call: OpCall) -> None:
-        if call.parent or not call.op.case_generators or all(x.is_literal for x in call.inputs):
-            return
-        key = call.op, repr(call.attrs), *((x.type, x.layout, x.is_literal) for x in call.inputs)
-        if key in self._seen:
-            return
-        self._seen.add(key)
-        if max(x.size for x in (*call.inputs, *call.results)) > self.max_elements:
-            self.too_large += 1
-        else:
-            self.questions.append(self._question(call))
-
-    def _question(self, call: OpCall) -> Question:
-        op, outputs = call.op, tuple(f"y{at}" for at in range(len(call.results)))
-        tensors = {op.input_name(at): x for at, x in enumerate(call.inputs) if not x.is_literal}
-        references: list[Reference] = [
-            x.with_node(None) if x.is_literal else op.input_name(at)
-            for at, x in enumerate(call.inputs)
-        ]
-        graph = Graph({name: x.type for name, x in tensors.items()}, outputs=list(outputs))
-        graph.calls.append(Call(op.name, tuple(references), call.attrs, outputs))
-        dtype = next((x.dtype for x in call.inputs if x.dtype in op.dtypes), call.inputs[0].dtype)
-        golden = Golden(
-            f"{op.name}/{dtype.name}/{self.name}-{call.phase}{len(self.questions)}",
-            graph,
-            {name: np.array(to_numpy(x), order="C") for name, x in tensors.items()},
-            is_random=True,
-            free="ties" if _has_free_ties(call) else LAWS.get(op.name, ""),
-        )
-        if layouts := [x.layout for x in tensors.values() if x.layout]:
-            # Real values leave no room for exact summands, so a partial input is given whole.
-            whole = layouts[0].placement.broadcast()
-            golden.layouts = {
-                f"input/{name}": _on_cpu(gradient_layout(x.layout or whole))
-                for name, x in tensors.items()
-            }
-        tracked = [name for name, x in tensors.items() if x.node is not None and name != "like"]
-        wanted = tracked if call.phase == "forward" and golden.free != "ties" else []
-        return Question(golden, wanted, seed_of(0, golden.id))
-
-
-def _has_free_ties(call: OpCall) -> bool:
-    return any(case.has_free_ties for case in valid_cases(call.op, int))
-
-
-def _on_cpu(layout: Layout) -> Layout:
-    """A case names ranks, and leaves the kind of device to the backend."""
-    return layout._replace(placement=layout.placement._replace(device="cpu"))
-
-
-@contextmanager
+@contextlib.contextmanager
 def recording_to(
     folder: Path, program: str, max_elements: int, is_whole: bool, say: Callable[[str], None]
 ) -> Iterator[None]:
-    """The cases are written when the program has succeeded, as a group that has its name."""
+    """Every rank enters this. When the program has succeeded, rank 0 writes the cases."""
     folder = folder.resolve()  # the program may change its directory
-    name = re.sub(r"\W", "_", Path(program).name.removesuffix(".py"), flags=re.ASCII)
-    recorder = Recorder(name, max_elements)
-    with listening(recorder):
-        yield
-    notes = {"program": Path(program).name}
-    goldens = [replace(g, notes=notes) for g in map(solve_or_drop, recorder.questions) if g]
-    goldens = goldens if is_whole else list(map(compact, goldens))
-    if world().rank:
-        return
-    if not goldens:
-        raise RefflowError(f"{program} made no op call from which a case could be cut")
-    write_group(folder, f"recorded_{name}", goldens)
-    say(f"{len(goldens)} cases in {folder}")
-    if useless := len(recorder.questions) - len(goldens):
-        say(f"{useless} calls are left out, since no bound on them would check anything")
-    if recorder.too_large:
-        say(f"{recorder.too_large} calls are left out for their size; see --max-elements")
+    recording = _Recording(Path(program).name, is_whole)
+    golden_files.check_replaceable(folder / f"{recording.group}.json")
+    with contextlib.closing(Spool()) as spool:
+        with listening(Cutter(spool, max_elements)):
+            yield
+        spool.gather("gathering the recorded calls")
+        if world().rank:
+            return
+        # The program may have left gradients off, or mixed precision on.
+        with using(transport=Transport(), grad_enabled=True, casting=None, policy="eager"):
+            recording.write(folder, cuts_in(spool))
+    for line in recording.summary(folder):
+        say(line)
+
+
+class _Recording:
+    def __init__(self, program: str, is_whole: bool) -> None:
+        self._program, self._is_whole = program, is_whole
+        self._name = re.sub(r"\W", "_", program.removesuffix(".py"), flags=re.ASCII)
+        self.group = f"recorded_{self._name}"
+        self._counts: Counter[str] = Counter()
+        self._unsharded: set[Hashable] = set()
+
+    def write(self, folder: Path, cuts: Iterable[Cut | None]) -> None:
+        """It takes the place of the program's earlier recording, which may have been longer."""
+        golden_files.write_groups(folder, self._groups(self._goldens(cuts)))
+        if not self._counts["groups"]:
+            cause = "".join(f"; {line}" for line in self._omissions())
+            raise RefflowError(f"no case could be cut from {self._program}{cause}")
+        for number in itertools.count(self._counts["groups"] + 1):
+            try:
+                group = Group(folder / f"{self._group_name(number)}.json")
+            except FormatError:
+                return
+            if all(case.get("notes") == self._notes for case in group.cases.values()):
+                group.path.unlink()
+                golden_files.remove_tensors(folder, group.path.stem)
+
+    def summary(self, folder: Path) -> Iterator[str]:
+        counts = self._counts
+        detail = f": {counts['sharded']} of ops on several ranks, and {counts['boxing']} of boxing"
+        yield f"{counts['cases']} cases in {folder}" + detail * bool(
+            counts["sharded"] + counts["boxing"]
+        )
+        yield from self._omissions()
+
+    def _omissions(self) -> Iterator[str]:
+        for kind, cause in _LEFT_OUT.items():
+            if count := self._counts[kind]:
+                yield f"{count} {'call is' if count == 1 else 'calls are'} left out {cause}"
+
+    @property
+    def _notes(self) -> dict[str, str]:
+        return {"program": self._program}
+
+    def _group_name(self, number: int) -> str:
+        return f"{self.group}-{number}" if number > 1 else self.group
+
+    def _groups(self, goldens: Iterator[Golden]) -> Iterator[Encoded]:
+        for first in goldens:
+            self._counts["groups"] += 1
+            members = _up_to(GROUP_BYTES, itertools.chain([first], goldens))
+            yield golden_files.encode_group(self._group_name(self._counts["groups"]), members)
+
+    def _goldens(self, cuts: Iterable[Cut | None]) -> Iterator[Golden]:
+        for number, cut in enumerate(cuts):
+            if cut is None or cut.inputs is None:
+                self._counts["large" if cut is None else "incomplete"] += 1
+                continue
+            for question in self._questions(cut, cut.inputs, number):
+                if golden := solve_or_drop(question):
+                    kind = "boxing" if not golden.graph.calls else "sharded"
+                    self._counts.update({"cases": 1, kind: bool(golden.layouts)})
+                    golden = replace(golden, notes=self._notes)
+                    yield replace(golden, recipes={}) if self._is_whole else compact(golden)
+                else:
+                    self._counts["useless"] += 1
+
+    def _questions(self, cut: Cut, inputs: dict[str, Array], number: int) -> Iterator[Question]:
+        """A sharded call is also asked of one device, so that any backend can be judged on it."""
+        question = _question(cut, inputs, f"{self._name}-{cut.phase}{number}")
+        if cut.graph.calls and (key := _without_literals(cut)) not in self._unsharded:
+            self._unsharded.add(key)
+            yield question
+        placements = {layout.placement for layout in cut.layouts.values()}
+        if len({rank for placement in placements for rank in placement.ranks}) > 1:
+            yield _sharded(question, cut.layouts)
+
+
+def _up_to(most: int, goldens: Iterator[Golden]) -> Iterator[Golden]:
+    for golden in goldens:
+        yield golden
+        most -= sum(x.nbytes for name, x in golden.given.items() if name not in golden.recipes)
+        most -= sum(y.value.nbytes + y.bound.nbytes for y in golden.results.values())
+        if most <= 0:
+            return
+
+
+def _without_literals(cut: Cut) -> Hashable:
+    (call,) = cut.graph.calls
+    types = (cut.graph.inputs[x] if isinstance(x, str) else x.dtype for x in call.inputs)
+    return call.op, repr(call.attrs), *types, *cut.tracked
+
+
+def _question(cut: Cut, inputs: dict[str, Array], name: str) -> Question:
+    subject, dtype, free = "boxing", next(iter(cut.graph.inputs.values())).dtype, ""
+    for call in cut.graph.calls:
+        op = registry.find(call.op)
+        given = [(cut.graph.inputs[x] if isinstance(x, str) else x).dtype for x in call.inputs]
+        subject, dtype = op.name, next((d for d in given if d in op.dtypes), given[0])
+        has_ties = any(case.has_free_ties for case in valid_cases(op, int))
+        free = "ties" if has_ties else LAWS.get(op.name, "")
+    golden = Golden(f"{subject}/{dtype.name}/{name}", cut.graph, inputs, is_random=True, free=free)
+    return Question(golden, [] if free == "ties" else cut.tracked, seed_of(0, golden.id))
+
+
+def _sharded(question: Question, layouts: dict[str, Layout]) -> Question:
+    """A local operand counts as broadcast. So does a partial one that has no exact summands."""
+    golden, layouts = question.golden, dict(layouts)
+    inputs, placement = dict(golden.inputs), next(iter(layouts.values())).placement
+    for name, x in golden.inputs.items():
+        layout = layouts.setdefault(f"input/{name}", placement.broadcast())
+        if (count := len(parts_of(x.shape, layout)[0].ranks)) > 1:
+            # A law is checked on the whole inputs.
+            if golden.free or (rounded := _with_room(x, count)) is None:
+                layouts[f"input/{name}"] = gradient_layout(layout)
+            else:
+                inputs[name] = rounded
+    sbps = [layout_name(layouts[f"input/{name}"].sbp) for name in inputs]
+    label = "-".join([placement_name(placement), *sbps[:_MOST_NAMED]])
+    if not golden.graph.calls:
+        target = layouts["output/0"]
+        label += f"-to-{placement_name(target.placement)}-{layout_name(target.sbp)}"
+    golden = replace(golden, id=f"{golden.id}+{label}", inputs=inputs, layouts=layouts)
+    return replace(question, golden=golden)
+
+
+def _with_room(x: Array, summands: int) -> Array | None:
+    """Without its last bits, so that the summands that it is given as add up exactly."""
+    dtype = dtypes.of_array(x)
+    if not dtype.is_floating_point:
+        return None if dtype is dtypes.bool_ else x
+    spare = max(SPARE_BITS, (2 * summands - 1).bit_length())
+    bits, wide = dtype.limits.nmant + 1 - spare, x.astype(np.float64)
+    if bits < 2 or not (np.abs(wide) <= float(dtype.limits.max) / 2**spare).all():
+        return None
+    fraction, exponent = np.frexp(wide)
+    return np.asarray(np.ldexp(np.trunc(np.ldexp(fraction, bits)), exponent - bits), x.dtype)
