@@ -4,7 +4,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from conformance.goldens.evaluate import Interpreter, global_value
+from conformance.cases.evaluate import Interpreter, global_value
 from conformance.worker import Case
 from refflow.core.context import using
 from refflow.core.graph import Graph

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from conformance.backends.refflow_engines import NumpyBackend
-from conformance.goldens.evaluate import Interpreter
+from conformance.cases.evaluate import Interpreter
 from refflow.core import registry
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Op, as_tuple

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.evaluate import Interpreter
 from conformance.faults._mutant import holding, in_numpy, in_ops, in_steps, plant
-from conformance.goldens.evaluate import Interpreter
 from refflow.core import dtypes
 from refflow.core.dtypes import Array
 from refflow.core.op import Op, as_tuple

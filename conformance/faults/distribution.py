@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.evaluate import Interpreter
 from conformance.cases.pieces import gradient_layout
 from conformance.faults._mutant import in_ops, in_steps
-from conformance.goldens.evaluate import Interpreter
 from refflow.core import dtypes
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Op

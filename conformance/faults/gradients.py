@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.evaluate import Interpreter
 from conformance.faults._mutant import holding, in_ops, in_steps, plant
 from conformance.faults.numerics import with_bits
-from conformance.goldens.evaluate import Interpreter
 from refflow.core import autodiff
 from refflow.core.dtypes import Array, float32, float64
 from refflow.core.op import Op

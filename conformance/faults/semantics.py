@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.evaluate import Interpreter
 from conformance.faults._mutant import holding, in_numpy, in_ops, in_steps, on_arrays, plant
-from conformance.goldens.evaluate import Interpreter
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.graph import Call

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.cases.declared import Question, seed_of
+from conformance.cases.evaluate import Interpreter, global_value
 from conformance.cases.pieces import cut, gradient_layout
-from conformance.goldens.evaluate import Interpreter, global_value
 from refflow.core import dtypes, registry
 from refflow.core.cases import signed, unit_stream
 from refflow.core.context import using

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from conformance.cases.declared import Question
-from conformance.goldens.evaluate import has_steps
+from conformance.cases.evaluate import has_steps
 from conformance.goldens.reference import UselessCase, solve
 from conformance.judging.judge import Answer, Fault, Verdict, judge
 from conformance.running.protocol import Backend

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from conformance.cases.declared import Question, Trial, seed_of
-from conformance.goldens.evaluate import Interpreter
+from conformance.cases.evaluate import Interpreter
 from refflow.core.cases import signed
 from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph
