@@ -25,9 +25,9 @@ from refflow.core import autodiff
 from refflow.core.cases import Draw
 from refflow.core.context import using
 from refflow.core.errors import OpError
-from refflow.core.op import Kind, as_tuple
+from refflow.core.op import as_tuple
 from refflow.core.value import TensorType, Value
-from refflow.engines.host import NumpyEngine
+from refflow.engines.counting import CountingEngine
 from refflow.engines.shapes import SHAPES
 from refflow.runtime.host import from_numpy, to_numpy
 
@@ -126,20 +126,11 @@ def peak_bytes(work):
     return peak
 
 
-class Counting(NumpyEngine):
-    elements = 0
-
-    def run(self, op, inputs, attrs, result):
-        if op.kind is not Kind.VIEW:
-            self.elements += result.size + sum(x.size for x in inputs)
-        return super().run(op, inputs, attrs, result)
-
-
 def elements_touched(work):
     """Unlike a time, it does not jump where the data outgrows a cache."""
-    with using(engine=(engine := Counting())):
+    with using(engine=(engine := CountingEngine())):
         work()
-    return max(engine.elements, 1)
+    return max(engine.elements_read + engine.elements_written, 1)
 
 
 def measure(op):

@@ -6,16 +6,7 @@ import torch
 
 import refflow.eager as flow
 from refflow.core.context import using
-from refflow.core.op import Kind
-from refflow.engines.host import NumpyEngine
-
-
-class Counting(NumpyEngine):
-    elements = 0
-
-    def run(self, op, inputs, attrs, result):
-        self.elements += 0 if op.kind is Kind.VIEW else result.size
-        return super().run(op, inputs, attrs, result)
+from refflow.engines.counting import CountingEngine
 
 
 def rows(library, x):
@@ -53,8 +44,8 @@ def gradient(library, function, size):
 def test_ten_times_the_rows_are_not_a_hundred_times_the_work(function):
     work = []
     for size in (30, 300):
-        with using(engine=(engine := Counting())):
+        with using(engine=(engine := CountingEngine())):
             ours = gradient(flow, function, size)
         np.testing.assert_allclose(ours, gradient(torch, function, size), rtol=1e-9)
-        work.append(engine.elements)
+        work.append(engine.elements_written)
     assert work[1] < 20 * work[0]
