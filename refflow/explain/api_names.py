@@ -1,49 +1,95 @@
-"""Which functions of the two APIs stand for which op, read from the code that they refer to."""
+"""Which functions of the two APIs stand for which op: its namesakes, and those in a table."""
 
-import dis
+import fnmatch
 import importlib
 import inspect
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, partial, reduce
-from types import CodeType, FunctionType
-from typing import NamedTuple
+from functools import cache, reduce
+from typing import Any, NamedTuple
 
-from refflow.core.op import Op
 from refflow.core.registry import OPS
 
 APIS = {
     "eager": ("", "linalg", "nn.functional", "nn", "optim", "Tensor"),
     "lazy": ("", "math", "nn", "linalg", "layers", "random", "optimizer"),
 }
-_MAX_DEPTH = 6
-_OPERATORS = {"@": "matmul", "/": "divide"}
-_INCIDENTAL = {"cast", "identity", "reshape", "transpose", "broadcast_to", "relayout", "divide"}
-"""Functions of every sort use these on the side."""
+
+OTHER_NAMES = {
+    "arange": "lazy:range",
+    "batch_norm": "lazy:batch_normalization",
+    "batch_segment_sum": "lazy:unsorted_batch_segment_sum",
+    "binary_cross_entropy": "BCELoss",
+    "binary_cross_entropy_with_logits": "BCEWithLogitsLoss lazy:sigmoid_cross_entropy_with_logits",
+    "conv_transpose": "lazy:*conv2d_transpose",
+    "distributed_sparse_softmax_cross_entropy": "lazy:distributed_sparse_softmax_*",
+    "divide": "div",
+    "dropout_mask": "lazy:random_mask_like",
+    "equal": "eq",
+    "fake_quantize": "eager:FakeQuantization",
+    "flip": "lazy:reverse",
+    "floor_divide": "lazy:floordiv",
+    "gather_along": "eager:gather lazy:dim_gather",
+    "kl_divergence": "eager:kl_div KLDivLoss",
+    "moving_min_max_observer": "eager:MovingAverageMinMaxObserver",
+    "multiply": "mul",
+    "partial_fc_sample": "distributed_partial_fc_sample",
+    "power": "pow",
+    "quantize": "eager:Quantization",
+    "random_integers": "eager:randint*",
+    "random_normal": "eager:randn* eager:normal lazy:random_normal_initializer",
+    "random_permutation": "eager:randperm",
+    "random_uniform": "eager:rand eager:rand_like lazy:random_uniform_initializer",
+    "resize": "eager:interpolate eager:[Uu]psampl* lazy:upsample_2d",
+    "scatter_along": "eager:scatter eager:scatter_add",
+    "scatter_nd_add": "lazy:tensor_scatter_nd_add",
+    "segment_sum": "lazy:unsorted_segment_sum",
+    "segment_sum_like": "lazy:unsorted_segment_sum_like",
+    "silu": "lazy:swish",
+    "softmax_cross_entropy": "lazy:softmax_cross_entropy_with_logits",
+    "sparse_softmax_cross_entropy": "lazy:sparse_softmax_cross_entropy_with_logits",
+    "subtract": "sub",
+    "unfold_axis": "eager:Tensor.unfold",
+    "variance": "var",
+}
+"""The end of each name that is not spelled as its op is. `api:` confines it to that API."""
+
+USERS = {
+    "amsgrad_update": "eager:Adam eager:AdamW",
+    "batch_gather": "lazy:gather",
+    "batch_norm_training": "eager:*BatchNorm* lazy:batch_normalization_*",
+    "centered_rmsprop_update": "RMS[Pp]rop",
+    "gelu_tanh": "eager:gelu eager:GELU",
+    "gru_step": "eager:GRU*",
+    "heavy_ball_update": "lazy:SGD*",
+    "lstm_step": "eager:LSTM*",
+    "max_pool_indices": "eager:max_pool?d",
+    "max_with_index": "eager:max",
+    "min_with_index": "eager:min",
+    "momentum_update": "eager:SGD",
+    "trunc_divide": "eager:div lazy:divide",
+    "windows": "eager:[Ff]old eager:Unfold",
+}
+"""Likewise, the functions that call an op under some of their arguments, or among other ops."""
 
 
 class Names(NamedTuple):
     own: list[str]
     users: list[str]
-    """Functions that call the op, under another name or among other ops."""
 
 
 @cache
 def api_names(api: str) -> dict[str, Names]:
     """By the name of the op."""
-    found: dict[str, Names] = defaultdict(lambda: Names([], []))
     members = dict(_members(api))
-    levels = {name: _ops_by_depth(member) for name, member in members.items()}
-    namesakes = {
-        id(members[name]): ops for name in members if (ops := _namesakes(name, levels[name]))
-    }
+    own = {name: _listed(OTHER_NAMES, api, name) or _namesakes(name) for name in members}
+    by_function = {id(members[name]): ops for name, ops in own.items() if ops}
+    found: dict[str, Names] = defaultdict(lambda: Names([], []))
     for name, member in members.items():
-        own = _namesakes(name, levels[name]) or namesakes.get(id(member), set())
-        for op in own:
+        for op in own[name] or by_function.get(id(member), []):
             found[op].own.append(name)
-        nearest = next(filter(None, (ops - _INCIDENTAL for ops in levels[name][:3])), set())
-        for op in nearest - own:
+        for op in _listed(USERS, api, name):
             found[op].users.append(name)
     return found
 
@@ -52,66 +98,32 @@ def _members(api: str) -> Iterator[tuple[str, object]]:
     package = importlib.import_module(f"refflow.{api}")
     for path in APIS[api]:
         steps = path.split(".") if path else []
-        for name, member in sorted(vars(reduce(getattr, steps, package)).items()):
-            home = getattr(member, "__module__", None) or ""
-            is_front_end = home.startswith(f"refflow.{api}") or isinstance(member, partial)
-            if is_front_end and name == name.strip("_") and not name.endswith("Tensor"):
+        for name, member in inspect.getmembers(reduce(getattr, steps, package), callable):
+            if name == name.strip("_") and member is not Any:
                 yield ".".join(["flow", *steps, name]), member
 
 
-def _namesakes(name: str, levels: list[set[str]]) -> set[str]:
-    """Of the ops that a function leads to: those of its name, or else those that it shortens."""
-    word = name.rpartition(".")[2]
-    reached = set[str]().union(*levels)
-    for spelling in (_bare(word), _bare(re.sub(r"[123]d$", "", word))):
-        if found := {
-            op for op in reached if spelling in (_bare(op), _bare(op).removesuffix("update"))
-        }:
-            return found
-    return {
-        op for op in levels[0] | levels[1] if _bare(op).startswith(_bare(word)) and "_" not in op
-    }
+def _listed(table: dict[str, str], api: str, name: str) -> list[str]:
+    return [
+        op
+        for op, patterns in table.items()
+        for pattern in patterns.split()
+        if fnmatch.fnmatchcase(name, "*." + pattern.removeprefix(f"{api}:"))
+    ]
 
 
-def _bare(name: str) -> str:
-    return name.lower().replace("_", "").removeprefix("reduce")
-
-
-def _ops_by_depth(member: object) -> list[set[str]]:
-    """The ops that its code names, then those that its helpers name, and so on."""
-    level, seen, found = [member], {id(member)}, []
-    for _ in range(_MAX_DEPTH):
-        referred = [other for item in level for other in _referred_to(item)]
-        found.append({item.name for item in referred if isinstance(item, Op)})
-        level = [item for item in referred if id(item) not in seen]
-        seen.update(map(id, level))
-    return found
-
-
-def _referred_to(item: object) -> list[object]:
-    if isinstance(item, partial):
-        return [item.func, *item.args, *item.keywords.values()]
-    if isinstance(item, staticmethod):
-        return [item.__func__]
-    if isinstance(item, dict | tuple):
-        return list(item.values() if isinstance(item, dict) else item) if item is not OPS else []
-    if isinstance(item, type):  # of its bases, only those that it shares with a few like it
-        bases = item.__mro__[:-2] or (item,)
-        return [x for base in bases for name, x in vars(base).items() if name != "__init__"]
-    if not isinstance(item, FunctionType) or not item.__module__.startswith("refflow"):
-        return []
-    names = _names_in(item.__code__)
-    found = [item.__globals__[name] for name in names if name in item.__globals__]
-    for module in [x for x in found if inspect.ismodule(x) and x.__name__.startswith("refflow")]:
-        found += [vars(module)[name] for name in names if name in vars(module)]
-    found += [OPS[op] for symbol, op in _OPERATORS.items() if symbol in names]
-    found += [cell.cell_contents for cell in item.__closure__ or ()]
-    return [x for x in found if not isinstance(x, type)]
+def _namesakes(name: str) -> list[str]:
+    """`MaxPool2d` is `max_pool`, `mean` is `reduce_mean`, and `optim.SGD` is `sgd_update`."""
+    place, _, word = name.rpartition(".")
+    words = [f"{word}_update"] if "optim" in place else [word, re.sub(r"[123]d$", "", word)]
+    by_spelling = _by_spelling()
+    return [by_spelling[x] for x in map(_spelling, words) if x in by_spelling][:1]
 
 
 @cache
-def _names_in(code: CodeType) -> list[str]:
-    """Its global names, its attributes and its operators."""
-    operators = [step.argrepr for step in dis.get_instructions(code) if step.opname == "BINARY_OP"]
-    inner = [name for x in code.co_consts if isinstance(x, CodeType) for name in _names_in(x)]
-    return [*code.co_names, *operators, *inner]
+def _by_spelling() -> dict[str, str]:
+    return {_spelling(op): op for op in OPS}
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("_", "").removeprefix("reduce")
