@@ -7,6 +7,7 @@ from typing import Any
 from conformance.cases.evaluate import Interpreter, global_value
 from conformance.worker import Case
 from refflow.core.context import using
+from refflow.core.errors import OpError
 from refflow.core.graph import Graph
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import MAX_RANKS, Layout
@@ -29,6 +30,12 @@ class NumpyBackend:
         return Interpreter(layouts)
 
     def run(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
+        try:
+            return self._results(case)
+        except OpError as error:  # it may be a TypeError too, which would count as a crash
+            raise OpError(str(error)) from error
+
+    def _results(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
         graph = Graph.from_json(case.graph)
         layouts = {name: layout_from_json(entry) for name, entry in case.layouts.items()}
         interpreter = self.interpreter(layouts)

@@ -15,6 +15,7 @@ from conformance.fresh.spool import Spool
 from refflow.core.dtypes import Array
 from refflow.core.graph import Call, Graph, Json
 from refflow.core.sharding import B
+from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, region_shape, regions
 from refflow.explain.snapshots import Snapshot
@@ -52,7 +53,7 @@ class Cutter(Listener):
         # The values of such an op depend on the boxing, which a backend must not be left to choose.
         operands = call.boxed_inputs if op.is_rank_dependent else call.inputs
         names = list(map(op.input_name, range(len(operands))))
-        shapes_only = [name for name in names if name == "like"]
+        shapes_only = [name for at, name in enumerate(names) if op.role(at) is Role.LIKE]
         tracked = [
             name
             for name, x in zip(names, call.inputs, strict=True)
@@ -75,7 +76,7 @@ class Cutter(Listener):
         x, y = boxing.before, boxing.after
         source, target = _on_cpu(x.layout), _on_cpu(y.layout)
         if source not in (None, target) and self._is_new(key := (x.type, source, target)):
-            entry = {"phase": boxing.phase, "tracked": [], "shapes_only": []}
+            entry: Json = {"phase": boxing.phase, "tracked": [], "shapes_only": []}
             self._note(repr(key), Graph({"x": x.type}, [], ["x"]), {"x": x}, (y,), entry)
 
     def _is_new(self, key: Hashable) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases.declared import Question
+from conformance.cases.declared import LAWS, Question
 from conformance.goldens.reference import Watcher, solve
+from refflow.core import dtypes, registry
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError
 from refflow.core.op import Attrs, Composite
@@ -73,15 +74,16 @@ def _ties(golden: Golden, theirs: Array, ours: Array) -> None:
 def _draws(golden: Golden, theirs: Array, ours: Array) -> None:
     call = golden.graph.calls[-1]
     _require(np.isfinite(theirs), "a draw is not finite")
+    is_whole = dtypes.int64 in registry.find(call.op).dtypes
     if "high" in call.attrs:
         limits = [call.attrs["low"], call.attrs["high"]]
         # A scaled draw may be rounded onto its upper limit.
-        is_open = call.op == "random_integers" or (call.op, limits) == ("random_uniform", [0, 1])
+        is_open = is_whole or (limits == [0, 1] and "std" not in call.attrs)
         if not is_open:
             limits = [float(x) for x in np.array(limits).astype(golden.outputs[0].type.dtype.numpy)]
         is_below = theirs < limits[1] if is_open else theirs <= limits[1]
         _require((theirs >= limits[0]) & is_below, "a draw lies outside its range")
-    if call.op == "random_integers":
+    if is_whole:
         _require(theirs % 1 == 0, "a draw is not a whole number")
     if call.attrs.get("rate") in (0, 1):
         _require(theirs == ours, "a draw is impossible at this rate")
@@ -127,7 +129,7 @@ class _GivenMask(Watcher):
         self._mask = mask
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
-        is_mask = op.name == "dropout_mask"
+        is_mask = LAWS.get(op.name) == "draws"  # it is all that such an op draws
         return from_numpy(self._mask) if is_mask else super().decompose(op, inputs, attrs)
 
 
@@ -137,14 +139,20 @@ def _under_mask(golden: Golden, got: Mapping[str, Array]) -> dict[str, Expected]
     if call.attrs["rate"] in (0, 1):
         return golden.results
 
+    reference = {name: y.value for name, y in golden.results.items()}
+    gradient, is_zero = f"gradient/{call.inputs[0]}", _first_operand(golden) == 0
+    # Where the operand is zero, only a gradient that follows the mask shows whether it was kept.
+    follows = gradient in reference and np.all(
+        is_zero | ((reference[gradient] != 0) == (reference["output/0"] != 0))
+    )
+
     def shown(results: Mapping[str, Array]) -> Array:
         is_kept = results["output/0"] != 0
-        # Where the operand is zero, only its gradient shows whether it was kept.
-        if call.op == "dropout" and (name := f"gradient/{call.inputs[0]}") in results:
-            is_kept |= (results[name] != 0) & (_first_operand(golden) == 0)
+        if follows:
+            is_kept |= (results[gradient] != 0) & is_zero
         return np.asarray(is_kept.any(call.attrs.get("shared_axes", ()), keepdims=True))
 
-    mask, ours = shown(got), shown({name: y.value for name, y in golden.results.items()})
+    mask, ours = shown(got), shown(reference)
     _check_sample(mask, ours)
     asked = Question(replace(golden, layouts={}), list(golden.gradients))
     results = solve(asked, _GivenMask(mask)).results

@@ -1,7 +1,10 @@
 """Says why a signature won, and what the others would have cost."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from refflow.core.op import Op
+from refflow.core.traits import Role
 from refflow.dist.choice import Candidate, Choice
 from refflow.dist.layout import Layout, Placement
 from refflow.explain.facts import Alternative, Decision, Operand, Transfer, sbp_text
@@ -15,12 +18,14 @@ def signature_text(candidate: Candidate) -> str:
     return " → ".join(sides)
 
 
-def decision(choice: Choice, inputs: Sequence[Operand], placement: Placement) -> Decision:
+def decision(
+    op: Op[Any], choice: Choice, inputs: Sequence[Operand], placement: Placement
+) -> Decision:
     winner = choice.winner
     others = [candidate for candidate in choice.candidates if candidate.axes != winner.axes]
     others.sort(key=lambda candidate: (-candidate.unchanged, candidate.cost))
     best = tuple(
-        Alternative(signature_text(c), c.unchanged, c.cost, _bytes_needed(c, inputs, placement))
+        Alternative(signature_text(c), c.unchanged, c.cost, _bytes_needed(op, c, inputs, placement))
         for c in [winner, *others][:_MAX_ALTERNATIVES]
     )
     reason = choice.reason
@@ -43,12 +48,12 @@ def _advantage(winner: Candidate, others: Sequence[Candidate]) -> str:
 
 
 def _bytes_needed(
-    candidate: Candidate, inputs: Sequence[Operand], placement: Placement
+    op: Op[Any], candidate: Candidate, inputs: Sequence[Operand], placement: Placement
 ) -> int | None:
     if len(placement.ranks) > _MAX_RANKS_TO_PLAN:
         return None
     return sum(
         Transfer.of(x, Layout(placement, sbp), "signature").bytes
-        for x, sbp in zip(inputs, candidate.inputs, strict=True)
-        if x.name != "like"
+        for at, (x, sbp) in enumerate(zip(inputs, candidate.inputs, strict=True))
+        if op.role(at) is not Role.LIKE
     )

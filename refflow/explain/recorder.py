@@ -193,7 +193,7 @@ def _call_entry(call: OpCall) -> Entry:
     attrs = {} if isinstance(op, Relayout) else dict(call.attrs)
     entry = Entry(op.name, "", call.site, call.phase, inputs, outputs, attrs, transfers)
     if call.choice:
-        entry.decision = decision(call.choice, inputs, call.results[0].layout.placement)
+        entry.decision = decision(op, call.choice, inputs, call.results[0].layout.placement)
     entry.is_rank_dependent = call.parent is None and call.depends_on_ranks
     return entry
 

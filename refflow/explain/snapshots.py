@@ -15,6 +15,7 @@ from refflow.core import dtypes
 from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs
+from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, index_within, region_shape, regions, whole
 from refflow.dist.transport import Message
@@ -133,24 +134,27 @@ class Witness(Listener, ABC):
         if not isinstance(call.op, Relayout) and self.wants(call):
             within = call.outermost.op.name if call.parent else ""
             event = Event(call.op.name, call.attrs, (), (), call.site, {"within": within})
-            names = map(call.op.input_name, range(len(call.inputs)))
-            self._take(event, call, dict(zip(names, call.boxed_inputs, strict=True)), call.results)
+            inputs = [
+                (call.op.input_name(at), call.op.role(at), x)
+                for at, x in enumerate(call.boxed_inputs)
+            ]
+            self._take(event, call, inputs, call.results)
 
     def boxed(self, boxing: Boxing) -> None:
         target = boxing.after.layout
         attrs = {**target.placement._asdict(), "sbp": tuple(map(str, target.sbp))}
         event = Event(relayout.name, attrs, (), (), boxing.site, {"caller": boxing.caller})
-        self._take(event, boxing, {"x": boxing.before}, [boxing.after])
+        self._take(event, boxing, [("x", Role.DATA, boxing.before)], [boxing.after])
 
     def _take(
         self,
         event: Event,
         heard: OpCall | Boxing,
-        inputs: dict[str, Value],
+        inputs: Sequence[tuple[str, Role, Value]],
         results: Sequence[Value],
     ) -> None:
         transport = world()
-        layouts = [x.layout for x in (*inputs.values(), *results) if x.layout]
+        layouts = [x.layout for x in (*(x for _, _, x in inputs), *results) if x.layout]
         group = tuple(sorted({rank for layout in layouts for rank in layout.placement.ranks}))
         if transport.size == 1 or not group:
             group = (transport.rank,)
@@ -158,7 +162,7 @@ class Witness(Listener, ABC):
             return
         self._time = 1 + max(transport.share(group, f"checking {event.op}", self._time))
         event.inputs = tuple(
-            x if x.is_literal else _snapshot(name, x, group) for name, x in inputs.items()
+            x if x.is_literal else _snapshot(name, x, group, role) for name, role, x in inputs
         )
         event.outputs = tuple(
             _snapshot(name, y, group)
@@ -171,8 +175,8 @@ class Witness(Listener, ABC):
             self.saw(event)
 
 
-def _snapshot(name: str, value: Value, group: tuple[int, ...]) -> Snapshot:
-    if name == "like":
+def _snapshot(name: str, value: Value, group: tuple[int, ...], role: Role = Role.DATA) -> Snapshot:
+    if role is Role.LIKE:
         pieces = {}
     elif value.layout is None:
         pieces = {world().rank: context.engine.get(stored(value))}

@@ -10,6 +10,7 @@ from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, OpError, RefflowError
 from refflow.core.graph import Call, Graph
 from refflow.core.registry import OPS
+from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import index_within, region_shape, regions, whole
 from refflow.dist.world import world
@@ -118,13 +119,16 @@ def _event(case: Golden) -> Event:
     (call,) = case.graph.calls
     if not isinstance(call.op, str) or not isinstance(call.site, str):
         raise ValueError("its op and its site must be text")
+    op = OPS.get(call.op)
 
     def operand(position: int, reference: str | Value) -> Snapshot | Value:
         if isinstance(reference, Value):
             return reference
-        name = OPS[call.op].input_name(position) if call.op in OPS else reference
-        type, array = case.graph.inputs[reference], case.inputs[reference]
-        return _snapshot(case, f"input/{reference}", name, type, array)
+        name = op.input_name(position) if op else reference
+        type, key = case.graph.inputs[reference], f"input/{reference}"
+        if op and op.role(position) is Role.LIKE:
+            return Snapshot(name, type, case.layouts.get(key), {})
+        return _snapshot(case, key, name, type, case.inputs[reference])
 
     names = result_names(len(case.outputs))
     outputs = tuple(
@@ -133,14 +137,12 @@ def _event(case: Golden) -> Event:
     )
     inputs = tuple(operand(position, reference) for position, reference in enumerate(call.inputs))
     notes = {name: str(note) for name, note in case.notes.items()}
-    attrs = (OPS[call.op].defaults if call.op in OPS else {}) | call.attrs
+    attrs = (op.defaults if op else {}) | call.attrs
     return Event(call.op, attrs, inputs, outputs, call.site, notes, int(case.notes.get("time", 0)))
 
 
 def _snapshot(case: Golden, key: str, name: str, type: TensorType, array: Array) -> Snapshot:
     layout = case.layouts.get(key)
-    if name == "like":
-        return Snapshot(name, type, layout, {})
     with np.errstate(over="ignore"):
         array = array.astype(type.dtype.numpy, copy=False)
     if layout is None:

@@ -124,6 +124,6 @@ def test_a_recording_takes_the_place_of_a_longer_one_and_of_nothing_else(tmp_pat
     assert len(list(tmp_path.iterdir())) == 7
     assert record(tmp_path, [4]) == [4]
     assert (len(list(tmp_path.iterdir())), own.read_text()) == (3, "the user's")
-    with pytest.raises(RefflowError, match="no case could be cut.*for their size"):
+    with pytest.raises(RefflowError, match=r"no case could be cut.*for their size"):
         record(tmp_path, [2000])
     assert len(stored_cases(tmp_path)) == 1
