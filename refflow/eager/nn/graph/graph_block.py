@@ -28,6 +28,7 @@ class GraphModule(GraphBlock):
     path: str = ""
     """The dotted name under which a graph holds the module."""
     activation_checkpointing: bool = False
+    _debug: bool = False
 
     @classmethod
     def of(cls, module: Module) -> "GraphModule":
