@@ -29,6 +29,9 @@ def serve(checkout: Path) -> None:
     sys.meta_path.insert(0, _HelperFinder())
     flow.test_utils = sys.modules["oneflow.test_utils"] = ModuleType("oneflow.test_utils")
     flow.test_utils.__path__ = [str(checkout / "python" / "oneflow" / "test_utils")]
+    # Files that test behaviour import the compiler's scopes too. Only their use of them fails.
+    sys.modules["oneflow.framework.scope_util"] = ModuleType("oneflow.framework.scope_util")
+    flow.framework.scope_util = sys.modules["oneflow.framework.scope_util"]
     flow.sysconfig.with_cuda = lambda: False  # PyTorch, the oracle, has none
     # The harness looks for a placement among the arguments of each method that is written in
     # Python, and fails on those that OneFlow writes in C. Here every placement is on the CPU.
