@@ -65,7 +65,11 @@ class TensorBase:
         """The current data, with its history."""
         held = self._held
         value = self._read() if held.data is _UNREAD else held
-        return value if context.watcher is None else context.watcher.read(self, value)
+        if context.watcher is not None:
+            value = context.watcher.read(self, value)
+        if context.casting is not None:
+            value.is_on_gpu = self._device.type == "cuda"
+        return value
 
     def wrap(self, value: Value) -> Tensor:
         """A result that was computed from this tensor, on the same device."""
