@@ -3,7 +3,7 @@
 Besides ops, a graph may hold the steps of an eager program, which `Interpreter` defines.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from refflow.dist.layout import Layout
 from refflow.dist.world import world
 from refflow.ops.shape.shaping import full, reshape, transpose
 from refflow.ops.shape.slicing import slice_update
+from refflow.runtime.graph.executor import run_calls
 from refflow.runtime.relayout import to_layout
 
 VIEWS = ("slice", "transpose", "reshape")
@@ -50,8 +51,7 @@ class Interpreter:
     ) -> list[Value]:
         self.leaves = {name: autodiff.track(feeds[name]) for name in differentiate}
         self.values = {**feeds, **self.leaves}
-        for call in graph.calls:
-            self._run(call)
+        run_calls(graph.calls, self.values, self._perform)
         return [self._laid(self._read(y), f"output/{at}") for at, y in enumerate(graph.outputs)]
 
     def gradients(self, seeds: list[tuple[Value, Value]]) -> dict[str, Value]:
@@ -73,21 +73,17 @@ class Interpreter:
     def _read(self, reference: Reference) -> Value:
         return self.values[reference] if isinstance(reference, str) else reference
 
-    def _run(self, call: Call) -> None:
-        inputs = [self._read(x) for x in call.inputs]
+    def _perform(self, call: Call, inputs: Sequence[Value]) -> tuple[Value, ...]:
         if call.op in IN_PLACE:
             op = call.op.removesuffix("_in_place")
-            self.write(
-                str(call.inputs[0]), inputs[1] if op == "copy" else self.apply(op, inputs, {})[0]
-            )
-            return
+            value = inputs[1] if op == "copy" else self.apply(op, list(inputs), {})[0]
+            self.write(str(call.inputs[0]), value)
+            return ()
         if call.op in AUTOGRAD:
-            results = getattr(self, call.op)(*inputs)
-        else:
-            results = self.apply(call.op, inputs, call.attrs)
-        self.values.update(zip(call.outputs, as_tuple(results), strict=True))
+            return as_tuple(getattr(self, call.op)(*inputs))
         if call.op in VIEWS:
             self.views[call.outputs[0]] = call
+        return self.apply(call.op, list(inputs), call.attrs)
 
     def write(self, name: str, value: Value) -> None:
         """A write to a view goes to its base, and every view of that base sees it."""
@@ -96,8 +92,7 @@ class Interpreter:
             name = str(view.inputs[0])
             value = self.scattered(view, self.values[name], value)
         self.values[name] = value
-        for view in list(self.views.values()):
-            self._run(view)
+        run_calls(list(self.views.values()), self.values, self._perform)
 
     def scattered(self, view: Call, base: Value, value: Value) -> Value:
         if view.op == "slice":

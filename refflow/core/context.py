@@ -6,7 +6,7 @@ The fields' types come from the layers that read them, and are imported for type
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ContextDecorator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
@@ -19,10 +19,8 @@ if TYPE_CHECKING:
     from refflow.eager.tensors.watching import Watcher
     from refflow.engines.base import Engine
     from refflow.lazy.framework.job import Job
-    from refflow.runtime.graphs import Trace
+    from refflow.runtime.graph.tracer import Trace
     from refflow.runtime.listening import Listener, OpCall
-
-    Tracer = Callable[[Op[Any], Sequence[Value], Attrs, Sequence[Value]], None]
 
     class Casting(Protocol):
         def run(self, op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any: ...
@@ -56,8 +54,8 @@ class Context(threading.local):
 
     # Tracing
     trace: Trace | None = None
-    tracer: Tracer | None = None
-    """Records a call in the trace. It is None inside a call that is being recorded."""
+    tracer: Trace | None = None
+    """The trace that records the next call. It is None inside a call that is being recorded."""
     watcher: Watcher | None = None
     job: Job | None = None
 

@@ -1,25 +1,48 @@
 """A program as data: named values and the op calls between them. It serialises to JSON."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from refflow.core import dtypes
-from refflow.core.op import Attrs
+from refflow.core.context import Phase
+from refflow.core.op import Attrs, Primitive
+from refflow.core.registry import OPS
 from refflow.core.value import TensorType, Value, literal
 
 Json = dict[str, Any]
 Reference = str | Value
-"""The name of a value, or a literal."""
+"""The name of a value, or a constant. The only constants that JSON holds are literals."""
+Formula = Callable[..., Sequence[Value]]
 
 
-@dataclass(frozen=True)
+class Function(NamedTuple):
+    """What a call makes in place of a registered op, such as one step of a lazy job."""
+
+    formula: Formula
+    is_pure: bool = True
+    """False if it reads or changes state, so that it must run exactly once."""
+    region: int = 0
+    """Calls in a row with one region other than zero may be recomputed in the backward pass."""
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
+    """JSON holds the fields up to `site`. The tracer and the passes fill in the rest."""
+
     op: str
     inputs: tuple[Reference, ...]
     attrs: Attrs
     outputs: tuple[str, ...]
     site: str = ""
+    phase: Phase = "forward"
+    subject: str = ""
+    function: Function | None = None
+    kernel: tuple[Primitive, TensorType] | None = None
+    """A primitive on local values and the type of its result, which go straight to the engine."""
+    spent: tuple[str, ...] = ()
+    """The values that are not needed after this call."""
 
     def to_json(self) -> Json:
         return {
@@ -31,8 +54,9 @@ class Call:
 
     @classmethod
     def from_json(cls, json: Json) -> "Call":
+        op = OPS.get(str(json["op"]))  # a file may name an op that this release lacks
         attrs = {
-            name: dtypes.named(value) if name.endswith("dtype") and value else _decode(value)
+            name: dtypes.named(value) if op and name in op.dtype_attrs and value else _decode(value)
             for name, value in json["attrs"].items()
         }
         inputs, outputs = _operands(json["inputs"]), tuple(map(str, json["outputs"]))

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same nesting, with `function` applied to everything that is not a container."""
+    """The same nesting, with `function` applied to everything but containers and None."""
     if isinstance(tree, dict):
         mapped = copy.copy(tree)
         for key, item in tree.items():
@@ -15,4 +15,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, tuple | list):
         items = [map_leaves(function, item) for item in tree]
         return getattr(tree, "_make", type(tree))(items)
-    return function(tree)
+    return None if tree is None else function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found

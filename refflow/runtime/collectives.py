@@ -1,10 +1,11 @@
 """Collectives on each rank's local tensor. Each is the boxing that bears its name."""
 
 from refflow.core.sharding import B, P, Sbp, split
-from refflow.core.value import Shape, Value
+from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.transport import needs_processes
 from refflow.dist.world import launched_ranks, world
+from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.movement import box
 from refflow.runtime.pieces import as_piece, own_piece
 
@@ -21,7 +22,10 @@ def _converted(name: str, local: Value, shape: Shape, source: Side, target: Side
         world().local_ranks(placement)
         return Layout(placement, (sbp,))
 
-    return own_piece(box(as_piece(local, layout(*source), shape), layout(*target)))
+    before, after = layout(*source), layout(*target)
+    like = Value(None, TensorType(shape, local.dtype), after)
+    convert = opaque(name, lambda own: [box(as_piece(own, before, shape), after)], [like])
+    return own_piece(convert(local)[0])
 
 
 def _stacked(local: Value) -> Shape:

@@ -36,10 +36,10 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
     tracer = context.tracer
 
     try:
-        if tracer is not None:
+        if tracer is not None and tracer.takes_whole(op, inputs):
             with using(tracer=None):
                 result = _whole(op, inputs, attrs, is_sharded)
-            tracer(op, inputs, attrs, as_tuple(result))
+            tracer.record(op, inputs, attrs, as_tuple(result))
         elif op.__class__ is Primitive and not is_sharded:
             result = _primitive(op, inputs, attrs)
         elif (

@@ -9,6 +9,7 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
+from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.movement import box, stored
 
 
@@ -22,7 +23,9 @@ def from_first_rank(array: ArrayLike, layout: Layout, dtype: DType | None = None
     """A global value with the data that rank 0 has."""
     value = from_numpy(array, dtype)
     first = Placement(layout.placement.device, (0,), (1,))
-    return box(box(value, first.broadcast()), layout)
+    like = Value(None, value.type, layout)
+    send = opaque("from_first_rank", lambda x: [box(box(x, first.broadcast()), layout)], [like])
+    return send(value)[0]
 
 
 def to_numpy(value: Value) -> Array:

@@ -11,6 +11,7 @@ from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.dist.transport import needs_processes
 from refflow.dist.world import world
 from refflow.ops.shape.shaping import full
+from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.movement import Shards, box, stored
 from refflow.runtime.relayout import to_layout
 
@@ -24,13 +25,13 @@ def as_piece(local: Value, layout: Layout, shape: Shape) -> Value:
 
 def own_piece(value: Value) -> Value:
     """This rank's piece. Outside the placement it is empty, with every size zero."""
-    if context.tracer is not None:
-        raise DistributionError("a graph cannot hold one rank's piece of a global tensor")
-    region = regions(value.shape, value.layout).get(world().rank)
+    rank = world().rank
+    region = regions(value.shape, value.layout).get(rank)
     if region is None:
         return full((0,) * max(value.ndim, 1), 0, value.dtype)
-    data = value.data.get(world().rank)
-    return Value(data, TensorType(region_shape(region), value.dtype))
+    type = TensorType(region_shape(region), value.dtype)
+    take = opaque("to_local", lambda x: [Value(x.data.get(rank), type)], [Value(None, type)])
+    return take(value)[0]
 
 
 def to_local(value: Value) -> Value:
@@ -59,14 +60,16 @@ def to_global(local: Value, layout: Layout) -> Value:
         return _joined(local, layout, type.shape)
     if set(layout.sbp) != {B} and layout.placement.ranks != (0,):
         raise needs_processes(f"joining local tensors into {layout}")
-    return to_layout(local, layout) if context.tracer else _joined(local, layout, local.shape)
+    return _joined(local, layout, local.shape)
 
 
 def _joined(local: Value, layout: Layout, shape: Shape) -> Value:
-    if world().size == 1:
-        result = box(local, layout)
-    else:
-        result = box(as_piece(local, _first_copies(layout), shape), layout)
+    def join(own: Value) -> list[Value]:
+        is_alone = world().size == 1
+        return [box(own if is_alone else as_piece(own, _first_copies(layout), shape), layout)]
+
+    like = Value(None, TensorType(shape, local.dtype), layout)
+    (result,) = opaque("to_global", join, [like])(local)
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
         (dy,) = cotangents

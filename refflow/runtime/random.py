@@ -7,7 +7,7 @@ from refflow.core import dtypes
 from refflow.core.context import context
 from refflow.core.value import TensorType, Value, literal
 from refflow.dist.world import world
-from refflow.runtime.graphs import per_run
+from refflow.runtime.graph.tracer import per_run
 
 
 def derive_key(*parts: int | str) -> int:

@@ -17,7 +17,7 @@ from refflow.core.graph import Call, Graph
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.value import Shape, TensorType, Value
 from refflow.engines.host import NumpyEngine
-from refflow.runtime.graphs import run_graph
+from refflow.runtime.graph.executor import run_graph
 from refflow.runtime.host import from_numpy
 
 View = tuple[Shape, str, Attrs]

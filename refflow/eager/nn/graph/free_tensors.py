@@ -11,7 +11,7 @@ from functools import partial
 from refflow.core.context import context, using
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor
-from refflow.runtime.graphs import Trace
+from refflow.runtime.graph.tracer import Trace
 from refflow.runtime.storage import Storage
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from refflow.core import autodiff
@@ -14,9 +15,11 @@ from refflow.eager.nn.graph.free_tensors import FreeTensors
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
-from refflow.runtime.graphs import Trace, is_traced
+from refflow.runtime.graph.compiler import Compiled
+from refflow.runtime.graph.executor import run_graph
+from refflow.runtime.graph.passes import with_values_released
+from refflow.runtime.graph.tracer import Trace, is_traced
 from refflow.runtime.relayout import to_layout
-from refflow.runtime.replay import Replay
 from refflow.runtime.storage import Storage
 
 
@@ -109,7 +112,6 @@ class Program:
         """What `build` returned. Its tensors are the graph's first outputs."""
         self._repointed: dict[Tensor, int] = {}
         self._free = FreeTensors(self.trace)
-        self._replay = Replay(self.trace.graph)
 
     def record(
         self,
@@ -148,6 +150,7 @@ class Program:
                 if (latest := replacements.get(view, view))._storage is not storage
             }
             self.results = map_tensors(lambda x: x.wrap(x.value.with_node(None)), self.results)
+        self._compiled = Compiled(partial(run_graph, with_values_released(self.trace.graph)))
 
     def _argument(self, tensor: Tensor) -> Tensor:
         value, name = tensor.value, f"input{len(self.trace.graph.inputs)}"
@@ -181,7 +184,7 @@ class Program:
         with using(policy="lazy"), autodiff.recording(False):
             for state in self.states:
                 feeds[state.name] = _laid_out(state.tensor.value, state.layout)
-            outputs = self._replay.run({name: x.with_node(None) for name, x in feeds.items()})
+            outputs = self._compiled({name: x.with_node(None) for name, x in feeds.items()})
             self._free.store(outputs)
             for state in self.states:
                 if state.new_value is not None:

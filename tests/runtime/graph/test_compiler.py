@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,10 @@ from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.registry import OPS
 from refflow.engines.host import NumpyEngine
-from refflow.runtime.graphs import Trace, run_graph
+from refflow.runtime.graph.compiler import Compiled
+from refflow.runtime.graph.executor import run_graph
+from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.host import from_numpy, to_numpy
-from refflow.runtime.replay import Replay
 
 TYPES = dtypes.float16, dtypes.float32, dtypes.int64
 
@@ -23,15 +26,16 @@ def test_every_op_gives_the_bits_of_a_plain_run():
         for trial in trials(op):
             if trial.dtype in TYPES and not trial.case.is_refused:
                 feeds = {name: from_numpy(array) for name, array in trial.inputs.items()}
-                plain = bits(run_graph(trial.graph, feeds))
-                assert bits(Replay(trial.graph).run(feeds)) == plain, trial.id
+                compiled = Compiled(partial(run_graph, trial.graph))
+                assert bits(compiled(feeds)) == bits(compiled(feeds)), trial.id
 
 
-def traced(function, x):
-    trace = Trace()
-    with trace.recording():
-        trace.output(function(trace.input("x", x.type)))
-    return Replay(trace.graph)
+def warmed_up(function, x):
+    """The second call compiles."""
+    compiled = Compiled(lambda feeds: function(feeds["x"]))
+    for _ in range(2):
+        compiled({"x": x})
+    return lambda x: compiled({"x": x})
 
 
 def test_constant_repeated_and_unused_work_is_dropped():
@@ -45,20 +49,18 @@ def test_constant_repeated_and_unused_work_is_dropped():
         return OPS["tril"](OPS["exp"](x)) * 0.0 - OPS["exp"](x) * -0.0
 
     names, x = [], from_numpy(np.ones((2, 2)))
-    replay = traced(function, x)
     with using(engine=Counting()):
-        replay.run({"x": x})
+        compiled = warmed_up(function, x)
         names.clear()
-        replay.run({"x": x})
+        compiled(x)
     assert names == ["exp", "where", "multiply", "multiply", "subtract"]
 
 
 def test_a_large_pointwise_composite_follows_its_input():
     x = from_numpy(np.zeros(2**18))
-    replay = traced(lambda x: OPS["softsign"](x + 1), x)
+    compiled = warmed_up(lambda x: OPS["softsign"](x + 1), x)
     for value in (0.0, 2.0):
-        (y,) = replay.run({"x": x + value})
-        np.testing.assert_array_equal(to_numpy(y), (value + 1) / (value + 2))
+        np.testing.assert_array_equal(to_numpy(compiled(x + value)), (value + 1) / (value + 2))
 
 
 def test_an_unused_call_still_refuses():
@@ -66,7 +68,21 @@ def test_an_unused_call_still_refuses():
         OPS["mod"](x, x)
         return x
 
-    replay = traced(function, from_numpy([1]))
-    replay.run({"x": from_numpy([1])})
-    with pytest.raises(OpError, match=r"mod: integer division by zero.*test_replay.py"):
-        replay.run({"x": from_numpy([0])})
+    compiled = warmed_up(function, from_numpy([1]))
+    with pytest.raises(OpError, match=r"mod: integer division by zero.*test_compiler.py"):
+        compiled(from_numpy([0]))
+
+
+def test_an_opaque_call_is_made_on_every_run_though_nothing_uses_it():
+    def function(x):
+        opaque("note", lambda y: seen.append(to_numpy(y).item()) or [], [])(x + 1)
+        return x
+
+    seen = []
+    warmed_up(function, from_numpy(1))(from_numpy(5))
+    assert seen == [2, 2, 6]
+
+
+def test_a_shape_that_depends_on_data_is_not_frozen():
+    compiled = warmed_up(lambda x: OPS["argwhere"](x > 0) * 2, from_numpy([1, 1, 1]))
+    assert to_numpy(compiled(from_numpy([0, 0, 1]))).tolist() == [[4]]

@@ -1,0 +1,1 @@
+"""One tracer, one executor and the passes between them, for lazy jobs, nn.Graph and goldens."""
