@@ -8,10 +8,10 @@ from refflow.core import dtypes
 from refflow.core.context import using
 from refflow.core.errors import OpError
 from refflow.core.registry import OPS
-from refflow.engines.host import NumpyEngine
+from refflow.engines.counting import CountingEngine
 from refflow.runtime.graph.compiler import Compiled
 from refflow.runtime.graph.executor import run_graph
-from refflow.runtime.graph.tracer import opaque
+from refflow.runtime.graph.tracer import Trace, opaque
 from refflow.runtime.host import from_numpy, to_numpy
 
 TYPES = dtypes.float16, dtypes.float32, dtypes.int64
@@ -32,28 +32,26 @@ def test_every_op_gives_the_bits_of_a_plain_run():
 
 def warmed_up(function, x):
     """The second call compiles."""
-    compiled = Compiled(lambda feeds: function(feeds["x"]))
+    trace = Trace()
+    with trace.recording():
+        trace.output(function(trace.input("x", x.type)))
+    compiled = Compiled(partial(run_graph, trace.graph))
     for _ in range(2):
         compiled({"x": x})
-    return lambda x: compiled({"x": x})
+    return lambda x: compiled({"x": x})[0]
 
 
 def test_constant_repeated_and_unused_work_is_dropped():
-    class Counting(NumpyEngine):
-        def run(self, op, *rest):
-            names.append(op.name)
-            return super().run(op, *rest)
-
     def function(x):
         OPS["sin"](x)
         return OPS["tril"](OPS["exp"](x)) * 0.0 - OPS["exp"](x) * -0.0
 
-    names, x = [], from_numpy(np.ones((2, 2)))
-    with using(engine=Counting()):
+    engine, x = CountingEngine(), from_numpy(np.ones((2, 2)))
+    with using(engine=engine):
         compiled = warmed_up(function, x)
-        names.clear()
+        engine.names.clear()
         compiled(x)
-    assert names == ["exp", "where", "multiply", "multiply", "subtract"]
+    assert engine.names == ["exp", "where", "multiply", "multiply", "subtract"]
 
 
 def test_a_large_pointwise_composite_follows_its_input():

@@ -145,9 +145,9 @@ class Program:
                 if leaf.grad is not None:
                     state.gradient = self.trace.output(leaf.grad.value)
             self._repointed = {
-                view: self.trace.output(latest.value)
+                view: self.trace.output(other.value)
                 for view, storage in views.items()
-                if (latest := replacements.get(view, view))._storage is not storage
+                if (other := replacements.get(view, view))._storage is not storage
             }
             self.results = map_tensors(lambda x: x.wrap(x.value.with_node(None)), self.results)
         self._compiled = Compiled(partial(run_graph, with_values_released(self.trace.graph)))
