@@ -2,17 +2,20 @@
 
 import faulthandler
 import importlib.util
+import io
 import os
 import runpy
 import shutil
 import sys
 import sysconfig
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from types import TracebackType
 from typing import NoReturn
 
 from refflow.cli.alias import explain_missing, serve_oneflow
+from refflow.cli.launcher import LAUNCHER, parse_launch, redirect_output, set_variables
 from refflow.core.errors import RefflowError, is_users
 from refflow.dist.world import launched_ranks, world
 
@@ -28,6 +31,25 @@ class Program:
     api: str
     engine: str | None
     ranks: int | None
+    log_folder: Path | None = None
+    """If it is given, each rank's output goes to files under it."""
+
+    def without_launcher(self) -> "Program":
+        """What `-m oneflow.distributed.launch` would start. Any other program stays as it is."""
+        if not (self.is_module and self.name == LAUNCHER):
+            return self
+        options = parse_launch(self.arguments)
+        if self.ranks not in (None, options.ranks):
+            raise RefflowError(f"-n is {self.ranks}, but {LAUNCHER} asks for {options.ranks}")
+        set_variables(options)
+        return replace(
+            self,
+            name=options.script,
+            arguments=tuple(options.arguments),
+            is_module=options.module,
+            ranks=options.ranks,
+            log_folder=options.logdir if options.redirect_stdout_and_stderr else None,
+        )
 
     def launch(self, around: AbstractContextManager[object] | None = None) -> None:
         """Each process runs the program inside `around`. If it fails, `SystemExit` is raised."""
@@ -51,16 +73,14 @@ class Program:
         default_engine()  # a missing engine is reported before the script runs
         serve_oneflow(self.api)
         transport = world()
+        if self.log_folder:
+            redirect_output(self.log_folder / f"local_rank_{transport.local_rank}")
         if transport.size > 1:
             faulthandler.enable()
-        sys.argv = [self.name, *self.arguments]
+            if isinstance(sys.stdout, io.TextIOWrapper):  # the launcher's pipe would hold it back
+                sys.stdout.reconfigure(line_buffering=True)
         try:
-            if self.is_module:
-                sys.path.insert(0, os.getcwd())
-                runpy.run_module(self.name, run_name="__main__", alter_sys=True)
-            else:
-                sys.path.insert(0, os.path.dirname(os.path.realpath(self.name)))
-                runpy.run_path(self.name, run_name="__main__")
+            self._run_script()
         except SystemExit as exit:
             if not exit.code:
                 return
@@ -76,6 +96,15 @@ class Program:
             explain_missing(error, self.api)
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+
+    def _run_script(self) -> None:
+        sys.argv = [self.name, *self.arguments]
+        if self.is_module:
+            sys.path.insert(0, os.getcwd())
+            runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+        else:
+            sys.path.insert(0, os.path.dirname(os.path.realpath(self.name)))
+            runpy.run_path(self.name, run_name="__main__")
 
 
 def _from_program(frames: TracebackType | None) -> TracebackType | None:

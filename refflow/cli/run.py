@@ -50,7 +50,8 @@ def program_command(function: Callable[..., None]) -> click.Command:
 
         if not is_module:
             _warn_of_late_options(Path(program), arguments)
-        function(Program(program, arguments, is_module, api, engine, ranks), **options)
+        given = Program(program, arguments, is_module, api, engine, ranks)
+        function(given.without_launcher(), **options)
 
     return command
 

@@ -15,15 +15,18 @@ _PROBE = 0
 _PROBE_SECONDS = 1.0
 
 
-def wait_until(is_done: Callable[[], bool]) -> None:
-    """MPI's own waits spin, which starves the other ranks when they outnumber the cores."""
+def wait_until(is_done: Callable[[], bool], busy_seconds: float = 0.0005) -> None:
+    """MPI's own waits spin, which starves the other ranks when they outnumber the cores.
+
+    This one polls briefly, and then sleeps, each time for a tenth of what it has waited.
+    """
     started = time.monotonic()
     while not is_done():
         waited = time.monotonic() - started
-        if waited < 0.05:
+        if waited < busy_seconds:
             os.sched_yield()
         else:
-            time.sleep(min(waited / 100, 0.005))
+            time.sleep(min(waited / 10, 0.005))
 
 
 class Mailbox:

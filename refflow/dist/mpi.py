@@ -35,7 +35,12 @@ def _chunks(array: Array) -> Iterator[Array]:
 
 
 def _finish(requests: list[MPI.Request]) -> None:
-    wait_until(lambda: MPI.Request.Testall(requests))
+    """The peers have met by now, and their data moves only while both sides poll."""
+    wait_until(lambda: MPI.Request.Testall(requests), busy_seconds=0.05)
+
+
+def world_size() -> int:
+    return MPI.COMM_WORLD.Get_size()
 
 
 class MpiTransport(Transport):
@@ -114,6 +119,8 @@ class MpiTransport(Transport):
         return array
 
     def abort(self, status: int, grace: float = 0.0) -> None:
+        if self._is_forked():
+            return
         sys.stdout.flush()
         sys.stderr.flush()
         if grace:
@@ -127,7 +134,15 @@ class MpiTransport(Transport):
         finally:  # it can return before the launcher acts, and this rank must not seem to end well
             os._exit(status)
 
+    def _is_forked(self) -> bool:
+        return os.getpid() != self._process
+
     def _check_rank(self, rank: int, user: str) -> None:
+        if self._is_forked():
+            raise DistributionError(
+                f"{user} needs a rank, and a forked process such as a DataLoader worker is none: "
+                "it cannot communicate, or use a global tensor"
+            )
         if not 0 <= rank < self.size:
             raise DistributionError(f"{user} needs rank {rank}, but {self.size} ranks are running")
 
@@ -140,7 +155,7 @@ class MpiTransport(Transport):
 
     def _leave(self) -> None:
         """Ending is a meeting too, so that a rank which still expects this one is told."""
-        if os.getpid() != self._process:  # a forked worker
+        if self._is_forked():
             return
         try:
             self.share(tuple(range(self.size)), _END, None)

@@ -1,17 +1,12 @@
 """`flow.env`: which process this is. Without `-n` there is one, however many ranks it simulates."""
 
-import os
-
 from refflow.dist.world import launched_ranks, world
-from refflow.eager.tensors.placements import placement
+from refflow.eager.base.placements import placement
 
 all_device_placement = placement.all
 
-if launched_ranks() > 1:
-    # Programs read these, which OneFlow's own launcher sets.
-    os.environ.update(
-        RANK=str(world().rank), LOCAL_RANK=str(world().local_rank), WORLD_SIZE=str(world().size)
-    )
+if launched_ranks():
+    world()  # sets RANK and its kin, which a program may read before it calls anything
 
 
 def get_rank() -> int:

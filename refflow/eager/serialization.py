@@ -16,11 +16,11 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.errors import DistributionError, FormatError, RefflowError
 from refflow.dist.world import world
 from refflow.eager import nn, sbp
+from refflow.eager.base.devices import device
+from refflow.eager.base.placements import placement
+from refflow.eager.base.sizes import Size
 from refflow.eager.nn.modules.module import HOOK_TABLES
 from refflow.eager.tensors import Tensor, wrap
-from refflow.eager.tensors.devices import device
-from refflow.eager.tensors.placements import placement
-from refflow.eager.tensors.sizes import Size
 from refflow.eager.utils.global_view import from_rank
 from refflow.io import pickles, tensor_folders
 from refflow.io.pickles import Builder, Name

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.eager import comm, linalg
+from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions import (
     conversion,
+    creation,
     filling,
     indexing,
     operators,
@@ -15,7 +17,6 @@ from refflow.eager.functions import (
     viewing,
 )
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.eager.tensors.sizes import as_axis
 from refflow.ops.index import indexing as indexing_ops
 
 batch_matmul = products.bmm
@@ -23,6 +24,7 @@ broadcast_equal = operators.eq
 dim_gather = selecting.gather
 expand_dims = viewing.unsqueeze
 fill_ = filling.fill_
+global_arange = creation.arange
 identity = conversion.clone
 inv = products.inverse
 linalg_cross = products.cross

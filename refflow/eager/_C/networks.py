@@ -2,16 +2,18 @@
 
 from typing import Any
 
+from refflow.core.dtypes import DType, float32
 from refflow.core.errors import require
+from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions.generators import next_key
 from refflow.eager.nn import functional as F
 from refflow.eager.nn.functional import basics
 from refflow.eager.nn.functional._arguments import is_channels_last
 from refflow.eager.tensors import Tensor, call
-from refflow.eager.tensors.sizes import as_axis
 from refflow.ops.loss import class_losses
-from refflow.ops.nn import fused
+from refflow.ops.nn import fused, transformer_blocks
 from refflow.ops.nn import normalization as normalizing
+from refflow.training.precision import half_dtype
 
 deconv1d, deconv2d, deconv3d = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
 gelu_with_approximate = F.gelu
@@ -120,3 +122,53 @@ def fused_scale_tril_softmax_mask_scale(
 def fused_self_attention(hidden_states: Tensor, head_size: int = 8, alpha: float = 1.0) -> Any:
     attrs = {"head_size": head_size, "alpha": alpha}
     return call(fused.fused_self_attention_query_mul_key_and_value, hidden_states, **attrs)
+
+
+def fused_scale_mask_softmax(
+    x: Tensor, mask: Tensor, *, fill_value: float = 0.0, scale: float = 1.0
+) -> Any:
+    return call(transformer_blocks.masked_softmax, x, mask, fill=fill_value, scale=scale)
+
+
+def fused_bias_add_scale_mask_softmax_dropout(
+    x: Tensor,
+    bias: Tensor | None,
+    mask: Tensor,
+    *,
+    fill_value: float = 0.0,
+    scale: float = 1.0,
+    p: float = 0.5,
+    training: bool = True,
+    generator: Any = None,
+) -> tuple[Tensor, Tensor]:
+    """The weights after dropout, and before it."""
+    weights = call(transformer_blocks.masked_softmax, x, mask, bias, fill=fill_value, scale=scale)
+    return F.dropout(weights, p, training, generator=generator), weights
+
+
+def fused_scale_mask_softmax_dropout(x: Tensor, mask: Tensor, **options: Any) -> Any:
+    return fused_bias_add_scale_mask_softmax_dropout(x, None, mask, **options)
+
+
+def fused_fast_gelu_mul(x: Tensor, multiplier: Tensor) -> Any:
+    return call(transformer_blocks.gated_gelu, x, multiplier)
+
+
+def rms_layer_norm(hidden_states: Tensor, weight: Tensor, variance_epsilon: float) -> Any:
+    """The result has the dtype of the weight."""
+    return F.rms_norm(hidden_states, weight, weight.shape, variance_epsilon).to(weight.dtype)
+
+
+def amp_white_identity(x: Tensor) -> Tensor:
+    """Under mixed precision, the data becomes half precision here."""
+    return _under_mixed_precision(x, half_dtype())
+
+
+def amp_black_identity(x: Tensor) -> Tensor:
+    """Under mixed precision, the data becomes float32 here."""
+    return _under_mixed_precision(x, half_dtype() and float32)
+
+
+def _under_mixed_precision(x: Tensor, dtype: DType | None) -> Any:
+    is_cast = dtype is not None and x.is_cuda and (x.dtype is float32 or x.dtype.is_half)
+    return x.to(dtype) if is_cast else x.clone()

@@ -1,9 +1,9 @@
 """`flow.cuda`. Every index names a logical device, on a machine without a GPU too."""
 
 from refflow.dist.world import world
+from refflow.eager.base.devices import Device, current_cuda
 from refflow.eager.cuda import amp
 from refflow.eager.functions.generators import manual_seed
-from refflow.eager.tensors.devices import Device, current_cuda
 from refflow.eager.tensors.element_types import typed_tensors
 
 globals().update(typed_tensors("cuda"))

@@ -5,7 +5,7 @@ from typing import Any
 
 from refflow import eager as flow
 from refflow.core.errors import RefflowError
-from refflow.eager.functions.dlpack import shared_array
+from refflow.eager.base.sharing import shared_array
 from refflow.eager.tensors import Tensor
 
 
