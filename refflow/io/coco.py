@@ -1,9 +1,9 @@
 """Images with COCO's annotations of objects, in the form that OneFlow's reader gives."""
 
+import itertools
 import json
 import os
 import random
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -167,23 +167,45 @@ class Reader:
         by_aspect: bool,
         shuffle: bool,
         seed: int,
+        share: tuple[int, int] = (0, 1),
+        strided: bool = True,
     ) -> None:
+        """`share` numbers this reader among those that take turns, image by image if strided."""
         check_count("batch_size", batch_size)
         self._folder, self._batch_size, self._by_aspect = folder, batch_size, by_aspect
-        self._batches = self._grouped(list(images), random.Random(seed) if shuffle else None)
+        (own, count), epochs = (
+            share,
+            _epochs(list(images), random.Random(seed) if shuffle else None),
+        )
+        turn = 1 if strided else -(-len(images) // count)
+        self._images = (x for place, x in enumerate(epochs) if place // turn % count == own)
+        self._waiting: list[tuple[int, Image]] = []
 
     def next_fields(self) -> list[Any]:
         """For each field of `Sample`, its values in the next batch."""
-        samples = (_sample(image, self._folder) for image in next(self._batches))
+        samples = (_sample(image, self._folder) for image in self._next_batch())
         return list(zip(*samples, strict=True))
 
-    def _grouped(self, images: list[Image], source: random.Random | None) -> Iterator[list[Image]]:
-        waiting: dict[int, list[Image]] = defaultdict(list)
-        while True:
-            if source:
-                source.shuffle(images)
-            for image in images:
-                group = image.height // image.width if self._by_aspect else 0
-                waiting[group].append(image)
-                if len(waiting[group]) == self._batch_size:
-                    yield waiting.pop(group)
+    def _next_batch(self) -> list[Image]:
+        """The image that has waited longest, and the next ones of its group."""
+        batch: list[Image] = []
+        earlier, others = iter(self._waiting), []
+        fresh = ((x.height // x.width if self._by_aspect else 0, x) for x in self._images)
+        for group, image in itertools.chain(earlier, fresh):
+            if not batch:
+                wanted = group
+            if group == wanted:
+                batch.append(image)
+            else:
+                others.append((group, image))
+            if len(batch) == self._batch_size:
+                break
+        self._waiting = [*others, *earlier]
+        return batch
+
+
+def _epochs(images: list[Image], source: random.Random | None) -> Iterator[Image]:
+    while True:
+        if source:
+            source.shuffle(images)
+        yield from images

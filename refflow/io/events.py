@@ -123,6 +123,7 @@ class EventWriter:
     def __init__(self, folder: PathLike) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.path = Path(folder, f"events.out.tfevents.{time.time():.6f}.{os.getpid()}").resolve()
+        self.path.touch()
         self._append(file_version="brain.Event:2")
 
     def write(self, summary: Any, step: int) -> None:
@@ -130,8 +131,13 @@ class EventWriter:
 
     def _append(self, **fields: Any) -> None:
         payload = _messages().Event(wall_time=time.time(), **fields).SerializeToString()
-        with open(self.path, "ab") as file:
-            file.write(_checked(struct.pack("<Q", len(payload))) + _checked(payload))
+        size = self.path.stat().st_size
+        try:
+            with open(self.path, "ab") as file:
+                file.write(_checked(struct.pack("<Q", len(payload))) + _checked(payload))
+        except BaseException:
+            os.truncate(self.path, size)  # a reader would stop at half an event
+            raise
 
 
 def _checked(data: bytes) -> bytes:

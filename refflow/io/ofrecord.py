@@ -4,10 +4,9 @@ import itertools
 import math
 import os
 import random
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from refflow.core.value import Shape
 from refflow.io import images
 from refflow.io.messages import message_classes
 from refflow.io.tensor_folders import PathLike
+from refflow.io.writing import replacing
 
 MAX_RECORD_BYTES = 2**30
 MAX_RECORDS = 2**22
@@ -28,18 +28,13 @@ _LISTS |= {"int64": "int64_list"}
 
 
 @cache
-def _record_class() -> Any:
-    lists = {f"{kind.title()}s": f"{kind}[] value 1" for kind in ("float", "double", "int32")}
-    lists |= {"Int64s": "int64[] value 1", "Bytes": "bytes[] value 1"}
-    return message_classes(
-        {
-            **lists,
-            "Feature": """Bytes bytes_list 1, Floats float_list 2, Doubles double_list 3,
-                Int32s int32_list 4, Int64s int64_list 5""",
-            "Entry": "bytes key 1, Feature value 2",
-            "Record": "Entry[] feature 1",
-        }
-    ).Record
+def messages() -> SimpleNamespace:
+    """The classes of OneFlow's `record_pb2`."""
+    kinds = "bytes float double int32 int64".split()
+    choices = (f"{kind.title()}List {kind}_list {tag}" for tag, kind in enumerate(kinds, 1))
+    lists = {f"{kind.title()}List": f"{kind}[] value 1" for kind in kinds}
+    others = {"Feature": f"kind: {', '.join(choices)}", "OFRecord": "Feature{} feature 1"}
+    return message_classes(lists | others, package="oneflow")
 
 
 class Record(NamedTuple):
@@ -49,7 +44,7 @@ class Record(NamedTuple):
 
     def feature(self, name: str) -> bytes | Array:
         if name not in self.features:
-            known = ", ".join(sorted(self.features))
+            known = ", ".join(sorted(map(str, self.features)))
             raise FormatError(f"{self.where} has no feature {name!r}; it has {known}")
         feature = self.features[name]
         for dtype, field in _LISTS.items():
@@ -65,15 +60,12 @@ def write_records(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
 
     An earlier file stays until the new one is whole.
     """
-    target = Path(path).resolve()
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.saving-", dir=target.parent) as folder:
-        with open(draft := Path(folder, "new"), "wb") as file:
-            for number, row in enumerate(rows):
-                entries = [{"key": n.encode(), "value": _as_feature(x)} for n, x in row.items()]
-                payload = _record_class()(feature=entries).SerializeToString()
-                _check_length(f"record {number} of {path}", len(payload))
-                file.write(len(payload).to_bytes(8, "little") + payload)
-        draft.replace(target)
+    with replacing(path) as file:
+        for number, row in enumerate(rows):
+            record = messages().OFRecord(feature={name: _as_feature(x) for name, x in row.items()})
+            payload = record.SerializeToString(deterministic=True)
+            _check_length(f"record {number} of {path}", len(payload))
+            file.write(len(payload).to_bytes(8, "little") + payload)
 
 
 def _check_length(where: str, length: int) -> None:
@@ -103,10 +95,10 @@ def read_records(path: PathLike) -> Iterator[Record]:
                 raise FormatError(f"{where} is cut short, or the file is not an OFRecord")
             _check_length(where, length)
             try:
-                message = _record_class().FromString(file.read(length))
+                message = messages().OFRecord.FromString(file.read(length))
             except DecodeError:
                 raise FormatError(f"{where} is damaged") from None
-            yield Record({x.key.decode(errors="replace"): x.value for x in message.feature}, where)
+            yield Record(message.feature, where)
 
 
 def part_paths(

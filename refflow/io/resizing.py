@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.dtypes import Array
+from refflow.core.dtypes import Array, DType
 from refflow.core.errors import OpError, require
 from refflow.io.images import MAX_PIXELS, Size, channels_of
 
@@ -70,7 +70,7 @@ def resize(image: Array, size: Size, method: str = "auto") -> Array:
 
 @dataclass
 class Resizing:
-    """How a batch is resized. The fields are OneFlow's options, and the last five older ones."""
+    """How a batch is resized. The fields are OneFlow's options, older ones included."""
 
     target_size: Any
     min_size: int | None = None
@@ -84,6 +84,7 @@ class Resizing:
     resize_shorter: int = 0
     resize_x: int = 0
     resize_y: int = 0
+    dtype: DType | None = None
 
     def __post_init__(self) -> None:
         if self.color_space:
@@ -100,6 +101,10 @@ class Resizing:
             np.shape(self.target_size) == (() if self.keep_aspect_ratio else (2,)),
             f"the target is (width, height), or one size if the aspect is kept: {self.target_size}",
         )
+        if self.keep_aspect_ratio:
+            least = self.min_size if self.resize_side == "shorter" else 0
+            fits = (least or 0) <= self.target_size <= (self.max_size or self.target_size)
+            require(fits, f"the target {self.target_size} lies outside min_size and max_size")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,7 +116,13 @@ class Resizing:
         sizes = [self._size_for(image) for image in batch]
         images = [resize(*pair, self.interpolation_type) for pair in zip(batch, sizes, strict=True)]
         scales = np.divide(sizes, [image.shape[1::-1] for image in batch])
-        return [images, scales, sizes] if self.keep_aspect_ratio else [images, scales]
+        if self.keep_aspect_ratio:
+            fits = self.dtype is None or all(x.dtype == self.dtype.numpy for x in images)
+            require(fits, f"images whose aspect is kept also keep their dtype, not {self.dtype}")
+            return [images, scales, sizes]
+        if self.dtype is None or self.dtype.numpy == np.uint8:
+            images = [x if x.dtype == np.uint8 else np.rint(x).clip(0, 255) for x in images]
+        return [images, scales]
 
     def _size_for(self, image: Array) -> Size:
         """With the aspect kept, the chosen side meets the target unless a limit intervenes."""

@@ -21,7 +21,6 @@ from refflow.core.dtypes import (
 from refflow.core.dtypes import bool_ as bool
 from refflow.core.size import Size
 from refflow.lazy import (
-    _oneflow_internal,
     advanced,
     checkpoint,
     config,

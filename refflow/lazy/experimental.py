@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from refflow.core.dtypes import Array, DType, int32, int64
+from refflow.core.dtypes import Array, DType, int32
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
 from refflow.lazy import checkpoint, scope
@@ -13,10 +13,8 @@ from refflow.lazy.framework.session import environment
 from refflow.lazy.framework.tracing import static
 from refflow.lazy.framework.variables import assign, ssp_variable_proxy
 from refflow.lazy.functions import arrays
-from refflow.ops.index import indexing, selection
+from refflow.ops.index import padded_unique
 from refflow.ops.optim import gradient_processing
-from refflow.ops.shape.shaping import as_dtype, full, reshape
-from refflow.ops.shape.slicing import padded
 
 __all__ = ["scope", "ssp_variable_proxy"]
 
@@ -72,10 +70,6 @@ def multi_count_not_finite(x: Any = (), name: str | None = None) -> Value:
     return gradient_processing.count_not_finite(*x)
 
 
-def _filled(vector: Value, size: int) -> Value:
-    return padded(vector, ((0, size - vector.size),))
-
-
 @static
 def unique_with_counts(
     x: Value, out_idx: DType = int32, name: str | None = None
@@ -84,9 +78,7 @@ def unique_with_counts(
 
     The values and the counts are filled up with zeros to the size of x.
     """
-    values, places, counts = selection.unique(x, ascending=False)
-    integers = places, _filled(counts, x.size), full((1,), values.size, out_idx)
-    return _filled(values, x.size), *(as_dtype(part, out_idx) for part in integers)
+    return padded_unique.unique_with_counts(x, out_idx)
 
 
 @static
@@ -94,7 +86,4 @@ def indexed_slices_reduce_sum(
     indices: Value, values: Value, name: str | None = None
 ) -> tuple[Value, ...]:
     """The distinct indices, the sum of the slices of each, and their number."""
-    distinct, places, _ = selection.unique(reshape(indices, shape=(-1,)), ascending=False)
-    rows = reshape(values, shape=(indices.size, *values.shape[indices.ndim :]))
-    sums = indexing.segment_sum(rows, places, size=indices.size)
-    return _filled(distinct, indices.size), sums, full((1,), distinct.size, int64)
+    return padded_unique.sums_by_index(indices, values)

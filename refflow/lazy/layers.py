@@ -21,8 +21,8 @@ from refflow.lazy.nn.normalization import scale_and_offset
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise import activations
 from refflow.ops.index import selection
-from refflow.ops.nn import batch_normalization as batches
 from refflow.ops.nn import given_statistics, resizing
+from refflow.ops.nn.moving_statistics import batch_norm_step
 
 Start = Initializer | None
 Penalty = Mapping[str, float] | None
@@ -205,14 +205,12 @@ def batch_normalization(
     variance = vector("moving_variance", first, None, False, moving_variance_name)
     if not (training and trainable and current_job().desc.trains):
         return nn.batch_normalization(inputs, mean, variance, beta, gamma, epsilon, axis)
+    is_on_cpu = scope.current_placement().device == "cpu"
 
     def batch_normalization(x: Value, affine: Sequence[Any], *moving: Value) -> list[Value]:
-        is_on_cpu = x.layout.placement.device == "cpu"
-        op = batches.sync_batch_norm if is_on_cpu else batches.batch_norm_training
-        y, average, spread = op(x, *scale_and_offset(*affine), axis=axis, epsilon=epsilon)
-        spread = spread * (1 - x.shape[axis] / x.size) if is_on_cpu else spread
-        pairs = zip(moving, (average, spread), strict=True)
-        return [y, *(batches.moving_statistic(*pair, momentum=1 - momentum) for pair in pairs)]
+        attrs: dict[str, Any] = {"axis": axis, "epsilon": epsilon, "decay": momentum}
+        attrs["whole_batch"] = is_on_cpu
+        return batch_norm_step(x, scale_and_offset(*affine), (moving[0], moving[1]), **attrs)
 
     y, new_mean, new_variance = traced(batch_normalization)(inputs, (gamma, beta), mean, variance)
     assign(mean, new_mean)
@@ -269,6 +267,7 @@ def upsample_2d(
 ) -> Value:
     """`size` holds factors."""
     require(interpolation in ("nearest", "bilinear"), "the interpolation is nearest or bilinear")
+    require(interpolation != "nearest" or not align_corners, "align_corners needs bilinear")
     last, scales = (
         is_channels_last(data_format),
         size if isinstance(size, Sequence) else (size, size),

@@ -14,6 +14,7 @@ from refflow.core.errors import RefflowError, require
 from refflow.dist.world import world
 from refflow.io import events
 from refflow.io.tensor_folders import PathLike
+from refflow.io.writing import write_file
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.host import on_host
 from refflow.lazy.framework.session import session
@@ -122,8 +123,7 @@ def hparams(hparams: Mapping[HParam | Metric | str, Any]) -> Any:
 
 def _write_file(path: Path, data: bytes) -> None:
     if world().rank == 0:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        write_file(path, data)
 
 
 class Graph:

@@ -34,7 +34,10 @@ def test_oneflows_records_are_read_epoch_after_epoch():
 def test_a_written_record_has_oneflows_bytes(tmp_path):
     row = {"x": np.float32([0, 0.5, 0]), "label": np.int32(0), "name": b"row0"}
     ofrecord.write_records(tmp_path / "part", [row])
-    assert (FILES / "part-0").read_bytes().startswith((tmp_path / "part").read_bytes())
+    written = (tmp_path / "part").read_bytes()
+    theirs = (FILES / "part-0").read_bytes()[: len(written)]
+    parse = ofrecord.messages().OFRecord.FromString  # the features of a map have no order
+    assert (written[:8], parse(written[8:])) == (theirs[:8], parse(theirs[8:]))
 
 
 def test_a_part_is_replaced_only_by_a_whole_one(tmp_path):

@@ -6,7 +6,7 @@ import tensorflow as tf
 from support.jobs import job_of, ones, run, sgd, variable
 
 import refflow.lazy as flow
-from refflow.core.errors import RefflowError
+from refflow.core.errors import OpError, RefflowError
 
 random = np.random.default_rng(0)
 IMAGES = random.standard_normal((4, 5, 6, 3), np.float32)
@@ -233,3 +233,39 @@ def test_user_op_builder_finds_ops_by_name():
     product, sums = run(body, MATRIX)
     np.testing.assert_allclose(product, 2 * MATRIX @ MATRIX.T, atol=1e-5)
     np.testing.assert_allclose(sums, MATRIX.cumsum(0), atol=1e-6)
+
+
+def test_a_number_that_integers_cannot_hold_is_not_truncated():
+    def body(x):
+        return x < 2.5, x == 2.5, x > 300, x / 0.5, x / 2.5, 7.5 / x
+
+    found = run(body, np.int8([2, -7]))
+    assert [x.tolist() for x in found] == [[1, 1], [0, 0], [0, 0], [4, -14], [0, -2], [3, -1]]
+    with pytest.raises(OpError, match=r"cannot hold 0\.5"):
+        run(lambda x: flow.math.pow(x, 0.5), np.int32([4]))
+
+
+def test_integer_arguments_are_truncated_as_in_oneflow():
+    def body():
+        first = flow.constant_initializer(2.5, flow.int32)
+        return flow.range(0, 2.5), flow.get_variable("w", (1,), flow.float32, first)
+
+    assert [x.tolist() for x in run(body)] == [[0, 1], [2]]
+
+
+def test_margin_losses_take_a_column_of_labels():
+    def body(cosines, labels):
+        rows = flow.get_variable("w", (4, 2), initializer=flow.ones_initializer())
+        places, classes, _ = flow.distributed_partial_fc_sample(rows, labels, 2)
+        return flow.combined_margin_loss(cosines, labels, m3=0.5), places, classes
+
+    found = run(body, np.zeros((2, 4), np.float32), np.int32([[3], [1]]))
+    np.testing.assert_allclose(found[0], [[0, 0, 0, -0.5], [0, -0.5, 0, 0]], atol=1e-6)
+    assert (found[1].tolist(), found[2].tolist()) == ([[1], [0]], [[1], [3]])
+
+
+def test_layers_without_names_share_no_variables_between_jobs():
+    x = np.ones((1, 2, 3), np.float32)
+    run(flow.nn.InstanceNorm1d, x)
+    run(flow.nn.InstanceNorm1d, x)
+    assert len(flow.get_all_variables()) == 4

@@ -13,6 +13,7 @@ from typing import Any
 from refflow import eager as flow
 from refflow.eager import _utils, nn, optim
 from refflow.eager.private import args_tree, helpers, sysconfig
+from refflow.io import protos
 
 Names = Mapping[str, Any]
 
@@ -82,6 +83,7 @@ _LAYERS = _under(
 PATHS: dict[str, Names | Callable[[], Names]] = {
     "": _taken(flow, "Size Tensor finfo iinfo"),
     "nn": _taken(nn, "Parameter"),
+    **protos.PATHS,
     **_OPTIMIZERS,
     **_SCHEDULERS,
     **_LAYERS,

@@ -10,6 +10,7 @@ from refflow.lazy.data.codecs import (
     decode_ofrecord,
     ofrecord_loader,
 )
+from refflow.lazy.data.corpora import load_mnist, megatron_gpt_mmap_data_loader
 from refflow.lazy.data.records import (
     coco_reader,
     decode_random,
@@ -27,3 +28,4 @@ OFRecordBytesDecoder = ofrecord_bytes_decoder
 OFRecordImageDecoder = ofrecord_image_decoder
 OFRecordImageDecoderRandomCrop = ofrecord_image_decoder_random_crop
 ImageDecoderRandomCropResize = image_decoder_random_crop_resize
+MegatronGPTMMapDataLoader = megatron_gpt_mmap_data_loader

@@ -1,10 +1,13 @@
-"""Readers and decoders. Every process reads the same batch, so a split does not change it."""
+"""Readers and decoders. But for COCO's, a batch is the same on any number of devices."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from refflow.core.dtypes import Array, DType, int32, int64, uint8
-from refflow.core.value import TensorType, Value
+from refflow.core.errors import require
+from refflow.core.value import TensorType, Value, literal
 from refflow.io import coco, ofrecord
 from refflow.io.ofrecord import Record
 from refflow.io.tensor_folders import PathLike
@@ -15,10 +18,11 @@ from refflow.lazy.framework.devices import by_rows
 from refflow.lazy.framework.host import each_item, of_dtype, on_host
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.session import Initializer
-from refflow.lazy.framework.tracing import emit, random_key
+from refflow.lazy.framework.tracing import emit
 from refflow.lazy.functions import image
-from refflow.lazy.functions.initializers import random_uniform_initializer
+from refflow.lazy.functions.initializers import UniformIntegers, random_uniform_initializer
 from refflow.ops.shape.shaping import as_dtype, full
+from refflow.runtime.random import derive_key
 from refflow.runtime.relayout import to_layout
 
 
@@ -152,21 +156,28 @@ def coco_reader(
     remove_images_without_annotations: bool = True,
     name: str | None = None,
 ) -> Any:
-    """The fields of `io.coco.Sample`. Devices share each batch, so there is no partition."""
-    job = current_job()
-    order = {"by_aspect": group_by_aspect_ratio, "shuffle": shuffle}
-    seed = job.seed(random_seed)
+    """The fields of `io.coco.Sample`. Each device reads its rows from its own share."""
+    job, devices = current_job(), len(scope.current_placement().ranks)
+    require(batch_size % devices == 0, f"{devices} devices cannot share a batch of {batch_size}")
+    order: dict[str, Any] = {"by_aspect": group_by_aspect_ratio, "shuffle": shuffle}
+    order |= {"seed": job.seed(random_seed), "strided": stride_partition}
 
-    def opened() -> coco.Reader:
+    def opened() -> list[coco.Reader]:
         listed = coco.read_annotations(annotation_file, remove_images_without_annotations)
-        return coco.Reader(listed, image_dir, batch_size, seed=seed, **order)
+        return [
+            coco.Reader(listed, image_dir, batch_size // devices, share=(device, devices), **order)
+            for device in range(devices)
+        ]
 
-    reader = job.state(opened)
+    def next_fields() -> list[Any]:
+        pieces = zip(*(reader.next_fields() for reader in readers), strict=True)
+        return [list(itertools.chain(*field)) for field in pieces]
+
+    readers = job.state(opened)
     buffers = TensorType((batch_size,), tensor_buffer)
     numbers = TensorType((batch_size,), int64), TensorType((batch_size, 2), int32)
-    return tuple(
-        on_host("coco_reader", reader.next_fields, [], [buffers, *numbers, *[buffers] * 4])
-    )
+    with scope.consistent_view():
+        return tuple(on_host("coco_reader", next_fields, [], [buffers, *numbers, *[buffers] * 4]))
 
 
 def decode_random(
@@ -177,12 +188,14 @@ def decode_random(
     tick: Blob | None = None,
     name: str | None = None,
 ) -> Any:
-    """A batch of synthetic data, drawn anew at each run."""
+    """A batch of synthetic data. As in OneFlow, it is drawn once and every run gives it again."""
     shape, draw = (batch_size, *shape), initializer or random_uniform_initializer()
-    layout = by_rows(scope.current_placement(), shape)
+    draw = replace(draw, includes_high=True) if isinstance(draw, UniformIntegers) else draw
+    job, layout = current_job(), by_rows(scope.current_placement(), shape)
+    key = literal(derive_key(job.seed(None)), int64)
 
-    def drawn(key: Value) -> Value:
+    def drawn() -> Value:
         return as_dtype(draw(to_layout(full(shape, 0, dtype), layout), key), dtype)
 
     with scope.consistent_view():
-        return emit("decode_random", drawn, [random_key(None)])
+        return emit("decode_random", drawn, [])

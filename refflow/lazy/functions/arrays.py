@@ -190,6 +190,7 @@ def concat(
     name: Name = None,
     values: Sequence[Blob] | None = None,
 ) -> Any:
+    require(inputs is None or values is None, "concat takes inputs or values, not both")
     parts = list(inputs or values or ())
     if len(parts) == 1:
         return parts[0]

@@ -62,6 +62,8 @@ def range(
     name: str = "range",
 ) -> Value:
     start, limit = (0, start) if limit is None else (start, limit)
+    if not (dtype or int64).is_floating_point:
+        start, limit, delta = int(start), int(limit), int(delta)
     require(delta and (limit - start) / delta > 0, f"steps of {delta} do not lead to {limit}")
     size = math.ceil((limit - start) / delta)
     return positions.arange(start=start, step=delta, size=size, dtype=dtype or int64)

@@ -47,7 +47,7 @@ def resize(
     aspect = min_size, max_size, keep_aspect_ratio, resize_side
     older = color_space, interp_type, resize_shorter, resize_x, resize_y
     options = target_size, *aspect, channels, interpolation_type, *older
-    resizing = Resizing(*options)
+    resizing = Resizing(*options, dtype)
     count = of_dtype(image, tensor_buffer, "resize").shape[0]
     scales, sizes = TensorType((count, 2), float32), TensorType((count, 2), int32)
     if resizing.keep_aspect_ratio:

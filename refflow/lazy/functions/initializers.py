@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from refflow.core.dtypes import DType, Scalar, float32, int64
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value, literal
-from refflow.lazy.framework.session import Initializer
+from refflow.lazy.framework.session import Initializer, session
 from refflow.ops import random
 from refflow.ops.shape.shaping import full_like
 from refflow.runtime.random import derive_key
@@ -17,7 +18,8 @@ _TRUNCATED_STD = 0.8796256610342398
 
 
 def constant_initializer(value: Scalar = 0, dtype: DType = float32) -> Initializer:
-    return lambda like, key: full_like(like, value)
+    number = value if dtype.is_floating_point else int(value)
+    return lambda like, key: full_like(like, number)
 
 
 def zeros_initializer(dtype: DType = float32) -> Initializer:
@@ -35,18 +37,26 @@ def _floating(like: Value) -> Value:
     return like if like.dtype.is_floating_point else full_like(like, 0, float32)
 
 
+@dataclass(frozen=True)
+class UniformIntegers:
+    """OneFlow draws the upper end where its C++ does the drawing, and not where its Python does."""
+
+    low: int
+    high: int
+    includes_high: bool
+
+    def __call__(self, like: Value, key: Value) -> Value:
+        return random.random_integers(like, key, low=self.low, high=self.high + self.includes_high)
+
+
 def random_uniform_initializer(
     minval: float = 0, maxval: float = 1, dtype: DType = float32
 ) -> Initializer:
     if minval > maxval:
         raise RefflowError(f"random_uniform_initializer: {minval} lies above {maxval}")
-
-    def initialize(like: Value, key: Value) -> Value:
-        if dtype.is_floating_point:
-            return random.random_uniform(_floating(like), key, low=minval, high=maxval)
-        return random.random_integers(like, key, low=int(minval), high=int(maxval))
-
-    return initialize
+    if not dtype.is_floating_point:
+        return UniformIntegers(int(minval), int(maxval), session().uses_legacy_model_io)
+    return lambda like, key: random.random_uniform(_floating(like), key, low=minval, high=maxval)
 
 
 def random_normal_initializer(

@@ -1,10 +1,11 @@
 """Functions of one element at a time. A number takes the dtype of the blob beside it."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
-from refflow.core.dtypes import Scalar, bool_, int8
-from refflow.core.errors import require
+from refflow.core.dtypes import Scalar, bool_, float64, int8
+from refflow.core.errors import OpError, require
 from refflow.core.op import Op
 from refflow.core.value import Value, literal
 from refflow.lazy.framework.tracing import traced
@@ -17,8 +18,9 @@ from refflow.ops.elementwise import (
     powers,
     rounding,
     special,
+    with_numbers,
 )
-from refflow.ops.shape.shaping import as_dtype, full_like
+from refflow.ops.shape.shaping import as_dtype
 
 Name = str | None
 Operand = Value | Scalar
@@ -42,8 +44,28 @@ def _beside(x: Operand, other: Operand) -> Value:
     return literal(x, other.dtype)
 
 
-def _binary(op: Callable[[Value, Value], Value], public_name: str) -> Callable[..., Any]:
+def _is_changed(x: Operand, other: Operand) -> bool:
+    """Whether x is a number that the integers beside it cannot hold."""
+    if not isinstance(x, Real) or not isinstance(other, Value) or other.dtype.kind != "int":
+        return False
+    return not (other.dtype.limits.min <= float(x) <= other.dtype.limits.max and x % 1 == 0)
+
+
+def _refused(x: Operand, y: Operand) -> Value:
+    number, blob = (y, x) if isinstance(x, Value) else (x, y)
+    raise OpError(f"{blob!r} cannot hold {number}: cast the blob first")
+
+
+def _binary(
+    op: Callable[[Value, Value], Value],
+    public_name: str,
+    if_changed: Callable[[Operand, Operand], Value] | None = _refused,
+) -> Callable[..., Any]:
+    """`if_changed` takes over where the blob's dtype would change a number."""
+
     def function(x: Operand, y: Operand, name: Name = None) -> Value:
+        if if_changed and (_is_changed(x, y) or _is_changed(y, x)):
+            return if_changed(x, y)
         return op(_beside(x, y), _beside(y, x))
 
     function.__name__ = function.__qualname__ = public_name
@@ -52,16 +74,14 @@ def _binary(op: Callable[[Value, Value], Value], public_name: str) -> Callable[.
 
 def _comparison(op: Op[Value]) -> Callable[..., Any]:
     """The lazy API has no bool results: comparisons give int8."""
-    return _binary(lambda x, y: as_dtype(op(x, y), int8), op.name)
 
+    def compared(*sides: Operand) -> Value:
+        return as_dtype(op(*sides), int8)
 
-def _quotient(x: Value, y: Value) -> Value:
-    """As in OneFlow, a zero divisor gives zero if either operand is a Python number."""
-    if not x.dtype.is_floating_point:
-        return division.trunc_divide(x, y)
-    if x.is_literal:
-        return x * arithmetic.reciprocal_no_nan(y)
-    return x * 0 if y.is_literal and y.data == 0 else x / y
+    def widened(*sides: Operand) -> Value:
+        return compared(*(as_dtype(x, float64) if isinstance(x, Value) else x for x in sides))
+
+    return _binary(compared, op.name, widened)
 
 
 abs, negative, sign, square = map(
@@ -82,10 +102,11 @@ softplus, hardsigmoid = map(_unary, (activations.softplus, activations.hardsigmo
 hardswish = _unary(activations.hardswish)
 rint, sigmoid_v2, tanh_v2 = round, sigmoid, tanh
 
-add = _binary(arithmetic.add, "add")
-subtract = _binary(arithmetic.subtract, "subtract")
-multiply = _binary(arithmetic.multiply, "multiply")
-divide = _binary(_quotient, "divide")
+# In these three, OneFlow truncates a number to the integers beside it.
+add = _binary(arithmetic.add, "add", None)
+subtract = _binary(arithmetic.subtract, "subtract", None)
+multiply = _binary(arithmetic.multiply, "multiply", None)
+divide = _binary(with_numbers.quotient, "divide", with_numbers.fractional_quotient)
 floordiv = _binary(division.floor_divide, "floordiv")
 mod = _binary(division.mod, "mod")
 pow = _binary(powers.power, "pow")
@@ -126,10 +147,7 @@ def clip_by_value(
 @traced
 def polyval(coeffs: Sequence[Operand], x: Value, name: Name = None) -> Value:
     """The coefficient of the highest power comes first."""
-    total = full_like(x.with_node(None), 0)
-    for coefficient in coeffs:
-        total = total * x + _beside(coefficient, x)
-    return total
+    return with_numbers.polynomial((_beside(c, x) for c in coeffs), x)
 
 
 @traced

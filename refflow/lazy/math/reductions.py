@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refflow.core.dtypes import DType, int8, int32, int64
+from refflow.core.dtypes import DType, int8, int32
 from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.lazy.framework.job import is_tracing
 from refflow.lazy.framework.tracing import static, traced
 from refflow.ops import reductions as ops
 from refflow.ops._shapes import normal_axis
-from refflow.ops.elementwise.division import trunc_divide
 from refflow.ops.index import indexing, ordering, scattering
 from refflow.ops.nn import softmax
 from refflow.ops.reductions import scans, statistics, vector_norms
+from refflow.ops.reductions.integer_mean import integer_mean
 from refflow.ops.shape.shaping import as_dtype, full, full_like
 
 Name = str | None
@@ -43,11 +43,8 @@ def _reduction(op: Callable[..., Value], name: str, dtype: DType | None = None) 
 
 
 def _mean(x: Value, axes: tuple[int, ...] | None, keepdims: bool) -> Value:
-    axes = axes or None  # to a mean, unlike a sum, no axes are all of them
-    if x.dtype.is_floating_point:
-        return ops.reduce_mean(x, axes=axes, keepdims=keepdims)
-    total = ops.reduce_sum(as_dtype(x, int64), axes=axes, keepdims=keepdims)
-    return as_dtype(trunc_divide(total, ops.reduced_count(x.shape, axes)), x.dtype)
+    mean = ops.reduce_mean if x.dtype.is_floating_point else integer_mean
+    return mean(x, axes=axes or None, keepdims=keepdims)  # unlike to a sum, no axes are all
 
 
 def _in_two_stages(op: Callable[..., Value], name: str) -> Any:

@@ -163,7 +163,8 @@ def combined_margin_loss(
     x: Value, label: Value, m1: float = 1, m2: float = 0, m3: float = 0, name: Name = None
 ) -> Value:
     """The cosines, with cos(m1 * angle + m2) - m3 at each label."""
-    return model_parallel.combined_margin_loss(x, label, m1=float(m1), m2=float(m2), m3=float(m3))
+    margins = {"m1": float(m1), "m2": float(m2), "m3": float(m3)}
+    return model_parallel.combined_margin_loss(x, _one_per_row(label, x), **margins)
 
 
 def arc_loss(x: Blob, label: Blob, margin: float, name: Name = None) -> Any:
@@ -175,5 +176,11 @@ def distributed_partial_fc_sample(
 ) -> Any:
     """The labels as places among the sampled classes, those classes, and their rows of weight."""
     require(num_sample > 0, f"distributed_partial_fc_sample cannot take {num_sample} samples")
-    key = random_key(None, label)
-    return traced(model_parallel.partial_fc_sample)(weight, label, key, samples=num_sample)
+
+    def sampled(rows: Value, labels: Value, key: Value) -> tuple[Value, ...]:
+        is_column = labels.shape[1:] == (1,)
+        vector = reshape(labels, shape=(-1,)) if is_column else labels
+        *numbers, kept = model_parallel.partial_fc_sample(rows, vector, key, samples=num_sample)
+        return *(reshape(x, shape=(-1, 1)) if is_column else x for x in numbers), kept
+
+    return emit("partial_fc_sample", sampled, [weight, label, random_key(None, label)])

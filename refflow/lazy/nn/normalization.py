@@ -7,6 +7,7 @@ from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
+from refflow.lazy.framework.session import session
 from refflow.lazy.framework.tracing import checked, emit, traced
 from refflow.lazy.framework.variables import get_variable
 from refflow.lazy.functions.initializers import constant_initializer
@@ -66,11 +67,16 @@ def layer_norm(
     return ops.layer_norm(inputs, *affine, begin_axis=begin_norm_axis, epsilon=epsilon)
 
 
+def unused_name(kind: str) -> str:
+    """As in OneFlow, a layer without a name shares its variables with no other, in any job."""
+    return current_job().state(lambda: f"{kind}_{len(session().variables)}")
+
+
 def GroupNorm(
     x: Blob, num_groups: int = 32, eps: float = 1e-5, affine: bool = True, name: Name = None
 ) -> Any:
     require(len(checked(x).shape) >= 3, f"GroupNorm needs three axes or more, not {x.sample!r}")
-    name = name or f"GroupNorm_{len(current_job().variables)}"
+    name = name or unused_name("GroupNorm")
     parameters = [
         get_variable(f"{name}_{part}", (1, x.shape[1], 1), x.dtype, constant_initializer(first))
         for part, first in (("gamma", 1), ("beta", 0))

@@ -1,1 +1,0 @@
-"""The one module of OneFlow's `ops` package that programs import by name."""
