@@ -17,6 +17,7 @@ from refflow.core.errors import OpError, require
 from refflow.core.graph import Call, Graph, Reference
 from refflow.core.op import Op
 from refflow.core.registry import OPS
+from refflow.core.traits import Role
 from refflow.core.value import Operand, TensorType, Value, as_values
 from refflow.io.golden import Golden
 from refflow.runtime.inference import result_types
@@ -33,20 +34,6 @@ TESTED_DTYPES = (
 
 MAX_SCALED_ELEMENTS = 2**22
 """A case that a scale gives a larger tensor is left out."""
-
-LAWS = {
-    **dict.fromkeys(
-        "random_uniform random_normal truncated_normal random_integers dropout_mask".split(),
-        "draws",
-    ),
-    **dict.fromkeys(
-        "dropout fused_bias_add_dropout fused_scale_tril_softmax_dropout".split(), "mask"
-    ),
-    "bernoulli": "coins",
-    "random_permutation": "permutation",
-    "multinomial": "picks",
-}
-"""The random ops that a backend may draw from its own generator, and what is checked of each."""
 
 
 @dataclass
@@ -99,9 +86,10 @@ class Trial:
             case.is_refused,
             recipes={f"input/{name}": recipe for name, recipe in self.recipes.items()},
             is_random=case.is_smooth and bool(floats) and set(floats) <= set(self.recipes),
-            free="ties" if case.has_free_ties else LAWS.get(self.op.name, ""),
+            free="ties" if case.has_free_ties else self.op.law,
         )
-        wanted = [name for name in floats if name != "like"] if case.has_gradient else []
+        lenders = self.op.inputs_as(Role.LIKE)
+        wanted = [name for name in floats if name not in lenders] if case.has_gradient else []
         return Question(golden, wanted, seed_of(self.seed, self.id), is_optional=bool(variant))
 
 

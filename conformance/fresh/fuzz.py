@@ -11,7 +11,7 @@ from typing import Any
 from conformance.cases.declared import TESTED_DTYPES, Question, Trial, declared_ops
 from conformance.cases.variants.operands import aliased, strided, wide_integers
 from conformance.cases.variants.sharding import sharded
-from conformance.cases.variants.sizes import fitting_trial, least_size, nominal_sizes, valid_cases
+from conformance.cases.variants.sizes import fitting_trial, nominal_sizes, valid_cases
 from conformance.goldens.reference import solve_or_drop
 from conformance.goldens.suite import ExpectedFailures
 from conformance.judging.judge import Verdict
@@ -42,7 +42,7 @@ class Attempt:
     with_gradients: bool = True
 
     def golden(self, ranks: int) -> Golden | None:
-        least = least_size(self.op)
+        least = self.op.least_size
         cases = valid_cases(self.op, lambda size: max(self.sizes.get(size, size), least))
         case = next((case for case in cases if case.name == self.name), None)
         trial = case and fitting_trial(self.op, case, self.dtype, self.seed)

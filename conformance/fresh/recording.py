@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.cases.declared import LAWS, Question, seed_of
+from conformance.cases.declared import Question, seed_of
 from conformance.cases.pieces import SPARE_BITS, gradient_layout
 from conformance.cases.variants.sharding import layout_name, placement_name
 from conformance.cases.variants.sizes import valid_cases
@@ -158,7 +158,7 @@ def _question(cut: Cut, inputs: dict[str, Array], name: str) -> Question:
         given = [(cut.graph.inputs[x] if isinstance(x, str) else x).dtype for x in call.inputs]
         subject, dtype = op.name, next((d for d in given if d in op.dtypes), given[0])
         has_ties = any(case.has_free_ties for case in valid_cases(op, int))
-        free = "ties" if has_ties else LAWS.get(op.name, "")
+        free = "ties" if has_ties else op.law
     golden = Golden(f"{subject}/{dtype.name}/{name}", cut.graph, inputs, is_random=True, free=free)
     return Question(golden, [] if free == "ties" else cut.tracked, seed_of(0, golden.id))
 

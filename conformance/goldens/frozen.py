@@ -1,5 +1,6 @@
 """Compares stored answers with today's, and expands those that are stored abridged."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,22 @@ def difference(old: Golden, new: Golden) -> str:
         return "the call or its inputs differ"
     changed = (k for k, y in new.results.items() if not _is_same_answer(old.results[k], y))
     return next((f"{name} differs" for name in changed), "")
+
+
+def widened_bounds(old: Golden, new: Golden) -> list[str]:
+    """The results whose bounds have grown, if nothing else has changed."""
+    if _question(old) != _question(new):
+        return []
+    changed = [k for k, y in new.results.items() if not _is_same_answer(old.results[k], y)]
+    return changed if all(_has_widened(old.results[k], new.results[k]) for k in changed) else []
+
+
+def _has_widened(old: Expected, new: Expected) -> bool:
+    if old.is_abridged or new.is_abridged:
+        old, new = old.abridged(), new.abridged()
+    if not _has_same_values(old, new):
+        return False
+    return _is_same_answer(replace(old, bound=np.maximum(old.bound, new.bound)), new)
 
 
 def answered_anew(golden: Golden) -> Golden:

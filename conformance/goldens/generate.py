@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from conformance.cases import programs
 from conformance.cases.declared import Question, declared_ops, trials
 from conformance.cases.variants import variants
-from conformance.goldens.frozen import answered_anew, difference
+from conformance.goldens.frozen import answered_anew, difference, widened_bounds
 from conformance.goldens.reference import solve_or_drop
 from conformance.goldens.suite import EVERYTHING, Selection, stored_cases
 from refflow.core.errors import FormatError
@@ -136,30 +136,40 @@ def _each(function: Callable[[str], Result], groups: list[str], plan: Plan) -> I
         pool.shutdown(cancel_futures=True)
 
 
-def _orphans(folder: Path, plan: Plan) -> list[Group]:
-    """Groups that are not generated today. Recorded ones have notes, and do not count."""
-    if plan.selection != EVERYTHING:
-        return []
-    found = []
-    for path in sorted(folder.glob("*.json")):
-        if path.stem not in plan.groups():
-            with contextlib.suppress(FormatError):
-                found.append(Group(path))
-    return [group for group in found if not any("notes" in x for x in group.cases.values())]
+def _generated_groups(folder: Path) -> Iterator[Group]:
+    """Recorded ones have notes, and do not count."""
+    for path in sorted(folder.glob("[!.]*.json")):
+        with contextlib.suppress(FormatError):
+            group = Group(path)
+            if not any("notes" in case for case in group.cases.values()):
+                yield group
 
 
 def generate(folder: Path, plan: Plan) -> tuple[int, list[str]]:
-    """The number of cases made, and the groups that changed. Nothing is written until the end."""
+    """The number of cases made, and the groups that changed. Nothing is written until the end.
+
+    A case that is stored in another group than today's leaves it. The others there stay.
+    """
     updates = list(_each(partial(_update, folder, plan), plan.groups(), plan))
-    if not (ids := {case_id for update in updates for case_id in update.ids}):
+    homes = {k: name for name, own in zip(plan.groups(), updates, strict=True) for k in own.ids}
+    if not homes:
         raise plan.selection.matches_nothing()
-    changed = [update.files for update in updates if update.files]
-    write_groups(folder, changed)
-    for group in _orphans(folder, plan):
-        if not ids.isdisjoint(group.cases):  # its cases have moved; any other may be the user's own
-            group.path.unlink()
-            remove_tensors(folder, group.path.stem)
-    return len(ids), [group.name for group in changed]
+    changed = {update.files.name: update.files for update in updates if update.files}
+    emptied = []
+    for group in _generated_groups(folder):
+        name = group.path.stem
+        staying = [case_id for case_id in group.cases if homes.get(case_id, name) == name]
+        if name in changed or len(staying) == len(group.cases):
+            continue
+        if staying:
+            changed[name] = encode_group(name, (group[case_id] for case_id in staying))
+        else:
+            emptied.append(group.path)
+    write_groups(folder, changed.values())
+    for path in emptied:
+        path.unlink()
+        remove_tensors(folder, path.stem)
+    return len(homes), list(changed)
 
 
 def _differences(folder: Path, plan: Plan, name: str) -> tuple[int, list[str]]:
@@ -183,13 +193,33 @@ def verify(folder: Path, plan: Plan) -> tuple[int, list[str]]:
     )
     if not sum(counts):
         raise plan.selection.matches_nothing()
-    orphans = [f"{group.path.stem}: there is no such group" for group in _orphans(folder, plan)]
+    stored = _generated_groups(folder) if plan.selection == EVERYTHING else ()
+    names = (group.path.stem for group in stored)
+    orphans = [f"{name}: there is no such group" for name in names if name not in plan.groups()]
     return sum(counts), orphans + [line for lines in found for line in lines]
 
 
-def verify_stored(folder: Path, selection: Selection) -> tuple[int, list[str]]:
-    """The same for just the cases that a folder holds, however they were made."""
+class Comparison(NamedTuple):
+    cases: int
+    differences: list[str]
+    remarks: list[str]
+    """Cases that are still right, but whose bounds could accuse a backend that today's admit."""
+
+
+def compare_stored(folder: Path, selection: Selection) -> Comparison:
+    """The same for just the cases that a folder holds, however and whenever they were made."""
     cases = stored_cases(folder, selection)
-    goldens = (case.group[case.id] for case in cases)
-    found = ((golden.id, difference(golden, answered_anew(golden))) for golden in goldens)
-    return len(cases), [f"{case_id}: {cause}" for case_id, cause in found if cause]
+    found = Comparison(len(cases), [], [])
+    for old in (case.group[case.id] for case in cases):
+        new = answered_anew(old)
+        if not (cause := difference(old, new)):
+            continue
+        if widened := widened_bounds(old, new):
+            found.remarks.append(f"{old.id}: today's bound on {' and '.join(widened)} is wider")
+        else:
+            found.differences.append(f"{old.id}: {cause}")
+    return found
+
+
+def verify_stored(folder: Path, selection: Selection) -> tuple[int, list[str]]:
+    return compare_stored(folder, selection)[:2]

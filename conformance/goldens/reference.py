@@ -17,6 +17,7 @@ from refflow.core.dtypes import Array
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Graph
 from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.engines.bounds import Bounded, BoundsEngine
 from refflow.io.expected import SAFETY, Expected, parts_of
@@ -42,7 +43,7 @@ class Watcher(BoundsEngine):
     ) -> Bounded:
         if inputs and not self.has_met_a_tie:
             values = [x.data if x.is_literal else x.data.value for x in inputs]
-            if op.kind is Kind.INDEX and op.input_names[0] != "index":
+            if op.kind is Kind.INDEX and op.role(0) is not Role.INDEX:
                 self.has_met_a_tie = np.unique(values[0]).size < inputs[0].size
             elif result.dtype is dtypes.bool_ and len(values) == 2:
                 is_float = inputs[0].dtype.is_floating_point
@@ -248,15 +249,15 @@ def _add_statistics(golden: Golden, plain: Mapping[str, Array], variants: int) -
 def _rounds_independently(graph: Graph) -> bool:
     """Whether each element of the result has roundings of its own.
 
-    A scan shares them, the approximation behind an elementary function may lean one way, and a
-    broadcast operand loses the same low bits in every sum.
+    A broadcast operand loses the same low bits in every sum.
     """
     call, *others = graph.calls
     if others or not set(call.inputs) <= set(graph.inputs):
         return False
-    if call.op in ("add", "subtract", "multiply", "cast"):
-        return len({type.shape for type in graph.inputs.values()}) == 1
-    return call.op in ("matmul", "reduce_sum")
+    op = registry.find(call.op)
+    if not (isinstance(op, Primitive) and op.is_unbiased):
+        return False
+    return op.kind is not Kind.ELEMENTWISE or len({x.shape for x in graph.inputs.values()}) == 1
 
 
 def _checks_nothing(expected: Expected) -> bool:

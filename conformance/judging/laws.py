@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases.declared import LAWS, Question
+from conformance.cases.declared import Question
 from conformance.goldens.reference import Watcher, solve
 from refflow.core import dtypes, registry
 from refflow.core.dtypes import Array
@@ -129,7 +129,7 @@ class _GivenMask(Watcher):
         self._mask = mask
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
-        is_mask = LAWS.get(op.name) == "draws"  # it is all that such an op draws
+        is_mask = op.law == "draws"  # it is all that such an op draws
         return from_numpy(self._mask) if is_mask else super().decompose(op, inputs, attrs)
 
 

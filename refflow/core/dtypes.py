@@ -14,6 +14,10 @@ Scalar = bool | int | float
 _KINDS = ("bool", "int", "float")
 
 
+class DTypeError(OpError, TypeError):
+    """An op does not take an operand's dtype. OneFlow raises a TypeError there."""
+
+
 class DType:
     def __init__(self, kind: Literal["bool", "int", "float"], numpy: DTypeLike) -> None:
         self.kind = kind

@@ -8,8 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from refflow.core import dtypes as all_dtypes
 from refflow.core import registry
 from refflow.core.cases import Cases, Extent
-from refflow.core.dtypes import DType
-from refflow.core.errors import OpError, RefflowError
+from refflow.core.dtypes import DType, DTypeError
+from refflow.core.errors import RefflowError
 from refflow.core.sharding import Signature
 from refflow.core.traits import (
     FLOAT32,
@@ -59,8 +59,14 @@ class Op(Generic[Returned]):
         precision: Precision | None = None,
         dtypes: Sequence[DType] = all_dtypes.FLOATS,
         is_rank_dependent: bool = False,
+        law: str = "",
+        least_size: int = 1,
     ) -> None:
-        """An op that `is_rank_dependent` is meant to give other values when its input is split."""
+        """An op that `is_rank_dependent` is meant to give other values when its input is split.
+
+        A backend may draw a random op from its own generator if it has a `law`, which names what
+        is checked instead. On axes shorter than `least_size`, frameworks disagree.
+        """
         spec = inspect.getfullargspec(formula)
         self.formula = formula
         self.name = name or formula.__name__.rstrip("_")
@@ -69,6 +75,7 @@ class Op(Generic[Returned]):
         self.inherits_precision = False
         self.dtypes = tuple(dtypes)
         self.is_rank_dependent = is_rank_dependent
+        self.law, self.least_size = law, least_size
         self.is_variadic = spec.varargs is not None
         self.input_names = (*spec.args, spec.varargs) if spec.varargs else tuple(spec.args)
         self.attr_names = tuple(spec.kwonlyargs)
@@ -78,6 +85,7 @@ class Op(Generic[Returned]):
         self.vjps: dict[int, Vjp] = {}
         self.sharding_rule: Callable[..., list[Signature]] | None = None
         self.shard_formula: Callable[..., Returned] | None = None
+        self.step_rule: Callable[..., Sequence[float]] | None = None
         self.case_generators: list[Callable[[Extent], Cases]] = []
         if self.precision is HALF and not any(dtype.is_half for dtype in dtypes):
             raise self._refusal("it cannot be lowered to half precision, which it does not take")
@@ -102,6 +110,9 @@ class Op(Generic[Returned]):
         if self.is_variadic and index >= last:
             return f"{self.input_names[last]}[{index - last}]"
         return self.input_names[index] if index <= last else f"operand {index}"
+
+    def inputs_as(self, role: Role) -> list[str]:
+        return [name for name, own in zip(self.input_names, self.roles, strict=True) if own is role]
 
     def vjp(self, *input_names: str) -> Callable[[Function], Function]:
         """Declares the gradient of the named inputs, written in other ops.
@@ -135,6 +146,11 @@ class Op(Generic[Returned]):
         self.shard_formula = formula
         return formula
 
+    def at_step(self, rule: Function) -> Function:
+        """Declares an update's last operands at a step, counted from 1, given the attributes."""
+        self.step_rule = rule
+        return rule
+
     def cases(self, generator: Function) -> Function:
         """Adds calls from which the goldens and the gradient and signature tests are made."""
         self.case_generators.append(generator)
@@ -142,7 +158,8 @@ class Op(Generic[Returned]):
 
     def check_dtype(self, dtype: DType) -> None:
         if dtype not in self.dtypes:
-            raise OpError(f"it takes {', '.join(d.name for d in self.dtypes)}, not {dtype.name}")
+            taken = ", ".join(own.name for own in self.dtypes)
+            raise DTypeError(f"it takes {taken}, not {dtype.name}")
 
     def _refusal(self, cause: str) -> RefflowError:
         return RefflowError(f"the op {self.name} cannot be declared: {cause}")
@@ -233,9 +250,14 @@ class Primitive(Op[Value]):
         *,
         ulps: float = 0.5,
         is_dynamic: bool = False,
+        is_unbiased: bool = False,
         **options: Any,
     ) -> None:
-        """`ulps` is the error allowed to a right kernel. A dynamic type is only an upper bound."""
+        """`ulps` is the error allowed to a right kernel. A dynamic type is only an upper bound.
+
+        If it `is_unbiased`, each element has roundings of its own, which lean neither way. A scan
+        shares its roundings, and the approximation behind an elementary function may lean.
+        """
         if not options.keys() & {"family", "precision"}:
             if kind is Kind.SUM:
                 raise RefflowError(
@@ -247,6 +269,7 @@ class Primitive(Op[Value]):
         self.kind = kind
         self.ulps = ulps
         self.is_dynamic = is_dynamic
+        self.is_unbiased = is_unbiased
         self.known_types: dict[Any, TensorType] = {}
 
     def result_type(self, rule: Function) -> Function:

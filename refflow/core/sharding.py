@@ -50,6 +50,8 @@ class Signature(NamedTuple):
     """False if it is valid but OneFlow would not choose it."""
     divisible: int = 0
     """It holds only if the number of pieces divides this."""
+    sums_first: bool = False
+    """The op is not linear enough to run on summands. It runs on their sum, which stays `P`."""
 
     def __str__(self) -> str:
         return f"{', '.join(self.inputs)} -> {', '.join(self.outputs)}"

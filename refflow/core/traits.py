@@ -36,6 +36,7 @@ class Role(enum.Enum):
     LIKE = "it lends only its type and its split, so its values never move"
     BASE = "it keeps its split, as the target of an in-place op does in OneFlow"
     PARAMETER = "a bias, scale or statistic, which has no say in the precision that the op follows"
+    GRADIENT = "what an update takes anew at each step. Its results replace its other inputs"
     RESULT = "in a gradient rule, the result of the op"
 
 
@@ -45,6 +46,7 @@ IndexArray = Annotated[Array, Role.INDEX]
 Like = Annotated[Value, Role.LIKE]
 Base = Annotated[Value, Role.BASE]
 Parameter = Annotated[Value, Role.PARAMETER]
+Gradient = Annotated[Value, Role.GRADIENT]
 Result = Annotated[Value, Role.RESULT]
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from refflow.core.dtypes import Array, float32
 from refflow.core.op import Attrs, Composite, Primitive
 from refflow.core.value import TensorType, Value, literal
+from refflow.ops.logic import isfinite
+from refflow.ops.reductions import reduce_all
 from refflow.ops.shape.shaping import cast
 
 
@@ -22,6 +24,8 @@ class Engine(ABC):
     """Its arrays are never written after they are made, and support basic slicing."""
 
     holds_data = True
+    mends_partial_sums = True
+    """Whether a partial result that would differ from one device's is computed whole instead."""
 
     @abstractmethod
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
@@ -42,6 +46,10 @@ class Engine(ABC):
     def is_uniform(self, data: Any) -> bool:
         """Whether it is one element, broadcast. Its slices then take no memory."""
         return False
+
+    def is_finite(self, x: Value) -> bool:
+        """Whether a local value has neither NaN nor infinity."""
+        return bool(self.get(reduce_all(isfinite(x)).data))
 
     def contiguous(self, data: Any, type: TensorType) -> Any:
         """The data in row-major order, since strides can change the order of a sum."""

@@ -40,6 +40,8 @@ Formula = Callable[[Sequence[Array]], Array]
 
 
 class BoundsEngine(Engine):
+    mends_partial_sums = False  # a backend may round each summand, as OneFlow does
+
     def __init__(self, is_typical: bool = False, variant: int | None = None) -> None:
         """A typical error is that of sums over random data, where roundings partly cancel.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from refflow.core.dtypes import Array, of_array
+from refflow.core.dtypes import Array, float16, of_array
 from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch
@@ -65,6 +65,11 @@ class NumpyEngine(Engine):
 
     def is_uniform(self, data: Any) -> bool:
         return isinstance(data, np.ndarray) and not any(data.strides)
+
+    def is_finite(self, x: Value) -> bool:
+        if x.dtype is float16:  # numpy converts each element, and its bits tell sooner
+            return bool((x.data.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
+        return bool(np.isfinite(x.data).all())
 
     def contiguous(self, data: Array, type: TensorType) -> Array:
         return np.asarray(data, order="C")

@@ -13,7 +13,7 @@ from refflow.engines.base import Engine, Patch
 
 
 class ShapesEngine(Engine):
-    holds_data = False
+    holds_data = mends_partial_sums = False
 
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
         return None

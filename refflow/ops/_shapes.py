@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from refflow.core.dtypes import DType
-from refflow.core.errors import OpError, RangeError, require
+from refflow.core.dtypes import DType, DTypeError
+from refflow.core.errors import RangeError, require
 from refflow.core.sharding import WHOLE
 from refflow.core.value import Shape, TensorType, Value
 
@@ -42,7 +42,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def common_dtype(*operands: TensorType | Value) -> DType:
     if any(operand.dtype is not operands[0].dtype for operand in operands):
-        raise OpError("the dtypes differ")
+        raise DTypeError("the dtypes differ")
     return operands[0].dtype
 
 

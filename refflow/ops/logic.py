@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, mask, uniform
-from refflow.core.dtypes import ALL, FLOATS, Array, bool_
-from refflow.core.errors import require
+from refflow.core.dtypes import ALL, FLOATS, Array, DTypeError, bool_
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import broadcast_shapes, common_dtype
@@ -95,7 +94,8 @@ def where(condition: Array, a: Array, b: Array) -> Any:
 
 @where.result_type
 def _(condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
-    require(condition.dtype is bool_, "the condition must be bool")
+    if condition.dtype is not bool_:
+        raise DTypeError("the condition must be bool")
     return TensorType(broadcast_shapes(condition.shape, a.shape, b.shape), common_dtype(a, b))
 
 

@@ -68,7 +68,7 @@ def _draws(**options: Any) -> Callable[[Callable[..., Value]], Composite[Value]]
     """Declares a tensor of random values. Each rank draws its own shard of it."""
 
     def declare(formula: Callable[..., Value]) -> Composite[Value]:
-        op = Composite(formula, family=_FAMILY, is_pointwise=True, **options)
+        op = Composite(formula, family=_FAMILY, is_pointwise=True, law="draws", **options)
         op.sharding(by_position)
         op.vjp("key")(zero_gradient)
         return op
@@ -158,7 +158,7 @@ def _(n: Extent) -> Cases:
     yield Case("empty-range", uniform(2), _KEY, low=3, high=3).refused()
 
 
-@composite(family=_FAMILY, dtypes=[int64])
+@composite(family=_FAMILY, dtypes=[int64], law="permutation")
 def random_permutation(key: Value, *, size: int) -> Value:
     """0, 1, ..., size - 1 in a random order."""
     return argsort(random_bits(iota(size=size), key, count=63))
@@ -169,7 +169,7 @@ def _(n: Extent) -> Cases:
     yield Case("vector", _KEY, size=n(9))
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, law="coins")
 def bernoulli(probability: Value, key: Value) -> Value:
     """One with each element's probability, and otherwise zero. Outside [0, 1] it is an error."""
     bernoulli.check_dtype(probability.dtype)
@@ -185,7 +185,7 @@ def _(n: Extent) -> Cases:
     yield Case("above-one", given([0.5, 1.5]), _KEY).refused()
 
 
-@composite(family=_FAMILY, precision=FLOAT32, dtypes=[float32, float64])
+@composite(family=_FAMILY, precision=FLOAT32, dtypes=[float32, float64], law="picks")
 def multinomial(weights: Value, key: Value, *, count: int, replacement: bool = False) -> Value:
     """For each row, `count` positions along the last axis, drawn in proportion to the weights."""
     require(weights.ndim and weights.shape[-1] and count > 0, "there is nothing to draw")
@@ -241,7 +241,7 @@ def dropout_mask(like: Like, key: Value, *, rate: float) -> Value:
     return random_bits(flat_positions(like), key, count=53) >= math.ceil(rate * 2**53)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, widens=True, law="mask")
 def dropout(x: Value, key: Value, *, rate: float, shared_axes: tuple[int, ...] = ()) -> Value:
     """x / (1 - rate) where `dropout_mask` holds, and zero times x elsewhere.
 

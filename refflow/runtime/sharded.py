@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from refflow.core.context import context
+from refflow.core.context import context, using
 from refflow.core.errors import DistributionError
 from refflow.core.op import Attrs, Op, Primitive, as_tuple
-from refflow.core.sharding import B, Shard, Signature, Window
+from refflow.core.sharding import B, P, Shard, Signature, Window
 from refflow.core.traits import Role
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.choice import Candidate, Choice, Offer, Policy, choose
@@ -15,6 +15,7 @@ from refflow.dist.layout import Layout, Placement, Region, region_shape, regions
 from refflow.dist.world import world
 from refflow.runtime.inference import AttrItems, result_types
 from refflow.runtime.movement import Shards, box, stored, without_data
+from refflow.runtime.partial_sums import has_strayed, without_summands
 
 
 def signatures(op: Op[Any], types: Sequence[TensorType], attrs: Attrs) -> list[Signature]:
@@ -52,6 +53,23 @@ def run(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
 
 
 def run_as(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+    """The results lie as the signature says, and have the values that one device would give."""
+    if not (context.engine.mends_partial_sums and any(P in s.outputs for s in signature.axes)):
+        return _on_shards(signature, op, inputs, attrs)
+    if not any(s.sums_first for s in signature.axes):
+        found = _on_shards(signature, op, inputs, attrs)
+        if not has_strayed(signature, op, inputs, as_tuple(found)):
+            return found
+    with using(listeners=()):  # tools show what OneFlow would move
+        found = _on_shards(without_summands(signature), op, inputs, attrs)
+        results = [
+            box(y, Layout(y.layout.placement, sbp))
+            for y, sbp in zip(as_tuple(found), signature.outputs, strict=True)
+        ]
+    return tuple(results) if isinstance(found, tuple) else results[0]
+
+
+def _on_shards(signature: Candidate, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
     placement = common_placement(inputs)
     boxed = [
         _brought(x, Layout(placement, sbp), op.role(position))

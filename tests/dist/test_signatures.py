@@ -12,6 +12,7 @@ from refflow.core import autodiff
 from refflow.core.errors import OpError
 from refflow.core.op import as_tuple
 from refflow.core.sharding import B, P, Signature, linear, split
+from refflow.core.traits import Role
 from refflow.dist.choice import Candidate, holds_on
 from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.ops.elementwise.activations import relu
@@ -137,7 +138,7 @@ def is_whole(pieces, layout, wanted):
 
 
 def provable(op):
-    """Partial sums cannot hold NaN or infinity faithfully: infinity less infinity is NaN."""
+    """NaN and infinity are the subject of test_partial_sums.py."""
     return [
         trial
         for trial in precise_trials(op)
@@ -150,7 +151,7 @@ def provable(op):
 def left_out_of(op):
     proof = Proof(provable(op)[0])
     is_searchable = len(proof.inputs) <= 3 and [y.dtype for y in proof.outputs] == [np.float64]
-    return list(proof.left_out()) if is_searchable and "like" not in op.input_names else []
+    return list(proof.left_out()) if is_searchable and Role.LIKE not in op.roles else []
 
 
 @ops_with(provable)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from conformance.cases.declared import LAWS, Question, Trial, preferred_dtype, usual_dtype
+from conformance.cases.declared import Question, Trial, preferred_dtype, usual_dtype
 from conformance.cases.variants import operands, sequences, settings, sharding, sizes
 from refflow.core.cases import Extent
 from refflow.core.op import Op, Primitive
@@ -30,7 +30,7 @@ def variants(op: Op[Any], trials: Sequence[Trial], seed: int, extent: Extent) ->
     yield from sharding.sharded(usual)
     yield from sharding.in_other_dtypes(ordinary)
     yield from sharding.with_an_empty_shard(op, seed)
-    if op.name in LAWS:
+    if op.law:
         yield from sharding.sharded_draws(op, seed, extent)
     yield from sequences.trajectories(valid)
     is_unary = isinstance(op, Primitive) and sizes.is_elementwise(op) and len(op.input_names) == 1

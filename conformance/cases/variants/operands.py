@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases.declared import LAWS, Question, Trial
+from conformance.cases.declared import Question, Trial
 from refflow.core.cases import Draw, unit_stream
 from refflow.core.context import using
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph
 from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.traits import Role
 from refflow.core.value import Shape, TensorType, Value
 from refflow.engines.host import NumpyEngine
 from refflow.runtime.graph.executor import run_graph
@@ -99,7 +100,7 @@ class _OverflowRefuser(NumpyEngine):
         may_grow = op.kind in (Kind.ELEMENTWISE, Kind.SUM, Kind.PRODUCT)
         if may_grow and result.dtype.kind == "int" and op.dtypes[-1].is_floating_point:
             wide = [
-                np.asarray(x.data, None if op.input_name(at) == "index" else np.float64)
+                np.asarray(x.data, None if op.role(at) is Role.INDEX else np.float64)
                 for at, x in enumerate(inputs)
             ]
             with np.errstate(all="ignore"):
@@ -140,6 +141,6 @@ def _widened(trial: Trial) -> Question | None:
 
 def wide_integers(trials: Sequence[Trial]) -> Iterator[Question]:
     """In each integer dtype, a case on values that a narrower type or a float would lose."""
-    integral = (t for t in trials if t.dtype.kind == "int" and t.op.name not in LAWS)
+    integral = (t for t in trials if t.dtype.kind == "int" and not t.op.law)
     for _, own in itertools.groupby(integral, lambda trial: trial.dtype):
         yield from itertools.islice(filter(None, map(_widened, itertools.islice(own, 2))), 1)

@@ -8,6 +8,7 @@ from conformance.cases.evaluate import Interpreter
 from refflow.core.cases import signed
 from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph
+from refflow.core.traits import Role
 from refflow.core.value import literal
 from refflow.runtime.host import from_numpy, to_numpy
 
@@ -16,19 +17,19 @@ TRAJECTORY_STEPS = 10
 
 def _trajectory(trial: Trial) -> Question:
     """An update's results are the weight and the states, which the next step takes back in."""
-    call = trial.call
-    graph = Graph({name: x for name, x in trial.graph.inputs.items() if name != "gradient"})
-    recipes = {name: recipe for name, recipe in trial.recipes.items() if name != "gradient"}
-    operands = dict(zip(trial.op.input_names, call.inputs, strict=False))
-    carried = [name for name in operands if name != "gradient"][: len(call.outputs)]
+    op, call = trial.op, trial.call
+    (gradient,) = op.inputs_as(Role.GRADIENT)
+    graph = Graph({name: x for name, x in trial.graph.inputs.items() if name != gradient})
+    recipes = {name: recipe for name, recipe in trial.recipes.items() if name != gradient}
+    operands = dict(zip(op.input_names, call.inputs, strict=False))
+    carried = [name for name in operands if name != gradient][: len(call.outputs)]
     for step in range(1, TRAJECTORY_STEPS + 1):
-        name = operands["gradient"] = f"gradient{step}"
-        graph.inputs[name] = trial.graph.inputs["gradient"]
-        recipes[name] = trial.recipes["gradient"]._replace(seed=seed_of(trial.seed, trial.id, name))
-        for moment in "12":
-            if f"correction{moment}" in operands:
-                correction = 1 - call.attrs[f"beta{moment}"] ** step
-                operands[f"correction{moment}"] = literal(correction, trial.dtype)
+        name = operands[gradient] = f"{gradient}{step}"
+        graph.inputs[name] = trial.graph.inputs[gradient]
+        recipes[name] = trial.recipes[gradient]._replace(seed=seed_of(trial.seed, trial.id, name))
+        numbers = op.step_rule(step, **call.attrs) if op.step_rule else ()
+        for last, number in zip(reversed(op.input_names), reversed(numbers), strict=False):
+            operands[last] = literal(number, trial.dtype)
         outputs = tuple(f"{name}{step}" for name in carried)
         graph.calls.append(Call(call.op, tuple(operands.values()), call.attrs, outputs))
         operands.update(zip(carried, outputs, strict=True))
@@ -40,8 +41,7 @@ def _trajectory(trial: Trial) -> Question:
 
 def trajectories(trials: Sequence[Trial]) -> Iterator[Question]:
     for trial in trials:
-        op = trial.op
-        is_update = op.input_names[:2] == ("weight", "gradient") and op.name.endswith("_update")
+        is_update = Role.GRADIENT in trial.op.roles
         if is_update and trial.dtype.bytes >= 4 and len(trial.recipes) == len(trial.inputs):
             yield _trajectory(trial)
 

@@ -46,7 +46,7 @@ def crossed(trials: Sequence[Trial]) -> Iterator[Question]:
     tried = set().union(*map(pairs, trials))
     drawn = [trial for trial in trials if len(trial.recipes) == len(trial.inputs)]
     offered = [
-        (k, x, t) for t in trials for k, x in t.call.attrs.items() if not k.endswith("dtype")
+        (k, x, t) for t in trials for k, x in t.call.attrs.items() if k not in t.op.dtype_attrs
     ]
     offered += [("axis", end, t) for t in drawn if "axis" in plain for end in (0, -1)]
     count = 0

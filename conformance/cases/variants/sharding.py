@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from conformance.cases.declared import LAWS, Question, Trial, usual_dtype
+from conformance.cases.declared import Question, Trial, usual_dtype
 from conformance.cases.pieces import SPARE_BITS
 from conformance.cases.variants.sizes import first_trial, fitting_trial, stretchings
 from refflow.core import dtypes
@@ -78,7 +78,7 @@ def offers(trial: Trial) -> tuple[list[Sbps], list[Sbps]]:
     def can_be_given(sbps: Sbps) -> bool:
         pairs = zip(trial.graph.inputs.items(), sbps, strict=True)
         partial = [(name, type) for (name, type), sbp in pairs if sbp is P]
-        if partial and trial.op.name in LAWS:  # the law is checked on the whole inputs
+        if partial and trial.op.law:  # the law is checked on the whole inputs
             return False
         return all(k in trial.recipes and type.dtype is not dtypes.bool_ for k, type in partial)
 

@@ -137,13 +137,8 @@ def _along_each_size(
 
 def unit_sized(op: Op[Any], seed: int, extent: Extent) -> list[Question]:
     """One row, one column or one channel, for which libraries have kernels of their own."""
-    found = _along_each_size(op, 1, extent, None, seed) if least_size(op) == 1 else []
+    found = _along_each_size(op, 1, extent, None, seed) if op.least_size == 1 else []
     return found[: 1 if is_elementwise(op) else 3]
-
-
-def least_size(op: Op[Any]) -> int:
-    """Frameworks disagree on whether one value has statistics."""
-    return 2 if op.name in ("batch_norm_training", "sync_batch_norm", "instance_norm") else 1
 
 
 def is_elementwise(op: Op[Any]) -> bool:

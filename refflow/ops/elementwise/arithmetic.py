@@ -27,7 +27,7 @@ _FAMILY = Family("arithmetic", FOLLOWS)
 SIGNED = tuple(dtype for dtype in NUMBERS if dtype.is_signed)
 
 
-@elementwise(uniform, uniform, family=_FAMILY, linear_in=["a b"], dtypes=NUMBERS)
+@elementwise(uniform, uniform, family=_FAMILY, linear_in=["a b"], dtypes=NUMBERS, is_unbiased=True)
 def add(a: Array, b: Array) -> Any:
     """a + b."""
     return np.add(a, b)
@@ -43,7 +43,7 @@ def _(n: Extent) -> Cases:
     yield Case("past-float32", given([2**24 + 1, -(2**30) - 1]), given([2, 4])).only(int32, int64)
 
 
-@elementwise(uniform, uniform, family=_FAMILY, linear_in=["a b"], dtypes=NUMBERS)
+@elementwise(uniform, uniform, family=_FAMILY, linear_in=["a b"], dtypes=NUMBERS, is_unbiased=True)
 def subtract(a: Array, b: Array) -> Any:
     """a - b."""
     return np.subtract(a, b)
@@ -59,7 +59,9 @@ def _(dy: Value) -> Value:
     return -dy
 
 
-@elementwise(uniform, uniform, family=_FAMILY, linear_in=["b", "a"], dtypes=NUMBERS)
+@elementwise(
+    uniform, uniform, family=_FAMILY, linear_in=["b", "a"], dtypes=NUMBERS, is_unbiased=True
+)
 def multiply(a: Array, b: Array) -> Any:
     """a * b."""
     return np.multiply(a, b)

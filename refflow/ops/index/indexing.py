@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
-from refflow.core.dtypes import ALL, NUMBERS, Array, int32, int64
+from refflow.core.dtypes import ALL, NUMBERS, Array, DTypeError, int32, int64
 from refflow.core.errors import RangeError, require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, B, P, Shard, Signature, Window, linear, split, splits
@@ -34,7 +34,8 @@ def _in_range(index: Array, size: int) -> Array:
 
 
 def check_integers(index: TensorType) -> None:
-    require(index.dtype.kind == "int", "indices must be integers")
+    if index.dtype.kind != "int":
+        raise DTypeError("indices must be integers")
 
 
 @primitive(Kind.INDEX, family=_FAMILY, dtypes=[int32, int64])

@@ -18,7 +18,7 @@ from refflow.ops.shape.shaping import reshape, swap_axes
 _FAMILY = Family("linalg", HALF)
 
 
-@primitive(Kind.SUM, family=_FAMILY, dtypes=(int32, int64, *FLOATS))
+@primitive(Kind.SUM, family=_FAMILY, dtypes=(int32, int64, *FLOATS), is_unbiased=True)
 def matmul(a: Array, b: Array) -> Any:
     """The matrix product over the last two axes. Leading axes are a batch, and broadcast."""
     if a.ndim > b.ndim == 2:  # one large product is much faster than a batch of small ones

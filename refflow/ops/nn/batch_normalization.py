@@ -93,7 +93,7 @@ def _trained(
     return y, reported(mean), reported(variance + variance / freedom)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, widens=True, least_size=2)
 def sync_batch_norm(
     x: Value,
     gamma: Parameter | None = None,
@@ -109,7 +109,7 @@ def sync_batch_norm(
     return _trained(x, gamma, beta, axis, epsilon, per_rank=False)
 
 
-@composite(family=_FAMILY, widens=True, is_rank_dependent=True)
+@composite(family=_FAMILY, widens=True, is_rank_dependent=True, least_size=2)
 def batch_norm_training(
     x: Value,
     gamma: Parameter | None = None,

@@ -31,7 +31,7 @@ def _(n: Extent) -> Cases:
     yield Case("middle-axis", uniform(n(2), n(3), n(3)), uniform(n(3)), axis=1)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, widens=True, law="mask")
 def fused_bias_add_dropout(
     x: Value, bias: Parameter, key: Value, *, axis: int, rate: float
 ) -> Value:
@@ -56,7 +56,7 @@ def _(n: Extent) -> Cases:
     yield Case("batch", uniform(n(2), n(4), n(5)), diagonal=1, fill=1, scale=3)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, widens=True, law="mask")
 def fused_scale_tril_softmax_dropout(
     x: Value, key: Value, *, diagonal: int = 0, fill: float = 0.0, scale: float = 1.0, rate: float
 ) -> tuple[Value, Value]:

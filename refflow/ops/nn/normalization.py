@@ -176,7 +176,7 @@ def group_norm(
     return scaled_and_shifted(y, None, gamma, beta, 1)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, widens=True, least_size=2)
 def instance_norm(
     x: Value,
     gamma: Parameter | None = None,

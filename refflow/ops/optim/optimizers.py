@@ -12,7 +12,7 @@ from refflow.core.cases import Case, Cases, Draw, Extent, given, signed, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.sharding import Signature
-from refflow.core.traits import FLOAT32, Family
+from refflow.core.traits import FLOAT32, Family, Gradient
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops.elementwise._declare import broadcast_splits, elementwise_composite, positive
 from refflow.ops.elementwise.arithmetic import maximum, square
@@ -59,7 +59,9 @@ def _case(name: str, n: Extent, states: str, *numbers: float, **attrs: Any) -> C
 
 
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
-def sgd_update(weight: Value, gradient: Value, rate: Value, *, weight_decay: float = 0.0) -> Value:
+def sgd_update(
+    weight: Value, gradient: Gradient, rate: Value, *, weight_decay: float = 0.0
+) -> Value:
     """weight - rate * gradient."""
     _check_shapes(weight, gradient)
     return _decayed(weight, rate, weight_decay) - rate * gradient
@@ -78,7 +80,7 @@ def _(n: Extent) -> Cases:
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def momentum_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     velocity: Value,
     rate: Value,
     *,
@@ -110,7 +112,7 @@ def _(n: Extent) -> Cases:
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def heavy_ball_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     velocity: Value,
     rate: Value,
     *,
@@ -139,7 +141,7 @@ def _adam_step(mean: Value, mean_square: Value, correction2: Value, epsilon: flo
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def adam_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean: Value,
     mean_square: Value,
     rate: Value,
@@ -166,7 +168,7 @@ def adam_update(
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def amsgrad_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean: Value,
     mean_square: Value,
     largest_square: Value,
@@ -191,7 +193,7 @@ def amsgrad_update(
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def lazy_adam_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean: Value,
     mean_square: Value,
     rate: Value,
@@ -218,7 +220,7 @@ def lazy_adam_update(
 @composite(family=_FAMILY, widens=True)
 def lamb_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean: Value,
     mean_square: Value,
     rate: Value,
@@ -242,6 +244,14 @@ def lamb_update(
     size, length = vector_norm(weight), vector_norm(step)
     rate = rate * where((size > 0) & (length > 0), size / length, 1)
     return _decayed(weight, rate, weight_decay) - rate * step, mean, mean_square
+
+
+@adam_update.at_step
+@amsgrad_update.at_step
+@lazy_adam_update.at_step
+@lamb_update.at_step
+def adam_corrections(step: int, *, beta1: float, beta2: float, **_: Any) -> tuple[float, float]:
+    return 1 - beta1**step, 1 - beta2**step
 
 
 # The rate and the corrections at the third step, with betas of 1/2 and 3/4.
@@ -274,7 +284,7 @@ def _(n: Extent) -> Cases:
 @composite(family=_FAMILY, widens=True)
 def lars_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     velocity: Value,
     rate: Value,
     *,
@@ -303,7 +313,7 @@ def _(n: Extent) -> Cases:
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def rmsprop_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean_square: Value,
     rate: Value,
     *,
@@ -322,7 +332,7 @@ def rmsprop_update(
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def centered_rmsprop_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean_square: Value,
     mean: Value,
     rate: Value,
@@ -353,7 +363,7 @@ def _(n: Extent) -> Cases:
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def adagrad_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     sum_square: Value,
     rate: Value,
     *,
@@ -379,7 +389,7 @@ def _(n: Extent) -> Cases:
 @composite(family=_FAMILY, widens=True, is_pointwise=True)
 def adadelta_update(
     weight: Value,
-    gradient: Value,
+    gradient: Gradient,
     mean_square: Value,
     mean_square_step: Value,
     rate: Value,

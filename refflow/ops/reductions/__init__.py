@@ -57,7 +57,7 @@ def reduction_cases(n: Extent, x: Draw | None = None) -> Cases:
     yield Case("axis-out-of-range", x, axes=(3,)).refused()
 
 
-@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
+@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS, is_unbiased=True)
 def reduce_sum(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The sum over `axes`, in the dtype of x. The sum of nothing is zero."""
     return x.sum(axes, x.dtype, keepdims=keepdims)

@@ -64,7 +64,7 @@ def _(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3))).at_kink()
 
 
-@elementwise(family=_FAMILY, dtypes=ALL)
+@elementwise(family=_FAMILY, dtypes=ALL, is_unbiased=True)
 def cast(x: Array, *, dtype: DType) -> Any:
     """x in another dtype. Floats round to nearest, or toward zero to become integers."""
     return x.astype(dtype.numpy)
@@ -82,9 +82,11 @@ def _(dy: Value) -> Value:
 
 @cast.sharding
 def _(x: TensorType, *, dtype: DType) -> list[Signature]:
-    # Truncated or wrapped summands do not add up to the truncated sum.
-    is_linear = x.dtype is dtype or (x.dtype.is_floating_point and dtype.is_floating_point)
-    return broadcast_splits(x) + (linear(P) if is_linear else [])
+    """Summands that are truncated, wrapped or rounded do not add up to the sum that is."""
+    if x.dtype is not dtype and not (x.dtype.is_floating_point and dtype.is_floating_point):
+        return broadcast_splits(x)
+    narrows = dtypes.promote(x.dtype, dtype) is not dtype
+    return [*broadcast_splits(x), Signature((P,), (P,), sums_first=narrows)]
 
 
 @cast.cases

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from support.commands import ROOT, refflow, succeeds
 
-from conformance.goldens.generate import Plan, generate, verify, verify_stored
+from conformance.goldens.generate import Plan, compare_stored, generate, verify
 from conformance.goldens.suite import SHIPPED_GOLDENS, Selection, stored_cases
 from refflow.core.errors import FormatError
-from refflow.io import golden as golden_io
 from refflow.io.golden import SCHEMA, read_group, write_group
 from refflow.ops.elementwise.elementary import exp, tanh
 
@@ -67,7 +66,7 @@ def test_only_a_change_of_meaning_is_rewritten(tmp_path, monkeypatch):
     _, found = verify(tmp_path, both)
     assert "tanh/float32/matrix: output/0 differs" in found
     assert "tanh/float32/matrix+5to1025: output/0 differs" in found
-    assert verify_stored(tmp_path, Selection())[1] == found
+    assert compare_stored(tmp_path, Selection()).differences == found
     assert generate(tmp_path, both)[1] == [tanh.family, "models"]
     assert verify(tmp_path, both)[1] == []
     assert len(list(tmp_path.iterdir())) == 2 * len({exp.family, tanh.family, "models"})
@@ -96,15 +95,13 @@ def test_a_set_has_its_own_seed_and_scale(tmp_path):
 @pytest.mark.parametrize("files_written", range(4))
 def test_an_interrupted_run_leaves_the_old_set_whole(tmp_path, monkeypatch, files_written):
     generate(tmp_path, TWO)
-    before, write, turns = contents(tmp_path), golden_io.Path.write_bytes, iter(range(9))
+    before, turns = contents(tmp_path), iter(range(9))
 
-    def interrupted(path, content):
-        is_last = next(turns) == files_written
-        write(path, content[:100] if is_last else content)
-        if is_last:
+    def interrupted(descriptor):
+        if next(turns) == files_written:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(golden_io.Path, "write_bytes", interrupted)
+    monkeypatch.setattr("os.fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         generate(tmp_path, Plan(TWO.selection, seed=1))
     assert contents(tmp_path) == before
@@ -150,7 +147,7 @@ def test_an_abridged_golden_outlives_a_change_in_rounding(tmp_path, monkeypatch)
     before = case.load().outputs[0].bound
     monkeypatch.setattr(exp, "ulps", exp.ulps / 2)
     assert (case.load().outputs[0].bound < before).all()
-    assert verify_stored(tmp_path, Selection(case.id))[1] == [f"{case.id}: output/0 differs"]
+    assert compare_stored(tmp_path, Selection(case.id))[1] == [f"{case.id}: output/0 differs"]
 
 
 def test_only_a_group_whose_cases_have_moved_is_removed(tmp_path, monkeypatch):
@@ -166,6 +163,26 @@ def test_only_a_group_whose_cases_have_moved_is_removed(tmp_path, monkeypatch):
     )
     generate(tmp_path, Plan())
     assert {path.stem for path in tmp_path.glob("*.json")} == {"boxing", "by_hand"}
+
+
+def test_an_op_that_changes_family_takes_its_cases_along(tmp_path, monkeypatch):
+    generate(tmp_path, Plan(Selection(ops=("exp", "tanh"))))
+    before = sorted(case.id for case in stored_cases(tmp_path))
+    monkeypatch.setattr(exp, "family", "growth")
+    assert generate(tmp_path, EXP)[1] == ["growth", tanh.family]
+    assert sorted(case.id for case in stored_cases(tmp_path)) == before
+
+
+def test_a_stored_set_outlives_a_wider_bound_but_not_another_value(tmp_path, monkeypatch):
+    generate(tmp_path, EXP)
+    one = Selection(ids=frozenset(["exp/float32/matrix"]))
+    monkeypatch.setattr(exp, "ulps", exp.ulps * 2)
+    _, differences, remarks = compare_stored(tmp_path, one)
+    assert differences == []
+    assert remarks == ["exp/float32/matrix: today's bound on output/0 and gradient/x is wider"]
+    assert verify(tmp_path, Plan(one))[1] == ["exp/float32/matrix: output/0 differs"]
+    redefine(monkeypatch, exp, lambda x: np.exp(x) * 1.000001)
+    assert compare_stored(tmp_path, one).differences == ["exp/float32/matrix: output/0 differs"]
 
 
 def test_the_cases_that_the_manual_names_are_committed():
