@@ -173,8 +173,14 @@ def _normal_cdf(x: Value) -> Value:
 
 
 def _normal_cdf_by_erf(x: Value) -> Value:
-    """The usual form, which keeps only its absolute accuracy below zero."""
-    return 0.5 * (1 + erf(x * math.sqrt(0.5)))
+    """The usual form, which keeps only its absolute accuracy below zero.
+
+    In float32 its erf is a fitted polynomial, whose error is absolute too. Abramowitz and Stegun's
+    fit is 2.5 u off, and each of its five steps rounds a number near one: 8 u in all, which is
+    what adding 8 loses.
+    """
+    fitted = erf(x * math.sqrt(0.5))
+    return 0.5 * (1 + (fitted + 8 - 8 if x.dtype is float32 else fitted))
 
 
 def _normal_density(x: Value) -> Value:
