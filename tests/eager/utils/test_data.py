@@ -32,6 +32,11 @@ def test_batches_are_those_of_pytorch(options):
     assert plain(ours) == plain(theirs) and len(ours) == len(theirs)
 
 
+def test_numpy_doubles_are_collated_as_oneflow_does():
+    batch = data.default_collate([(np.float64(1), 1.0, np.ones(1), np.int32(1))])
+    assert [x.dtype for x in batch] == [flow.float32, flow.float64, flow.float64, flow.int32]
+
+
 def test_shuffling_visits_each_sample_once_and_follows_the_seed():
     def epochs():
         flow.manual_seed(1)

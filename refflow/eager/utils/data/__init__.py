@@ -1,6 +1,6 @@
 """`flow.utils.data`."""
 
-from refflow.eager.utils.data import distributed
+from refflow.eager.utils.data import _utils, distributed
 from refflow.eager.utils.data._utils.collate import default_collate
 from refflow.eager.utils.data.dataloader import DataLoader, get_worker_info
 from refflow.eager.utils.data.dataset import (

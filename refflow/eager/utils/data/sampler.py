@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from refflow.core.context import using
 from refflow.runtime.random import Generator, default_generator
 
 Item = TypeVar("Item", covariant=True)
@@ -13,7 +14,8 @@ Item = TypeVar("Item", covariant=True)
 
 def shuffler(generator: Generator | None) -> np.random.Generator:
     """Numbers for the host that follow from a generator's seed, and advance it."""
-    return np.random.default_rng((generator or default_generator).next_key().data % 2**64)
+    with using(trace=None):
+        return np.random.default_rng((generator or default_generator).next_key().data % 2**64)
 
 
 def require_count(name: str, count: object) -> None:

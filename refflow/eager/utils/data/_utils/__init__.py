@@ -1,1 +1,3 @@
-"""`flow.utils.data._utils`, from which programs import the default ways to make a batch."""
+"""`flow.utils.data._utils`: how batches are made, here or in workers."""
+
+from refflow.eager.utils.data._utils import collate, fetch, pin_memory, worker

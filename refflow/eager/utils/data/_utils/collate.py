@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from refflow import eager as flow
-from refflow.core.trees import map_leaves
+from refflow.core.dtypes import float32
+from refflow.eager.functions.creation import tensor
+from refflow.eager.functions.joining import stack
 from refflow.eager.tensors import Tensor
 
 
@@ -15,18 +16,24 @@ def _is_numeric(sample: Any) -> bool:
 
 
 def default_convert(sample: Any) -> Any:
-    return map_leaves(lambda x: flow.tensor(x) if _is_numeric(x) else x, sample)
+    if isinstance(sample, Mapping):
+        return {key: default_convert(field) for key, field in sample.items()}
+    if isinstance(sample, tuple | list):
+        return getattr(sample, "_make", list)(map(default_convert, sample))
+    return tensor(sample) if _is_numeric(sample) else sample
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stacks the samples field by field. Strings stay in a list."""
     first = batch[0]
     if isinstance(first, Tensor):
-        return flow.stack(list(batch))
+        return stack(list(batch))
     if isinstance(first, str | bytes):
         return batch
     if _is_numeric(first) or isinstance(first, int | float):
-        return flow.tensor(np.array(batch))
+        # As in OneFlow, only arrays and Python's own floats give float64.
+        rows, may_be_double = np.array(batch), isinstance(first, np.ndarray) or type(first) is float
+        return tensor(rows, dtype=None if may_be_double or rows.dtype != np.float64 else float32)
     if isinstance(first, Mapping):
         return {key: default_collate([sample[key] for sample in batch]) for key in first}
     if isinstance(first, Sequence):
