@@ -12,9 +12,8 @@ from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions.generators import next_key
 from refflow.ops import random
 from refflow.ops.elementwise import activations
+from refflow.ops.nn import layer_formulas
 from refflow.ops.nn import softmax as softmaxes
-from refflow.ops.nn.normalization import along
-from refflow.ops.shape.shaping import reshape
 
 _QUICK_GELU_SLOPE = 1.702
 
@@ -75,12 +74,7 @@ def leaky_relu(
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    def by_channel(x: Value, slopes: Value) -> Value:
-        return activations.prelu(
-            x, reshape(slopes, shape=()) if slopes.size == 1 else along(slopes, x, 1)
-        )
-
-    result: Tensor = call(by_channel, input, weight)
+    result: Tensor = call(layer_formulas.prelu_by_channel, input, weight)
     return result
 
 

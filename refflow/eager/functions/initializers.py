@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
-
 from refflow.core import autodiff
 from refflow.core.errors import require
 from refflow.eager.base import Tensor
 from refflow.eager.base.sizes import is_channels_last_by_default
 from refflow.eager.functions.random import redraw
+from refflow.ops.nn.weights import orthogonal
 from refflow.ops.random import truncated_normal
 from refflow.ops.shape.diagonals import eye
 from refflow.training import weight_scales
@@ -63,11 +62,8 @@ def eye_(tensor: Tensor) -> Tensor:
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """The rows, or the columns if they are fewer, become orthonormal, uniformly at random."""
     require(tensor.ndim >= 2, "orthogonal_ takes two or more dimensions")
-    drawn = normal_(tensor.new_empty()).flatten(1).numpy().astype(np.float64)
-    is_wide = drawn.shape[0] < drawn.shape[1]
-    q, r = np.linalg.qr(drawn.T if is_wide else drawn)
-    q *= np.sign(np.diag(r)) * gain
-    tensor.copy_((q.T if is_wide else q).reshape(tensor.shape))
+    drawn = normal_(tensor.new_empty(tensor.shape)).flatten(1).numpy()
+    tensor.copy_(orthogonal(drawn, gain).reshape(tensor.shape))
     return tensor
 
 

@@ -62,11 +62,14 @@ from refflow.eager.nn.modules.conv import (
 from refflow.eager.nn.modules.dataset import (
     COCOReader,
     CoinFlip,
+    GPTIndexedBinDataReader,
     OFRecordBytesDecoder,
     OFRecordImageDecoder,
     OFRecordImageDecoderRandomCrop,
+    OFRecordImageGpuDecoderRandomCropResize,
     OFRecordRawDecoder,
     OFRecordReader,
+    RawReader,
 )
 from refflow.eager.nn.modules.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
 from refflow.eager.nn.modules.linear import (

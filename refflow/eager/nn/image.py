@@ -10,9 +10,10 @@ from refflow.core.errors import require
 from refflow.eager.functions.tensor_buffers import HostBatch, buffers, each_item, on_host
 from refflow.eager.nn.functional._arguments import default_format, is_channels_last
 from refflow.eager.nn.modules.layer import Layer, layer
-from refflow.eager.tensors import Tensor
+from refflow.eager.tensors import Tensor, call
 from refflow.io import images
 from refflow.io.resizing import Resizing
+from refflow.ops.nn.layer_formulas import mirrored
 
 
 @layer
@@ -105,6 +106,10 @@ class CropMirrorNormalize(Layer):
         layout = "NHWC" if is_channels_last(default_format(2)) else self.output_layout
         window = (width, height), (self.crop_pos_x, self.crop_pos_y)
         cropping = images.Cropping(*window, self.mean, self.std, self.color_space, layout)
-        sources = [input] if mirror is None else [input, mirror]
         type = (input.shape[0], *cropping.shape), self.output_dtype
-        return on_host(lambda *batches: [cropping(*batches)], sources, [type])[0]
+        (y,) = on_host(lambda batch: [cropping(batch)], [input], [type])
+        if mirror is None:
+            return y
+        # By ops, since in a graph the flags may have been moved, and so be unknown to the host.
+        flags = mirror.to_global(y.placement, y.sbp) if y.is_global else mirror.to(y.device)
+        return call(mirrored, y, flags, axis=layout.index("W"))

@@ -255,6 +255,10 @@ def test_orthogonal_rows_are_orthonormal():
         ("MSELoss('average')", "reduction"),
         ("Dropout(1.5)", "between 0 and 1"),
         ("Embedding(3, 2, padding_idx=3)", "padding_idx"),
+        ("Embedding(3, 2, sparse=True)", "sparse"),
+        ("functional.pad(x, (1, 1), 'reflect', 3)", "takes no value"),
+        ("CrossEntropyLoss(ignore_index=1)(x, x)", "ignore_index"),
+        ("CrossEntropyLoss()(x, x.long())", "one label per example"),
         ("Upsample(2, 2)(x)", "either size or scale_factor"),
         ("GRU(7, 2)(x[0], x[0])", "hidden state of sizes"),
     ],
@@ -271,3 +275,40 @@ def test_the_fused_linear_layers_are_their_parts():
     fused = flow.nn.FusedMLP(2, [2], 2, out_dropout_rate=1.0)
     fused.load_state_dict({"weight_0": w, "weight_1": w, "bias_0": b, "bias_1": b})
     assert (fused(x).tolist(), fused.eval()(x).tolist()) == ([[0, 0]], [[1, 0]])
+
+
+@pytest.mark.parametrize("name", ["ReLU", "ReLU6", "ELU", "SELU", "SiLU", "Mish", "Hardswish"])
+def test_inplace_writes_the_input_and_keeps_the_gradient(name):
+    def results(library):
+        x = library.tensor(4 * ROWS, requires_grad=True)
+        y = x * 1
+        assert getattr(library.nn, name)(inplace=True)(y) is y
+        y.sum().backward()
+        return [y.detach().numpy(), x.grad.numpy()]
+
+    np.testing.assert_allclose(results(flow), results(torch), atol=1e-5)
+
+
+def test_labels_may_stand_in_a_column():
+    x, labels = flow.tensor(CHANCES), flow.tensor(LABELS)
+    each, margin = flow.nn.CrossEntropyLoss(reduction="none"), flow.nn.CombinedMarginLoss(1, 0.5)
+    assert each(x, labels[:, None]).tolist() == each(x, labels)[:, None].tolist()
+    assert margin(x, labels[:, None]).tolist() == margin(x, labels).tolist()
+
+
+@pytest.mark.parametrize("call", ["Conv2d(1, 1, 1", "Embedding(2, 2", "GroupNorm(1, 2", "PReLU(1"])
+def test_parameters_are_made_with_the_device_and_the_dtype(call):
+    layer = eval(f"flow.nn.{call}, device='cuda', dtype=flow.float64)")
+    assert {(x.device.type, x.dtype) for x in layer.parameters()} == {("cuda", flow.float64)}
+
+
+@pytest.mark.parametrize("call", ["BatchNorm1d(1)", "LayerNorm(2)", "GroupNorm(1, 1)"])
+def test_float32_parameters_are_not_narrowed_beside_half_precision(call):
+    layer, x = eval(f"flow.nn.{call}"), flow.tensor([[[-1000.0, 1000.0]]] * 2).half()
+    y = layer(x)
+    y.backward(flow.full_like(y, 6e4))
+    assert y.dtype == flow.float16 and y.tolist() == [[[-1, 1]]] * 2
+    assert layer.bias.grad.sum().item() == 4 * 6e4
+    if call.startswith("Batch"):
+        variance = 0.9 + 0.1 * 4e6 / 3  # more than float16 holds
+        assert layer.eval()(x)[0, 0, 1].item() == pytest.approx(1000 / variance**0.5, 1e-3)

@@ -1,4 +1,5 @@
 import json
+import struct
 from collections import namedtuple
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from support.models import RANKS, S0
 
 import refflow.eager as flow
+from refflow.core.errors import FormatError
 from refflow.eager import nn
 from refflow.eager.utils import data
 from refflow.io.images import encode_png
@@ -110,6 +112,61 @@ def test_an_image_pipeline_gives_a_new_batch_at_each_call(tmp_path, is_graph):
         expected = PICTURES[wanted, 1:3, ::-1].repeat(2, axis=2).transpose(0, 3, 1, 2) / 2 + 1
         np.testing.assert_array_equal(images.numpy(), expected)
         assert labels.tolist() == wanted and scales.tolist() == [[2, 1]] * 2
+
+
+def test_the_gpu_decoder_feeds_a_graph_whose_flags_are_moved(tmp_path):
+    write_records(tmp_path / "part-0", ({"png": encode_png(x)} for x in PICTURES))
+    where = {"placement": flow.placement("cpu", [0, 1]), "sbp": S0}
+    reader, coin = nn.OFRecordReader(tmp_path, 4, **where), nn.CoinFlip(4, random_seed=2, **where)
+    whole = {"random_area": (1, 1), "random_aspect_ratio": (1.5, 1.5)}
+    decoder = nn.OFRecordImageGpuDecoderRandomCropResize(3, 2, **whole)
+
+    def batch():
+        small, flags = decoder(nn.OFRecordBytesDecoder("png")(reader())), coin().to("cuda")
+        return small, flags, nn.CropMirrorNormalize("RGB", "NHWC")(small, flags)
+
+    small, flags, images = nn.Graph.trace(batch)()
+    assert (small.dtype, images.placement.type, set(flags.tolist())) == (flow.uint8, "cuda", {0, 1})
+    halved = np.floor(PICTURES.reshape(4, 2, 2, 3, 2, 3).mean((2, 4)) + 0.5)
+    wanted = [x[:, ::-1] if flag else x for x, flag in zip(halved, flags.tolist(), strict=True)]
+    np.testing.assert_array_equal(images.numpy(), wanted)
+
+
+def test_the_gpt_reader_cuts_a_corpus_into_rows_that_share_a_token(tmp_path):
+    np.arange(20, dtype=np.uint16).tofile(tmp_path / "c.bin")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, 2, 3)
+    (tmp_path / "c.idx").write_bytes(header + struct.pack("<2i5q", 7, 13, 0, 14, 0, 1, 2))
+    reader = nn.GPTIndexedBinDataReader(str(tmp_path / "c"), 3, 4, 2, flow.int32, shuffle=False)
+    graph = nn.Graph.trace(lambda: reader())
+    assert [graph()[:, ::3].tolist() for _ in range(2)] == [[[0, 3], [3, 6]], [[6, 9], [9, 12]]]
+
+
+def test_raw_rows_run_on_from_file_to_file(tmp_path):
+    files = [tmp_path / name for name in "abc"]
+    for path, part in zip(files, np.split(np.arange(14, dtype=np.int32), [6, 6]), strict=True):
+        part.tofile(path)
+    reader = nn.RawReader(files, (2,), flow.int32, 4, random_shuffle=False)
+    assert [reader()[:, 0].tolist() for _ in range(3)] == [
+        [0, 2, 4, 6],
+        [8, 10, 12, 0],
+        [0, 2, 4, 6],
+    ]
+    reader = nn.RawReader(files, (), flow.int32, 14, shuffle_block_size=2, random_seed=0)
+    blocks, in_order = reader().view(7, 2).tolist(), np.arange(14).reshape(7, 2).tolist()
+    assert blocks != in_order and sorted(blocks) == in_order
+    with pytest.raises(FormatError, match="ends 8 bytes into a row"):
+        nn.RawReader(files, (4,), flow.int32, 1)
+
+
+@pytest.mark.parametrize(("is_strided", "wanted"), [(True, [0, 2, 1, 3]), (False, [0, 1, 3, 4])])
+def test_coco_images_are_partitioned_as_asked(tmp_path, is_strided, wanted):
+    (tmp_path / "x.png").write_bytes(encode_png(PICTURES[0]))
+    images = [{"id": id, "file_name": "x.png", "height": 4, "width": 6} for id in range(6)]
+    path = tmp_path / "coco.json"
+    path.write_text(json.dumps({"images": images, "categories": [], "annotations": []}))
+    where = {"placement": flow.placement("cpu", [0, 1]), "sbp": S0}
+    reader = nn.COCOReader(path, tmp_path, 4, False, None, False, False, is_strided, **where)
+    assert reader()[1].tolist() == wanted
 
 
 def test_coco_annotations_and_images(tmp_path):

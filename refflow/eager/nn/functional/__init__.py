@@ -1,7 +1,6 @@
 """`flow.nn.functional`."""
 
-from refflow.eager.functions.pointwise import relu, sigmoid, tanh
-from refflow.eager.nn.functional.activations import (
+from refflow.eager.functions.activations import (
     celu,
     elu,
     gelu,
@@ -26,6 +25,7 @@ from refflow.eager.nn.functional.activations import (
     softsign,
     threshold,
 )
+from refflow.eager.functions.pointwise import relu, sigmoid, tanh
 from refflow.eager.nn.functional.basics import (
     cosine_similarity,
     dropout,

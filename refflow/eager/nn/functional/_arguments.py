@@ -1,12 +1,11 @@
 """Spellings that many functions share."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from refflow.core.errors import require
+from refflow.eager.base.sizes import as_ints, is_channels_last_by_default
 from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.sizes import as_ints
 
 Ints = Any
 """One integer for every spatial axis, or a sequence of them."""
@@ -28,9 +27,7 @@ def is_channels_last(data_format: str) -> bool:
 
 
 def default_format(count: int) -> str:
-    """OneFlow's switch changes the layout of images alone."""
-    is_switched = count == 2 and os.environ.get("ONEFLOW_ENABLE_NHWC") == "1"
-    return "channels_last" if is_switched else "channels_first"
+    return "channels_last" if is_channels_last_by_default(count) else "channels_first"
 
 
 def require_spatial(name: str, input: Tensor, count: int) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 from refflow.core import autodiff
 from refflow.core.dtypes import Scalar
 from refflow.core.errors import require
+from refflow.eager.base.promotion import as_number, number_dtype, promoted
+from refflow.eager.base.sizes import as_axis, as_ints
+from refflow.eager.functions.activations import apply
 from refflow.eager.functions.generators import next_key
 from refflow.eager.nn.functional._arguments import for_1d_2d_3d
-from refflow.eager.nn.functional.activations import apply
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.eager.tensors.promotion import as_number, number_dtype, promoted
-from refflow.eager.tensors.sizes import as_axis, as_ints
 from refflow.ops import random
 from refflow.ops.index import lookups
 from refflow.ops.linalg import contractions
@@ -110,6 +110,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
     """`pad` holds (before, after) for the last axis, then for the one before it, and so on."""
     sizes = as_ints(pad)
     require(len(sizes) % 2 == 0, f"the padding length must be divisible by 2: {list(sizes)}")
+    require(mode == "constant" or not value, f"padding in {mode} mode takes no value")
     pads = tuple(zip(sizes[-2::-2], sizes[::-2], strict=True))
     return call(padding.pad, input, pads=pads, mode=mode, fill=as_number(value or 0))
 

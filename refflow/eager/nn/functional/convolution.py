@@ -3,7 +3,6 @@
 from typing import Any
 
 from refflow.core.errors import require
-from refflow.core.value import Value
 from refflow.eager.nn.functional._arguments import (
     Ints,
     both_sides,
@@ -13,8 +12,7 @@ from refflow.eager.nn.functional._arguments import (
     require_spatial,
 )
 from refflow.eager.tensors import Tensor, call
-from refflow.ops.nn import convolution, grid_sampling, windows
-from refflow.ops.nn.normalization import bias_add
+from refflow.ops.nn import convolution, grid_sampling, layer_formulas, windows
 from refflow.ops.shape import arranging
 
 
@@ -24,10 +22,6 @@ def _window(count: int, stride: Ints, padding: Ints, dilation: Ints) -> dict[str
         "pads": both_sides(padding, count),
         "dilations": per_axis(dilation, count),
     }
-
-
-def _biased(y: Value, bias: Value | None, channels_last: bool = False) -> Value:
-    return y if bias is None else bias_add(y, bias, axis=-1 if channels_last else 1)
 
 
 def _conv(
@@ -72,7 +66,7 @@ def _conv_transpose(
     attrs = _window(count, stride, padding, dilation) | {"groups": groups, "channels_last": is_last}
     attrs["output_padding"] = per_axis(output_padding, count)
     y = call(convolution.conv_transpose, input, weight, **attrs)
-    return call(_biased, y, bias, channels_last=is_last)
+    return call(layer_formulas.biased, y, bias, channels_last=is_last)
 
 
 conv1d, conv2d, conv3d = for_1d_2d_3d(_conv)
@@ -94,7 +88,7 @@ def deform_conv2d(
     groups = input.shape[1] // max(weight.shape[1], 1)
     attrs = _window(2, stride, padding, dilation)
     y = call(grid_sampling.deform_conv2d, input, weight, offset, mask, groups=groups, **attrs)
-    return call(_biased, y, bias)
+    return call(layer_formulas.biased, y, bias)
 
 
 def unfold(

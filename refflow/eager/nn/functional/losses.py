@@ -1,11 +1,13 @@
 """Losses."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from refflow.core.dtypes import int64
+from refflow.core.errors import require
+from refflow.eager.base.promotion import as_operand, floating, result_type
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.eager.tensors.promotion import as_operand, floating, result_type
 from refflow.ops.loss import class_losses, ctc, model_parallel, pair_losses
 
 
@@ -14,6 +16,12 @@ def _of_floats(op: Callable[..., Any], *operands: Any, **attrs: Any) -> Tensor:
     dtype = floating(result_type(*(x for x in operands if x is not None)))
     values = (None if x is None else as_operand(x, dtype) for x in operands)
     return leader(*operands).wrap(op(*values, **attrs))
+
+
+def _one_for_each(labels: Tensor, examples: tuple[int, ...]) -> Tensor:
+    """Labels of a size that does not fit are left for the op to refuse."""
+    is_other_shape = labels.shape != examples and labels.numel() == math.prod(examples)
+    return labels.reshape(examples) if is_other_shape else labels
 
 
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
@@ -96,10 +104,17 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Any:
+    """As in OneFlow, labels may have any shape, such as (N, 1). The losses then have it."""
+    labels = target
     if target.dtype.is_floating_point:
-        target = target.to(input.dtype)
+        require(ignore_index < 0, "ignore_index needs class labels, not probabilities")
+        labels = target.to(input.dtype)
+    elif input.ndim > 1:
+        labels = _one_for_each(target, (input.shape[0], *input.shape[2:]))
     attrs = {"ignore_index": ignore_index, "label_smoothing": float(label_smoothing)}
-    return call(class_losses.cross_entropy, input, target, weight, reduction=reduction, **attrs)
+    loss = call(class_losses.cross_entropy, input, labels, weight, reduction=reduction, **attrs)
+    is_reshaped = reduction == "none" and labels.shape != target.shape
+    return loss.reshape(target.shape) if is_reshaped else loss
 
 
 def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Any:
@@ -114,7 +129,9 @@ def combined_margin_loss(
     x: Tensor, label: Tensor, m1: float = 1.0, m2: float = 0.0, m3: float = 0.0
 ) -> Any:
     margins = {"m1": float(m1), "m2": float(m2), "m3": float(m3)}
-    return call(model_parallel.combined_margin_loss, x, label, **margins)
+    return call(
+        model_parallel.combined_margin_loss, x, _one_for_each(label, x.shape[:-1]), **margins
+    )
 
 
 def ctc_loss(

@@ -6,18 +6,24 @@ from typing import Any
 from refflow.core import autodiff
 from refflow.core.errors import require
 from refflow.core.value import Value
+from refflow.eager.base.sizes import as_ints
 from refflow.eager.nn.functional._arguments import default_format, is_channels_last
 from refflow.eager.tensors import Tensor, call, leader
-from refflow.eager.tensors.sizes import as_ints
 from refflow.ops.nn import batch_normalization
 from refflow.ops.nn import normalization as ops
 from refflow.ops.shape.shaping import as_dtype, full_like
 
 
+def _beside(input: Tensor, parameter: Tensor) -> Value:
+    """In the input's dtype. Beside half precision float32 stays, since it might not fit."""
+    stays = parameter.dtype is input.dtype.accumulator
+    return parameter.value if stays else as_dtype(parameter.value, input.dtype)
+
+
 def _affine(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Value | None]:
-    """The two in the dtype of the input. A bias alone needs a weight to stand after."""
+    """A bias alone needs a weight to stand after."""
     leader(input, weight, bias)
-    gamma, beta = (x if x is None else as_dtype(x.value, input.dtype) for x in (weight, bias))
+    gamma, beta = (x if x is None else _beside(input, x) for x in (weight, bias))
     return [full_like(beta, 1) if gamma is None and beta is not None else gamma, beta]
 
 
@@ -82,7 +88,7 @@ def normalization(
     leader(x, *moving)
     affine, attrs = _affine(x, gamma, beta), {"axis": axis, "epsilon": epsilon}
     if not is_training:
-        given = (as_dtype(tensor.value, x.dtype) for tensor in moving)
+        given = (_beside(x, tensor) for tensor in moving)
         return call(batch_normalization.batch_norm, x, *given, *affine, **attrs)
     y, *statistics = call(by_batch, x, *affine, **attrs)
     take_in(moving, [statistic.value for statistic in statistics], momentum)

@@ -12,8 +12,7 @@ from refflow.eager.nn.functional._arguments import (
     require_spatial,
 )
 from refflow.eager.tensors import Tensor, call
-from refflow.ops.elementwise.surrogates import straight_through
-from refflow.ops.nn import adaptive_pooling, pooling
+from refflow.ops.nn import adaptive_pooling, layer_formulas, pooling
 
 
 def _window(count: int, kernel_size: Ints, stride: Ints, padding: Ints) -> dict[str, Any]:
@@ -84,13 +83,7 @@ def _max_unpool(
         )
         output_size = [(size - 1) * step + kernel - sum(pads) for size, kernel, step, pads in axes]
     extents = per_axis(output_size[-count:], count)
-    y = call(pooling.max_unpool, input, indices, extents=extents)
-    if not y.requires_grad:
-        return y
-    # Where indices repeat, OneFlow and PyTorch give each of those elements the gradient.
-    return call(
-        straight_through, y, call(pooling.max_pool_gradient, input, indices, extents=extents)
-    )
+    return call(layer_formulas.unpooled, input, indices, extents=extents)
 
 
 def _extents(count: int, input: Tensor, output_size: Any) -> tuple[int, ...]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.errors import require
+from refflow.eager.base.sizes import as_ints
 from refflow.eager.functions.indexing import refuse_in_graph
 from refflow.eager.nn.functional._arguments import Ints, per_axis
 from refflow.eager.tensors import Tensor, call
-from refflow.eager.tensors.sizes import as_ints
-from refflow.ops.nn import adaptive_pooling, grid_sampling, regions, resizing
+from refflow.ops.nn import adaptive_pooling, grid_sampling, layer_formulas, regions, resizing
 
 _MODES = {
     "nearest": ("nearest", (1, 2, 3)),
@@ -99,8 +99,6 @@ def roi_align(
     extents, adapts = (pooled_h, pooled_w), sampling_ratio <= 0
     if adapts:
         refuse_in_graph("roi_align without a sampling_ratio")
-        edges = boxes.numpy()
-        bins = (edges[:, [3, 2]] - edges[:, [1, 0]]) * spatial_scale / extents
-        sampling_ratio = math.ceil(bins.max(initial=0)) + 1  # one more, in case of rounding
+        sampling_ratio = layer_formulas.samples_per_bin(boxes.numpy(), spatial_scale, extents)
     attrs = {"scale": float(spatial_scale), "samples": sampling_ratio, "aligned": bool(aligned)}
     return call(regions.roi_align, x, boxes, index, extents=extents, adapts=adapts, **attrs)

@@ -2,18 +2,18 @@
 
 from typing import Any, ClassVar
 
-from refflow import eager as flow
 from refflow.core import dtypes, sharding
 from refflow.core.value import Value
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
+from refflow.eager.functions.creation import zeros
 from refflow.eager.nn import functional as F
 from refflow.eager.nn.functional.normalization import channel_axis, normalization, take_in
 from refflow.eager.nn.modules.layer import layer
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.modules.normalization import Affine
-from refflow.eager.tensors import Tensor
-from refflow.ops.nn import batch_normalization
+from refflow.eager.tensors import Tensor, call
+from refflow.ops.nn import batch_normalization, layer_formulas
 from refflow.ops.nn.normalization import scaled_and_shifted
 from refflow.runtime import pieces
 from refflow.runtime.relayout import to_layout
@@ -36,8 +36,8 @@ class _NormBase(Affine):
         self.channel_axis = channel_axis(getattr(self, "_axes", 2))
         is_kept = self.track_running_stats
         for name in ("running_mean", "running_var"):
-            self.register_buffer(name, flow.zeros(self.num_features) if is_kept else None)
-        count = flow.zeros((), dtype=dtypes.int64) if is_kept and self._counts_batches else None
+            self.register_buffer(name, zeros(self.num_features) if is_kept else None)
+        count = zeros((), dtype=dtypes.int64) if is_kept and self._counts_batches else None
         self.register_buffer("num_batches_tracked", count)
         self.reset_parameters()
 
@@ -133,7 +133,7 @@ class _FusedBatchNorm(_BatchNorm):
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Any:
         y = super().forward(input)
-        return F.relu(y if addend is None else y + addend)
+        return call(layer_formulas.add_relu, y, None if addend is None else addend.to(y.dtype))
 
 
 class FusedBatchNorm1d(_FusedBatchNorm, axes=1): ...
@@ -157,9 +157,7 @@ class _InstanceNorm(_NormBase):
         if running and not self.training:
             return normalization(input, running[0], running[1], self.weight, self.bias, 1, self.eps)
         if running:
-            rows = input.detach().flatten(2)
-            latest = [statistic.mean(0).value for statistic in (rows.mean(2), rows.var(2))]
-            take_in(running, latest, self.momentum or 0.0)
+            take_in(running, layer_formulas.instance_statistics(input.value), self.momentum or 0.0)
         return F.group_norm(input, input.shape[1], self.weight, self.bias, self.eps)
 
 

@@ -1,5 +1,6 @@
 """Convolution layers."""
 
+from dataclasses import KW_ONLY, InitVar
 from typing import Any
 
 from refflow.eager.nn import functional as F
@@ -25,9 +26,9 @@ class _Filters(Layer):
         if self.groups < 1 or any(count % self.groups for count in channels):
             raise ValueError(f"{self.groups} groups do not divide the channels {channels}")
 
-    def _add_filters(self, *shape: int) -> None:
-        self._add_parameter("weight", *shape)
-        self._add_parameter("bias", self.out_channels, exists=self.bias)
+    def _add_filters(self, *shape: int, **where: Any) -> None:
+        self._add_parameter("weight", *shape, **where)
+        self._add_parameter("bias", self.out_channels, exists=self.bias, **where)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -40,8 +41,11 @@ class _ConvNd(_Filters):
     groups: int = 1
     bias: Any = True
     padding_mode: str = "zeros"
+    _: KW_ONLY
+    device: InitVar[Any] = None
+    dtype: InitVar[Any] = None
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, device: Any, dtype: Any) -> None:
         self._settle()
         if self.padding_mode != "zeros":
             raise ValueError("a convolution pads with zeros; put a padding layer before it")
@@ -50,7 +54,7 @@ class _ConvNd(_Filters):
         self.channel_pos = default_format(self._axes)
         depth, kernel = self.in_channels // self.groups, self.kernel_size
         each = (*kernel, depth) if is_channels_last(self.channel_pos) else (depth, *kernel)
-        self._add_filters(self.out_channels, *each)
+        self._add_filters(self.out_channels, *each, device=device, dtype=dtype)
 
     def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         window = self.stride, self.padding, self.dilation

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from refflow import eager as flow
+from refflow.eager.functions.creation import zeros
 from refflow.eager.nn import init
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.parameter import Parameter
@@ -51,7 +51,7 @@ class Layer(Module):
     def _add_parameter(self, name: str, *shape: int, exists: object = True, **where: Any) -> None:
         """Zeros, or an empty slot. It takes the place of an option of the same name."""
         vars(self).pop(name, None)
-        self.register_parameter(name, Parameter(flow.zeros(shape, **where)) if exists else None)
+        self.register_parameter(name, Parameter(zeros(shape, **where)) if exists else None)
 
     def extra_repr(self) -> str:
         groups = (self._printed or f"| {' '.join(self._option_names)} |").split("|")

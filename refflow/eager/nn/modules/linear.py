@@ -6,6 +6,7 @@ from dataclasses import InitVar
 from typing import Any
 
 from refflow.core import autodiff
+from refflow.core.errors import require
 from refflow.eager.functions.generators import next_key
 from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
@@ -60,7 +61,11 @@ class FusedMLP(Layer):
         for at, (narrow, wide) in enumerate(itertools.pairwise(widths)):
             self._add_parameter(f"weight_{at}", wide, narrow)
             self._add_parameter(f"bias_{at}", wide)
-            draw_by_fan_in(self.weight(at), self.bias(at))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight, bias in zip(self.weights(), self.biases(), strict=True):
+            draw_by_fan_in(weight, bias)
 
     def weight(self, i: int) -> Any:
         return getattr(self, f"weight_{i}")
@@ -68,14 +73,19 @@ class FusedMLP(Layer):
     def bias(self, i: int) -> Any:
         return getattr(self, f"bias_{i}")
 
+    def weights(self) -> list[Tensor]:
+        return [self.weight(at) for at in range(len(self.hidden_features) + 1)]
+
+    def biases(self) -> list[Tensor]:
+        return [self.bias(at) for at in range(len(self.hidden_features) + 1)]
+
     def forward(self, x: Tensor) -> Tensor:
         inner = len(self.hidden_features)
         rates = [*(self.hidden_dropout_rate or [0] * inner), self.out_dropout_rate]
-        weights, biases = (
-            [part(at) for at in range(inner + 1)] for part in (self.weight, self.bias)
-        )
         is_bare = self.skip_final_activation
-        return perceptron(x, weights, biases, is_bare, rates if self.training else None)
+        return perceptron(
+            x, self.weights(), self.biases(), is_bare, rates if self.training else None
+        )
 
 
 @layer
@@ -89,15 +99,18 @@ class Embedding(Layer):
     scale_grad_by_freq: bool = False
     sparse: bool = False
     _weight: InitVar[Tensor | None] = None
+    device: InitVar[Any] = None
+    dtype: InitVar[Any] = None
 
-    def __post_init__(self, _weight: Tensor | None) -> None:
+    def __post_init__(self, _weight: Tensor | None, device: Any, dtype: Any) -> None:
+        require(not self.sparse, "sparse gradients are not built, here as in OneFlow")
         shape = self.num_embeddings, self.embedding_dim
         self.padding_idx = padding_row(self.padding_idx, self.num_embeddings)
         if _weight is None:
-            self._add_parameter("weight", *shape)
+            self._add_parameter("weight", *shape, device=device, dtype=dtype)
             self.reset_parameters()
         elif _weight.shape == shape:
-            self.weight = Parameter(_weight)
+            self.weight = Parameter(_weight.to(device=device, dtype=dtype))
         else:
             raise ValueError(f"_weight has shape {tuple(_weight.shape)}, not {shape}")
 

@@ -10,7 +10,7 @@ from refflow.eager.tensors import Tensor
 class _Loss(Layer):
     _printed = "| | reduction"
 
-    def __post_init__(self, *ignored: object) -> None:
+    def __post_init__(self) -> None:
         """As in OneFlow, `weight` is a buffer that follows the module, and `pos_weight` is not."""
         is_known = self.reduction in ("none", "mean", "sum")
         if not (is_known or (self.reduction == "batchmean" and isinstance(self, KLDivLoss))):

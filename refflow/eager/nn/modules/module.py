@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from refflow.core import autodiff, dtypes
 from refflow.core.context import context
@@ -292,10 +292,8 @@ class Module:
     def to(self, *args: Any, **kwargs: Any) -> Any:
         """Takes a device, a floating dtype, both, or a tensor. Graphs ask for `GraphModule`."""
         if args and isinstance(args[0], type):
-            if isinstance(self, args[0]):
-                return self
-            self._graph_block = self._graph_block or args[0]()
-            return self._graph_block
+            kind: Any = args[0]
+            return self if isinstance(self, kind) else kind.of(self)
         device, dtype = kwargs.pop("device", None), kwargs.pop("dtype", None)
         for given in (*args, kwargs.pop("tensor", None)):
             if isinstance(given, Tensor):
@@ -314,6 +312,9 @@ class Module:
 
     def to_global(self, placement: Any = None, sbp: Any = None) -> Self:
         return self._apply(lambda x: x.to_global(placement=placement, sbp=sbp))
+
+    def to_consistent(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError("to_consistent has been removed: use to_global")
 
     def to_local(self) -> Self:
         return self._apply(lambda x: x.to_local())

@@ -3,17 +3,17 @@
 from dataclasses import InitVar
 from typing import Any
 
+from refflow.eager.base.sizes import as_ints
 from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
 from refflow.eager.nn.modules.layer import Layer, layer
 from refflow.eager.tensors import Tensor
-from refflow.eager.tensors.sizes import as_ints
 
 
 class Affine(Layer):
-    def _add_affine(self, *shape: int, exists: bool) -> None:
-        self._add_parameter("weight", *shape, exists=exists)
-        self._add_parameter("bias", *shape, exists=exists)
+    def _add_affine(self, *shape: int, exists: bool, **where: Any) -> None:
+        self._add_parameter("weight", *shape, exists=exists, **where)
+        self._add_parameter("bias", *shape, exists=exists, **where)
 
     def reset_parameters(self) -> None:
         for name, fill in (("weight", 1), ("bias", 0)):
@@ -68,9 +68,11 @@ class GroupNorm(Affine):
     num_channels: int
     eps: float = 1e-5
     affine: bool = True
+    device: InitVar[Any] = None
+    dtype: InitVar[Any] = None
 
-    def __post_init__(self) -> None:
-        self._add_affine(self.num_channels, exists=self.affine)
+    def __post_init__(self, device: Any, dtype: Any) -> None:
+        self._add_affine(self.num_channels, exists=self.affine, device=device, dtype=dtype)
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Any:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from refflow import eager as flow
 from refflow.core import dtypes
+from refflow.eager.functions.creation import zeros
 from refflow.eager.nn.modules.conv import Conv1d, Conv2d, Conv3d, _ConvNd
 from refflow.eager.nn.modules.layer import Layer, layer
 from refflow.eager.tensors import Tensor, call
@@ -53,8 +53,8 @@ class MovingAverageMinMaxObserver(_Levels):
     momentum: float = 0.95
 
     def __post_init__(self) -> None:
-        self.register_buffer("moving_max", flow.zeros(1))
-        self.register_buffer("moving_min", flow.zeros(1))
+        self.register_buffer("moving_max", zeros(1))
+        self.register_buffer("moving_min", zeros(1))
 
     def reset_running_stats(self) -> None:
         for buffer in self.buffers():
@@ -80,14 +80,15 @@ class _QatConvNd(_ConvNd):
     weight_quant_per_layer: bool = True
     input_quant_momentum: float = 0.95
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def __post_init__(self, device: Any, dtype: Any) -> None:
+        super().__post_init__(device, dtype)
         levels = self.quantization_formula, self.quantization_bit, self.quantization_scheme
         momentum = self.input_quant_momentum
         self.input_min_max_observer = MovingAverageMinMaxObserver(1, *levels, momentum)
-        self.register_buffer("current_train_step", flow.zeros(1, dtype=dtypes.int64))
+        self.register_buffer("current_train_step", zeros(1, dtype=dtypes.int64))
         self.weight_min_max_observer = MinMaxObserver(*levels, self.weight_quant_per_layer)
         self.fake_quantizer = FakeQuantization(*levels)
+        self.to(device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Any:
         x = self.fake_quantizer(input, *self.input_min_max_observer(input, self.current_train_step))

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from refflow import eager as flow
+from refflow.eager.base.destinations import whole_beside
+from refflow.eager.functions.creation import zeros
+from refflow.eager.functions.joining import cat, stack
 from refflow.eager.nn import functional as F
 from refflow.eager.nn import init
 from refflow.eager.nn.modules.layer import Layer
 from refflow.eager.nn.utils.rnn import PackedSequence
 from refflow.eager.tensors import Tensor, call
-from refflow.eager.tensors.destinations import whole_beside
+from refflow.ops.nn.layer_formulas import plain_rnn_step
 from refflow.ops.nn.recurrent import gru_step, lstm_step
 
 State = tuple[Tensor, ...]
@@ -56,7 +58,7 @@ class _Recurrent(Layer):
             raise RuntimeError(f"the input has {input.shape[-1]} features, not {self.input_size}")
         shapes = [(*leading, width) for width in self._widths()]
         if hx is None:
-            return tuple(flow.zeros(s, dtype=input.dtype, **whole_beside(input)) for s in shapes)
+            return tuple(zeros(s, dtype=input.dtype, **whole_beside(input)) for s in shapes)
         state = (hx,) if isinstance(hx, Tensor) else tuple(hx)
         if (given := [tuple(x.shape) for x in state]) != shapes:
             raise RuntimeError(f"expected a hidden state of sizes {shapes}, but got {given}")
@@ -71,7 +73,9 @@ class _Recurrent(Layer):
         if self.mode == "GRU":
             return (call(gru_step, from_input, from_hidden, state[0]),)
         if self.mode != "LSTM":
-            return ((F.tanh if self.mode == "RNN_TANH" else F.relu)(from_input + from_hidden),)
+            return (
+                call(plain_rnn_step, from_input, from_hidden, rectifies=self.mode == "RNN_RELU"),
+            )
         hidden, cell = call(lstm_step, from_input + from_hidden, state[1])
         if self.proj_size:
             hidden = F.linear(hidden, getattr(self, f"weight_hr{suffix}"))
@@ -202,10 +206,10 @@ class RNNBase(_Recurrent):
                 order = -1 if is_reversed else 1
                 state = tuple(part[len(last)] for part in first)
                 hidden, state = self._sweep(steps[::order], state, suffix)
-                outputs.append((flow.stack if sizes is None else flow.cat)(hidden[::order], 0))
+                outputs.append((stack if sizes is None else cat)(hidden[::order], 0))
                 last.append(state)
-            x = flow.cat(outputs, -1) if self.bidirectional else outputs[0]
-        return x, tuple(flow.stack(parts) for parts in zip(*last, strict=True))
+            x = cat(outputs, -1) if self.bidirectional else outputs[0]
+        return x, tuple(stack(parts) for parts in zip(*last, strict=True))
 
     def _sweep(
         self, steps: Sequence[Tensor], state: State, suffix: str
@@ -217,7 +221,7 @@ class RNNBase(_Recurrent):
                 state = new = self._step(sums, state, suffix)
             else:
                 new = self._step(sums, tuple(part[:rows] for part in state), suffix)
-                state = tuple(flow.cat([a, b[rows:]]) for a, b in zip(new, state, strict=True))
+                state = tuple(cat([a, b[rows:]]) for a, b in zip(new, state, strict=True))
             hidden.append(new[0])
         return hidden, state
 

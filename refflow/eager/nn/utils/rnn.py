@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow import eager as flow
 from refflow.core.dtypes import Array
+from refflow.eager.functions.creation import tensor
+from refflow.eager.functions.joining import stack
 from refflow.eager.nn import functional as F
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors
@@ -50,7 +51,7 @@ class PackedSequence(_Packed):
 
 
 def _beside(numbers: Array, like: Tensor) -> Tensor:
-    return flow.tensor(numbers, device=like.device)
+    return tensor(numbers, device=like.device)
 
 
 def pack_padded_sequence(
@@ -65,7 +66,7 @@ def pack_padded_sequence(
         raise RuntimeError("lengths must be sorted in decreasing order, or enforce_sorted be False")
     steps, places = np.nonzero(np.arange(counts.max())[:, None] < counts[order])
     data = x[_beside(steps, x), _beside(order[places], x)]
-    batch_sizes = flow.tensor(np.bincount(steps))
+    batch_sizes = tensor(np.bincount(steps))
     return PackedSequence(data, batch_sizes, None if enforce_sorted else _beside(order, x))
 
 
@@ -84,7 +85,7 @@ def pad_packed_sequence(
         places = sequence.sorted_indices.numpy()[places]
     padded = data.new_full((length, int(sizes[0]), *data.shape[1:]), padding_value)
     padded[_beside(steps, data), _beside(places, data)] = data
-    return padded.transpose(0, 1) if batch_first else padded, flow.tensor(np.bincount(places))
+    return padded.transpose(0, 1) if batch_first else padded, tensor(np.bincount(places))
 
 
 def pad_sequence(sequences: Any, batch_first: bool = False, padding_value: float = 0.0) -> Tensor:
@@ -93,7 +94,7 @@ def pad_sequence(sequences: Any, batch_first: bool = False, padding_value: float
         F.pad(x, [0] * (2 * x.ndim - 1) + [longest - x.shape[0]], value=padding_value)
         for x in sequences
     ]
-    return flow.stack(rows, 0 if batch_first else 1)
+    return stack(rows, 0 if batch_first else 1)
 
 
 def unpad_sequence(

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from refflow.eager.base.sizes import as_axis
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor, call
-from refflow.eager.tensors.sizes import as_axis
-from refflow.ops.reductions.vector_norms import vector_norm
+from refflow.ops.nn import weights
 
 Owner = TypeVar("Owner", bound=Module)
 
@@ -19,16 +19,15 @@ class WeightNorm:
     name: str
     dim: int | None
 
-    def length(self, weight: Tensor) -> Any:
-        if self.dim in (None, -1):
-            return call(vector_norm, weight)
-        others = tuple(set(range(weight.ndim)) - {as_axis(self.dim, weight.ndim)})
-        return call(vector_norm, weight, axes=others, keepdims=True)
+    def _axis(self, weight: Tensor) -> int | None:
+        return None if self.dim is None or self.dim == -1 else as_axis(self.dim, weight.ndim)
 
-    def compute_weight(self, module: Module) -> Tensor:
+    def length(self, weight: Tensor) -> Any:
+        return call(weights.lengths, weight, axis=self._axis(weight))
+
+    def compute_weight(self, module: Module) -> Any:
         length, direction = (getattr(module, f"{self.name}_{part}") for part in "gv")
-        weight: Tensor = direction * (length / self.length(direction))
-        return weight
+        return call(weights.with_lengths, direction, length, axis=self._axis(direction))
 
     def __call__(self, module: Module, inputs: object = None) -> None:
         setattr(module, self.name, self.compute_weight(module))
