@@ -13,10 +13,8 @@ from refflow.runtime.relayout import to_layout
 
 def added(total: Mapping[str, Value], more: Mapping[str, Value]) -> dict[str, Value]:
     with on_behalf("backward"):
-        return {
-            **total,
-            **{name: total[name] + x if name in total else x for name, x in more.items()},
-        }
+        sums = {name: total[name] + x for name, x in more.items() if name in total}
+    return {**total, **more, **sums}
 
 
 def _row_owners(value: Value, steps: int) -> int:

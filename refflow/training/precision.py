@@ -1,4 +1,4 @@
-"""Mixed precision: products in half precision, and what is sensitive to rounding in float32."""
+"""Mixed precision: on a GPU, each op takes its inputs in the precision that it declares."""
 
 import functools
 from contextlib import AbstractContextManager
@@ -8,40 +8,55 @@ from typing import Any
 from refflow.core import dtypes
 from refflow.core.context import context, using
 from refflow.core.dtypes import DType
-from refflow.core.op import Op
-from refflow.core.value import Value
+from refflow.core.op import Attrs, Composite, Op, as_tuple
+from refflow.core.traits import FOLLOWS, HALF, Role
+from refflow.core.value import Value, literal
 from refflow.ops.shape.shaping import as_dtype
 
-_HALF_FAMILIES = {"convolution"}
-_HALF_OPS = {"matmul", "linear", "bias_add", "prelu"}
-_FULL_FAMILIES = {"losses", "softmax", "normalization", "norms", "reductions", "powers", "scans"}
-_FULL_OPS = {"exp", "expm1", "log", "log1p"}
+_CASTABLE = dtypes.float16, dtypes.bfloat16, dtypes.float32
 
 
 @dataclass(frozen=True)
 class _Casting:
     half: DType
 
-    def __call__(self, op: Op[Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Gradients follow the casts of the forward pass."""
-        found = [x.dtype for x in inputs if _is_eligible(x)]
-        if context.phase != "forward" or not found:
-            return inputs
-        if op.family in _HALF_FAMILIES or op.name in _HALF_OPS:
-            dtype = self.half
-        elif op.family in _FULL_FAMILIES or op.name in _FULL_OPS:
-            dtype = dtypes.float32
+    def run(self, op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs) -> Any:
+        """Gradients are left alone, since they follow the casts of the forward pass."""
+        if context.phase != "forward" or not any(map(_is_on_gpu, inputs)):
+            return op(*inputs, **attrs)
+        result = op(*self._cast(op, inputs), **attrs)
+        for y in as_tuple(result):
+            y.is_on_gpu = True
+        return result
+
+    def _cast(self, op: Op[Any], inputs: tuple[Any, ...]) -> list[Any]:
+        floats = {
+            at: x
+            for at, x in enumerate(inputs)
+            if isinstance(x, Value) and x.dtype in _CASTABLE and op.role(at) is not Role.LIKE
+        }
+        parameters = [at for at in floats if op.role(at) is Role.PARAMETER]
+        leading = [x.dtype for at, x in floats.items() if not (x.is_literal or at in parameters)]
+        if not leading:
+            return list(inputs)
+        if op.precision is FOLLOWS:
+            dtype = functools.reduce(dtypes.promote, leading)
+            if dtype.is_half and isinstance(op, Composite) and op.widens:
+                floats = {at: x for at, x in floats.items() if at not in parameters}
         else:
-            dtype = functools.reduce(dtypes.promote, found)
-        return tuple(as_dtype(x, dtype) if _is_eligible(x) else x for x in inputs)
-
-    def run(self, op: Op[Any], inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
-        return op(*self(op, inputs), **attrs)
+            dtype = self.half if op.precision is HALF else dtypes.float32
+        return [_as(x, dtype) if at in floats else x for at, x in enumerate(inputs)]
 
 
-def _is_eligible(operand: object) -> bool:
-    is_tensor = isinstance(operand, Value) and not operand.is_literal
-    return is_tensor and getattr(operand, "dtype", None) in dtypes.FLOATS[:-1]
+def _is_on_gpu(x: object) -> bool:
+    """A local value is marked by the tensor that it is read from, or by the op that made it."""
+    if not isinstance(x, Value):
+        return False
+    return x.is_on_gpu if x.layout is None else x.layout.placement.device != "cpu"
+
+
+def _as(x: Value, dtype: DType) -> Value:
+    return literal(x.data, dtype) if x.is_literal else as_dtype(x, dtype)
 
 
 def half_dtype() -> DType | None:

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.eager.optim import updates
+from refflow.core.op import Op
 from refflow.eager.optim.optimizer import Optimizer, ParamGroup, Params
-from refflow.eager.tensors import Tensor
+from refflow.ops.optim import optimizers as ops
+from refflow.training.rules import Rule
 
 _NOT_NEGATIVE = "lr momentum weight_decay eps alpha lr_decay initial_accumulator_value rho".split()
 
@@ -41,20 +42,16 @@ class SGD(_Builtin):
             warnings.warn("as in OneFlow, maximize takes effect only with momentum", stacklevel=2)
         self._start(locals())
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        rate, l2 = group["lr"], group["weight_decay"]
-        if group["momentum"]:
-            options = {name: group[name] for name in ("dampening", "nesterov", "maximize")}
-            tensors = self._operands(parameter, "momentum_buf")
-            updates.dispatch_momentum_update(
-                None, tensors, rate, l2=l2, beta=group["momentum"], **options
-            )
-        else:
-            updates.dispatch_sgd_update(None, self._operands(parameter), rate, l2=l2)
+    def _rule(self, group: ParamGroup) -> Rule:
+        if not group["momentum"]:
+            return Rule(ops.sgd_update, l2=group["weight_decay"])
+        attrs = {name: group[name] for name in ("dampening", "nesterov", "maximize")}
+        attrs["beta"] = group["momentum"]
+        return Rule(ops.momentum_update, ["momentum"], attrs, l2=group["weight_decay"])
 
 
 class Adam(_Builtin):
-    _decay_as = "l2"
+    _decouples = False
 
     def __init__(
         self,
@@ -69,15 +66,14 @@ class Adam(_Builtin):
     ) -> None:
         self._start(locals() | _UNCORRECTED)
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        slots = "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]
-        options = _adam_options(group, self._state["step"], self._decay_as)
-        tensors = self._operands(parameter, *slots)
-        updates.dispatch_adam_update(None, tensors, amsgrad=group["amsgrad"], **options)
+    def _rule(self, group: ParamGroup) -> Rule:
+        if group["amsgrad"]:
+            return _moments(ops.amsgrad_update, group, self._decouples, "max_v")
+        return _moments(ops.adam_update, group, self._decouples)
 
 
 class AdamW(Adam):
-    _decay_as = "weight_decay"
+    _decouples = True
 
 
 class LAMB(_Builtin):
@@ -96,29 +92,24 @@ class LAMB(_Builtin):
             raise RuntimeError("LAMB does not support the AMSGrad variant")
         self._start(locals() | _UNCORRECTED)
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        decay_as = "weight_decay" if group["adam_w_mode"] else "l2"
-        options = _adam_options(group, self._state["step"], decay_as)
-        tensors = self._operands(parameter, "exp_avg", "exp_avg_sq")
-        updates.dispatch_lamb_update(None, tensors, **options)
+    def _rule(self, group: ParamGroup) -> Rule:
+        return _moments(ops.lamb_update, group, group["adam_w_mode"])
 
 
 # OneFlow reads these two options from a state dict that it loads.
 _UNCORRECTED = {"bias_correction1": 1.0, "bias_correction2": 1.0}
 
 
-def _adam_options(group: ParamGroup, steps_taken: int, decay_as: str) -> dict[str, Any]:
-    beta1, beta2 = group["betas"]
-    return {
-        "learning_rate": group["lr"],
-        "beta1": beta1,
-        "beta2": beta2,
-        "bias_correction1": 1 - beta1 ** (steps_taken + 1),
-        "bias_correction2": 1 - beta2 ** (steps_taken + 1),
-        "do_bias_correction": group["do_bias_correction"],
-        "epsilon": group["eps"],
-        decay_as: group["weight_decay"],
-    }
+def _moments(op: Op[Any], group: ParamGroup, decouples: bool, *more_states: str) -> Rule:
+    (beta1, beta2), decay = group["betas"], group["weight_decay"]
+    attrs = {"beta1": beta1, "beta2": beta2, "epsilon": group["eps"]}
+    return Rule(
+        op,
+        ["m", "v", *more_states],
+        attrs | {"weight_decay": decay} if decouples else attrs,
+        corrected=(beta1, beta2) if group["do_bias_correction"] else (0, 0),
+        l2=0 if decouples else decay,
+    )
 
 
 class RMSprop(_Builtin):
@@ -136,16 +127,11 @@ class RMSprop(_Builtin):
             raise NotImplementedError("RMSprop has no momentum, here as in OneFlow")
         self._start(locals())
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        updates.dispatch_rmsprop_update(
-            None,
-            self._operands(parameter, "square_avg", *["grad_avg"] * group["centered"]),
-            group["lr"],
-            centered=group["centered"],
-            decay_rate=group["alpha"],
-            epsilon=group["eps"],
-            l2=group["weight_decay"],
-        )
+    def _rule(self, group: ParamGroup) -> Rule:
+        attrs, l2 = {"decay": group["alpha"], "epsilon": group["eps"]}, group["weight_decay"]
+        if group["centered"]:
+            return Rule(ops.centered_rmsprop_update, ["mean_square", "mean_gradient"], attrs, l2=l2)
+        return Rule(ops.rmsprop_update, ["mean_square"], attrs, l2=l2)
 
 
 class Adagrad(_Builtin):
@@ -160,14 +146,13 @@ class Adagrad(_Builtin):
     ) -> None:
         self._start(locals())
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        updates.dispatch_adagrad_update(
-            None,
-            self._operands(parameter, "sum", fill=group["initial_accumulator_value"]),
-            group["lr"],
-            lr_decay=group["lr_decay"],
-            train_step_val=self._state["step"] + 1,
-            epsilon=group["eps"],
+    def _rule(self, group: ParamGroup) -> Rule:
+        return Rule(
+            ops.adagrad_update,
+            ["sum"],
+            {"epsilon": group["eps"]},
+            first_state=group["initial_accumulator_value"],
+            rate_decay=group["lr_decay"],
             l2=group["weight_decay"],
         )
 
@@ -184,13 +169,11 @@ class Adadelta(_Builtin):
     ) -> None:
         self._start(locals())
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        updates.dispatch_adadelta_update(
-            None,
-            self._operands(parameter, "square_avgs", "acc_deltas"),
-            group["lr"],
-            maximize=group["maximize"],
-            rho=group["rho"],
-            epsilon=group["eps"],
+    def _rule(self, group: ParamGroup) -> Rule:
+        return Rule(
+            ops.adadelta_update,
+            ["square_avgs", "acc_deltas"],
+            {"rho": group["rho"], "epsilon": group["eps"]},
+            scale=-1.0 if group["maximize"] else 1.0,
             l2=group["weight_decay"],
         )

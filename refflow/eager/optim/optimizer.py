@@ -8,18 +8,33 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from refflow import eager as flow
 from refflow.core import autodiff
+from refflow.core.context import context
+from refflow.core.errors import RefflowError
 from refflow.eager.autograd.gradients import clear_gradients
 from refflow.eager.nn.utils.clip_grad import clip_grad_norm_
+from refflow.eager.optim.updates import update
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors
+from refflow.ops.shape.shaping import full_like
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
+from refflow.training.gradients import Clipping
+from refflow.training.rules import Rule
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]]
 
 required = object()
+
+_SLOTS = {
+    "momentum": "momentum_buf",
+    "m": "exp_avg",
+    "v": "exp_avg_sq",
+    "max_v": "max_exp_avg_sq",
+    "mean_square": "square_avg",
+    "mean_gradient": "grad_avg",
+}
+"""The states that OneFlow's eager optimizers name otherwise than its graphs."""
 
 
 class ParamGroup(dict[str, Any]):
@@ -35,6 +50,12 @@ class ParamGroup(dict[str, Any]):
     @property
     def _enable_clip_grad(self) -> bool:
         return "clip_grad_max_norm" in self and "clip_grad_norm_type" in self
+
+    @property
+    def _clipping(self) -> Clipping | None:
+        if not self._enable_clip_grad:
+            return None
+        return Clipping(float(self["clip_grad_max_norm"]), float(self["clip_grad_norm_type"]))
 
 
 class Optimizer:
@@ -78,35 +99,48 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group.parameters]
 
+    def _rule(self, group: ParamGroup) -> Rule:
+        raise NotImplementedError(
+            f"{type(self).__name__} must define step; in an nn.Graph, only the optimizers of "
+            "flow.optim can be used"
+        )
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if context.trace is not None:
+            raise RefflowError("build cannot call step: a graph steps what add_optimizer was given")
         with autodiff.recording(True):
             loss = None if closure is None else closure()
         for group in self.param_groups:
-            for parameter in group.parameters:
-                if parameter.grad is not None:
-                    self._update(group, parameter)
+            rule = self._rule(group)
+            numbers = rule.numbers(group["lr"], self._state["step"])
+            for x in group.parameters:
+                if (gradient := x.grad) is not None:
+                    update(rule, [x, gradient, *self._states(x, rule)], numbers)
         self._state["step"] += 1
         return loss
 
-    def _update(self, group: ParamGroup, parameter: Tensor) -> None:
-        raise NotImplementedError(f"{type(self).__name__} must define step")
-
-    def _operands(self, parameter: Tensor, *slots: str, fill: float = 0.0) -> list[Any]:
-        """The parameter, its gradient and its state. New state is split as the parameter is."""
-        state = self._state[parameter]
+    def _states(self, parameter: Tensor, rule: Rule) -> list[Tensor]:
+        """New state is split as the parameter is."""
+        state, slots = self._state[parameter], [_SLOTS.get(x, x) for x in rule.states]
         for slot in slots:
             if slot not in state:
-                state[slot] = flow.full_like(parameter, fill)
-        return [parameter, parameter.grad, *(state[slot] for slot in slots)]
+                state[slot] = parameter.wrap(
+                    full_like(parameter.value.with_node(None), rule.first_state)
+                )
+        return [state[slot] for slot in slots]
 
     def zero_grad(self, set_to_none: bool = False) -> None:
+        if context.trace is not None and any(x.grad is not None for x in self._parameters()):
+            raise RefflowError("zero_grad after backward would leave the graph's step no gradients")
         clear_gradients(self._parameters(), set_to_none)
 
     def clip_grad(self, error_if_nonfinite: bool = False) -> None:
         """Clips each group's gradients by their joint norm."""
         for group in self.param_groups:
-            if group._enable_clip_grad:
-                clip_group(group, error_if_nonfinite)
+            if (clipping := group._clipping) is not None:
+                clip_grad_norm_(
+                    group.parameters, clipping.limit, clipping.order, error_if_nonfinite
+                )
             else:
                 warnings.warn(
                     "clip_grad leaves a group alone that lacks clip_grad_max_norm or "
@@ -144,11 +178,6 @@ class Optimizer:
             parameters = group.parameters
             group.clear()
             group.update(copy.deepcopy(source["_options"]), params=parameters)
-
-
-def clip_group(group: ParamGroup, error_if_nonfinite: bool = False) -> None:
-    limit, order = group["clip_grad_max_norm"], group["clip_grad_norm_type"]
-    clip_grad_norm_(group.parameters, limit, order, error_if_nonfinite)
 
 
 def copy_beside(parameter: Tensor, state: Tensor) -> Tensor:

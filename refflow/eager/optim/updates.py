@@ -9,12 +9,12 @@ from typing import Any, Self
 
 from refflow.core import autodiff
 from refflow.core.errors import RefflowError
-from refflow.core.op import Op, as_tuple
+from refflow.core.op import Op
 from refflow.core.origin import on_behalf
 from refflow.eager.tensors import Tensor
 from refflow.ops.optim import optimizers
-from refflow.ops.optim.gradient_processing import regularized_gradient
-from refflow.runtime.relayout import to_layout
+from refflow.training.rules import Rule
+from refflow.training.step import laid_out
 
 _UPDATES = "sgd momentum adam lamb rmsprop adagrad adadelta".split()
 Tensors = Sequence[Tensor]
@@ -39,8 +39,14 @@ class stateful_op:
 
 @on_behalf("update")
 @autodiff.recording(False)
+def update(rule: Rule, tensors: Tensors, numbers: Sequence[float]) -> None:
+    values = [x.value for x in tensors]
+    for tensor, new in zip((tensors[0], *tensors[2:]), rule.updated(values, numbers), strict=True):
+        tensor.rebind(laid_out(new, values[0].layout))
+
+
 def _update(
-    update: Op[Any],
+    op: Op[Any],
     tensors: Tensors,
     numbers: Sequence[float],
     scale: float = 1.0,
@@ -48,17 +54,12 @@ def _update(
     l2: float = 0.0,
     **attrs: Any,
 ) -> None:
-    if len(tensors) + len(numbers) != len(update.input_names):
-        wanted = ", ".join(update.input_names[: -len(numbers)])
-        raise RefflowError(f"{update.name} takes the tensors {wanted}, but got {len(tensors)}")
+    if len(tensors) + len(numbers) != len(op.input_names):
+        wanted = ", ".join(op.input_names[: -len(numbers)])
+        raise RefflowError(f"{op.name} takes the tensors {wanted}, but got {len(tensors)}")
     if not attrs.get("weight_decay"):
         attrs.pop("weight_decay", None)
-    weight, gradient, *states = (x.value for x in tensors)
-    if scale != 1 or l1 or l2 or gradient.dtype is not weight.dtype:
-        gradient = regularized_gradient(weight, gradient, scale, l1=l1, l2=l2)
-    results = as_tuple(update(weight, gradient, *states, *map(float, numbers), **attrs))
-    for tensor, result in zip((tensors[0], *tensors[2:]), results, strict=True):
-        tensor.rebind(result if weight.layout is None else to_layout(result, weight.layout))
+    update(Rule(op, attrs=attrs, scale=scale, l1=l1, l2=l2), tensors, [*map(float, numbers)])
 
 
 def dispatch_sgd_update(op: object, inputs: Tensors, learning_rate: float = 0, **more: Any) -> None:
@@ -109,8 +110,8 @@ def dispatch_rmsprop_update(
     decay_rate: float = 0.99,
     **more: Any,
 ) -> None:
-    update = optimizers.centered_rmsprop_update if centered else optimizers.rmsprop_update
-    _update(update, inputs, [learning_rate], decay=decay_rate, **more)
+    kind = optimizers.centered_rmsprop_update if centered else optimizers.rmsprop_update
+    _update(kind, inputs, [learning_rate], decay=decay_rate, **more)
 
 
 def dispatch_adagrad_update(

@@ -1,10 +1,7 @@
 """`flow.optimizer.grad_clipping`."""
 
-from dataclasses import dataclass
+from refflow.training.gradients import Clipping
 
 
-@dataclass
-class by_global_norm:
-    """Scales an optimizer's gradients down together, until their joint norm is within the limit."""
-
-    clip_norm: float
+def by_global_norm(clip_norm: float) -> Clipping:
+    return Clipping(clip_norm, epsilon=0.0)

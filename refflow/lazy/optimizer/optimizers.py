@@ -6,28 +6,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from refflow.core.errors import RefflowError
-from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.training import Training
 from refflow.lazy.functions.losses import add_loss
-from refflow.lazy.optimizer.grad_clipping import by_global_norm
-from refflow.lazy.optimizer.loss_scale import dynamic_loss_scale, static_loss_scale
+from refflow.lazy.optimizer.loss_scale import static_loss_scale
 from refflow.lazy.optimizer.schedulers import LrScheduler
 from refflow.ops.optim import optimizers as ops
+from refflow.training import gradients
+from refflow.training.rules import Rule
+from refflow.training.step import LossScale
 
-Policy = static_loss_scale | dynamic_loss_scale | None
-Clipping = by_global_norm | None
+Policy = LossScale | None
+Clipping = gradients.Clipping | None
 Patterns = str | Sequence[str] | None
 Names = Sequence[str] | Callable[[], Sequence[str]] | None
-Updated = Sequence[Value]
 
 
 class Optimizer:
     loss_scale_factor: float | None
     loss_scale_policy: Policy
     variables: Names
-    state_names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.loss_scale_factor is not None and self.loss_scale_policy is not None:
@@ -52,8 +51,8 @@ class Optimizer:
             add_loss(blob)
         job.training = Training(job, self)
 
-    def updated(self, name: str, step: int, *operands: Value) -> Updated:
-        """From a variable, its gradient, its state and the rate: its next value and state."""
+    def rule(self, name: str) -> Rule:
+        """How the variable of that name is updated."""
         raise NotImplementedError
 
 
@@ -77,14 +76,12 @@ class _Decaying(Optimizer):
 class _Momentum(_Decaying):
     momentum: float
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.state_names = ("momentum",) if self.momentum else ()
-
-    def updated(self, name: str, step: int, *operands: Value) -> Updated:
-        if self.momentum:
-            return ops.heavy_ball_update(*operands, beta=self.momentum, **self._decay(name))
-        return [ops.sgd_update(*operands, **self._decay(name))]
+    def rule(self, name: str) -> Rule:
+        if not self.momentum:
+            return Rule(ops.sgd_update, attrs=self._decay(name))
+        return Rule(
+            ops.heavy_ball_update, ["momentum"], {"beta": self.momentum} | self._decay(name)
+        )
 
 
 @dataclass
@@ -119,16 +116,13 @@ class _Moments(_Decaying):
     beta2: float = 0.999
     epsilon: float = 1e-8
 
-    state_names = ("m", "v")
     do_bias_correction = True
     op = ops.adam_update
 
-    def updated(self, name: str, step: int, *operands: Value) -> Updated:
-        betas = {"beta1": self.beta1, "beta2": self.beta2}
-        corrections = [
-            1 - b ** (step + 1) if self.do_bias_correction else 1 for b in betas.values()
-        ]
-        return self.op(*operands, *corrections, epsilon=self.epsilon, **betas, **self._decay(name))
+    def rule(self, name: str) -> Rule:
+        attrs = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
+        corrected = (self.beta1, self.beta2) if self.do_bias_correction else (0, 0)
+        return Rule(self.op, ["m", "v"], attrs | self._decay(name), corrected=corrected)
 
 
 @dataclass
@@ -192,13 +186,11 @@ class RMSProp(Optimizer):
     loss_scale_policy: Policy = None
     variables: Names = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.state_names = ("mean_square", "mean_gradient") if self.centered else ("mean_square",)
-
-    def updated(self, name: str, step: int, *operands: Value) -> Updated:
-        op = ops.centered_rmsprop_update if self.centered else ops.rmsprop_update
-        return op(*operands, decay=self.decay_rate, epsilon=self.epsilon)
+    def rule(self, name: str) -> Rule:
+        attrs = {"decay": self.decay_rate, "epsilon": self.epsilon}
+        if self.centered:
+            return Rule(ops.centered_rmsprop_update, ["mean_square", "mean_gradient"], attrs)
+        return Rule(ops.rmsprop_update, ["mean_square"], attrs)
 
 
 @dataclass
@@ -216,11 +208,10 @@ class LARS(_Decaying):
     loss_scale_policy: Policy = None
     variables: Names = None
 
-    state_names = ("momentum",)
-
-    def updated(self, name: str, step: int, *operands: Value) -> Updated:
-        trust = {"epsilon": self.epsilon, "coefficient": self.lars_coefficient}
-        return ops.lars_update(*operands, beta=self.momentum_beta, **trust, **self._decay(name))
+    def rule(self, name: str) -> Rule:
+        attrs = {"beta": self.momentum_beta, "epsilon": self.epsilon}
+        attrs["coefficient"] = self.lars_coefficient
+        return Rule(ops.lars_update, ["momentum"], attrs | self._decay(name))
 
 
 @dataclass

@@ -11,17 +11,20 @@ from refflow.core.errors import RefflowError
 from refflow.core.trees import map_leaves
 from refflow.core.value import Value
 from refflow.dist.world import world
-from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
+from refflow.eager.nn.graph.graph_block import GraphModule, name_blocks
 from refflow.eager.nn.graph.graph_config import GraphConfig
 from refflow.eager.nn.graph.program import Program, state_of
-from refflow.eager.nn.graph.training import Training
+from refflow.eager.nn.graph.training import Added, TrainingState, split_parameters
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
-from refflow.training.accumulation import joined, micro_batch
+from refflow.ops.shape.shaping import full
+from refflow.training.accumulation import added, joined, micro_batch
+from refflow.training.precision import casting_to, half_dtype
+from refflow.training.step import LossScale, Trainer, laid_out, scaled
 
 _instances: Counter[str] = Counter()
 
@@ -32,10 +35,13 @@ class Graph:
         self._name = f"{kind}_{_instances[kind]}"
         _instances[kind] += 1
         self.config = GraphConfig()
-        self._training = Training()
+        self._optimizers: list[Added] = []
+        self._scaling = LossScale()
+        self._training_state = TrainingState(self._name)
+        self._trainer: Trainer | None = None
         self._program: Program | None = None
         self._signature: Any = None
-        self._is_verbose = False
+        self._debug = False
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define build")
@@ -54,6 +60,8 @@ class Graph:
     def is_compiled(self) -> bool:
         return self._program is not None
 
+    _is_compiled = is_compiled
+
     @property
     def training(self) -> bool:
         return self.config.training
@@ -62,12 +70,17 @@ class Graph:
     def _blocks(self) -> dict[str, Module]:
         return {name: x for name, x in vars(self).items() if isinstance(x, Module)}
 
+    def _state(self) -> list[Tensor]:
+        return list(state_of(self._blocks))
+
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor | Optimizer):
             remedy = "put it in a module" if isinstance(value, Tensor) else "use add_optimizer"
             raise AttributeError(f"nn.Graph is not allowed to hold {name} itself; {remedy}")
         if isinstance(value, Module) and "config" not in vars(self):
             raise AttributeError("call super().__init__() before giving a graph a module")
+        if isinstance(value, Module):
+            name_blocks(name, value)
         object.__setattr__(self, name, value)
 
     def add_optimizer(
@@ -75,89 +88,117 @@ class Graph:
     ) -> None:
         if not isinstance(optim, Optimizer):
             raise TypeError(f"add_optimizer takes an Optimizer, not {type(optim).__name__}")
+        if lr_sch is not None and not isinstance(lr_sch, LRScheduler):
+            raise TypeError(f"a graph's rate follows from the step, and {lr_sch} is no LRScheduler")
         if lr_sch is not None and lr_sch.optimizer is not optim:
             raise ValueError("lr_sch belongs to another optimizer")
-        if is_sparse:
-            raise NotImplementedError("sparse updates are not built; leave out is_sparse")
-        self._training.optimizers.append((optim, lr_sch))
+        self._refuse_if_compiled("add_optimizer")
+        self._optimizers.append(Added(optim, lr_sch, bool(is_sparse)))
         self.config.training = True
 
     def set_grad_scaler(self, grad_scaler: GradScaler | StaticGradScaler) -> None:
-        self._training.use_scaler(grad_scaler)
+        if not isinstance(grad_scaler, GradScaler | StaticGradScaler):
+            raise TypeError(f"set_grad_scaler takes a scaler of flow.amp, not {grad_scaler!r}")
+        self._refuse_if_compiled("set_grad_scaler")
+        self._scaling = grad_scaler._described()
+
+    def _refuse_if_compiled(self, method: str) -> None:
+        if self.is_compiled:
+            raise RefflowError(f"{method} must come before the first call of {self.name}")
 
     def debug(
         self, v_level: int = -1, *, ranks: int | Sequence[int] | None = None, **details: Any
     ) -> None:
         """From level 0, the graph prints itself once it is traced. Rank -1 stands for all."""
         listed = [ranks or 0] if ranks is None or isinstance(ranks, int) else ranks
-        self._is_verbose = v_level >= 0 and not {-1, world().rank}.isdisjoint(listed)
+        self._debug = v_level >= 0 and not {-1, world().rank}.isdisjoint(listed)
+        for module in self._blocks.values():
+            GraphModule.of(module)._debug = self._debug
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.trace is not None:
             raise RefflowError(f"the graph {self.name} is called inside another graph")
-        program = self._program or self._compile(*args, **kwargs)
+        program = self._program or self._record(*args, **kwargs)
         if (signature := map_leaves(_describe, (args, kwargs))) != self._signature:
             raise RefflowError(
                 f"{self.name} was traced for the arguments {self._signature}, but got {signature}; "
                 "make another graph for those"
             )
         inputs = [x.value for x in tensors_in((args, dict(sorted(kwargs.items()))))]
-        steps, runs = self._steps, []
-        totals: dict[Tensor, Value] = {}
+        trainer, steps, runs = self._trainer, self._steps, []
+        taken = trainer.steps_taken() if trainer else 0  # later, it would wait for the device
+        totals: dict[str, Value] = {}
         with autodiff.recording(False), casting_to(None):
             for step in range(steps):
                 results, gradients = program.run([micro_batch(x, step, steps) for x in inputs])
                 runs.append(results)
-                totals = {x: totals[x] + dx if totals else dx for x, dx in gradients.items()}
-            if self.training:
-                self._training.update(totals, steps)
-            outputs = map(joined, zip(*runs, strict=True))
-            return map_tensors(lambda x: x.wrap(next(outputs).with_node(None)), program.results)
+                totals = added(totals, {name: gradients[x] for x, name in self._trained.items()})
+            if trainer:
+                trainer.update(totals, steps, taken)
+            return _joined(program, runs)
 
     @property
     def _steps(self) -> int:
         return self.config.accumulation_steps if self.training else 1
 
-    def _compile(self, *args: Any, **kwargs: Any) -> Program:
+    def _compile(self, *args: Any, **kwargs: Any) -> Any:
+        """Compiles without running, and gives zeros in the place of the results."""
+        self._refuse_if_compiled("_compile")
+        program = self._record(*args, **kwargs)
+        results = [x.value for x in tensors_in(program.results)]
+        zeros = [laid_out(full(x.shape, 0, x.dtype), x.layout) for x in results]
+        return _joined(program, [zeros] * self._steps)
+
+    def _record(self, *args: Any, **kwargs: Any) -> Program:
         self._signature = map_leaves(_describe, (args, kwargs))
-        names = state_of(self._blocks)
-        self._check_parameters(names)
-        min_size = self.config.zero_min_size
-        gathered = {} if min_size is None else self._training.split_parameters(min_size)
+        parameters, min_size = self._parameters(), self.config.zero_min_size
+        gathered = {} if min_size is None else split_parameters(parameters, min_size)
         arguments = map_tensors(
             lambda x: x.wrap(micro_batch(x.value, 0, self._steps)),
             (args, dict(sorted(kwargs.items()))),
         )
-        half = self._half_dtype([*names, *tensors_in(arguments)])
+        program, outer = Program(), half_dtype()
+        half = self.config.half_dtype
+        is_plain = self._scaling == LossScale() and self._steps == 1
 
-        outer = half_dtype()
+        def as_declared(x: Tensor) -> Tensor:
+            return x.to(dtypes.float32) if x.dtype is half and x._device.type == "cuda" else x
 
         def build(*args: Any, **kwargs: Any) -> Any:
             with (
                 autodiff.recording(self.training),
                 casting_to(half or outer),
-                using(seed_hook=self._training.scaled_seed),
+                using(seed_hook=None if is_plain else self._scaled),
             ):
                 results = self.build(*args, **kwargs)
-            return map_tensors(lambda x: x.to(dtypes.float32) if x.dtype is half else x, results)
+            return map_tensors(as_declared, results)
 
-        program = Program()
         program.record(build, arguments, self._blocks, gathered)
-        has_parameters = any(self._training.parameters())
-        if has_parameters and all(state.gradient is None for state in program.states):
+        reached = {x.tensor: x.name for x in program.states if x.gradient is not None}
+        self._trained = trained = {x: reached[x] for x in parameters if x in reached}
+        if parameters and not reached:
             raise RefflowError(f"{self.name} has an optimizer, but build calls no loss.backward()")
-        self._program = program
-        if self._is_verbose:
+        if self.training:
+            groups = [
+                group
+                for at, each in enumerate(self._optimizers)
+                for group in each.groups(trained, program.trace.graph, is_first=not at)
+            ]
+            self._trainer = self._training_state.start(groups, self._scaling, trained)
+        self._program, self.config.is_compiled = program, True
+        if self._debug:
             print(self)
         return program
 
-    def _half_dtype(self, tensors: Sequence[Tensor]) -> dtypes.DType | None:
-        """As in OneFlow, a graph that is wholly on the CPU stays in full precision."""
-        is_on_gpu = any(x._device.type == "cuda" for x in tensors)
-        return self.config.half_dtype if is_on_gpu else None
+    def _scaled(self, seed: Value) -> Value:
+        return scaled(
+            seed, self._scaling, lambda: self._trainer.loss_scale() if self._trainer else 1
+        )
 
-    def _check_parameters(self, names: Mapping[Tensor, str]) -> None:
-        for parameter, count in Counter(x for _, x in self._training.parameters()).items():
+    def _parameters(self) -> list[Tensor]:
+        names = state_of(self._blocks)
+        counts = Counter(x for each in self._optimizers for x in each.parameters())
+        for parameter, count in counts.items():
             if parameter not in names:
                 raise ValueError(
                     f"an optimizer has a parameter of shape {tuple(parameter.shape)} that is in no "
@@ -165,34 +206,49 @@ class Graph:
                 )
             if count > 1:
                 raise ValueError(f"{names[parameter]} is already bound to another optimizer")
+        return list(counts)
 
     def state_dict(self, destination: Any = None) -> dict[str, Any]:
         """Each module's state under its name, and beside them the state of training."""
         state: dict[str, Any] = OrderedDict() if destination is None else destination
         state.update({name: module.state_dict() for name, module in self._blocks.items()})
-        if self.training:
-            state.update(self._training.state(self.name, state_of(self._blocks)))
+        state.update(self._training_state.tensors)
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """A graph that does not train passes over the state of training."""
+        """As in OneFlow, state that this graph's optimizers do not keep is passed over."""
         blocks = self._blocks
-        rest = {key: x for key, x in state_dict.items() if key not in blocks}
-        unknown = [key for key, x in rest.items() if not isinstance(x, Tensor)]
-        if self.training and not unknown:
-            unknown = self._training.load(rest, state_of(blocks))
-        if strict and unknown:
-            raise RefflowError(f"{self.name} has nothing named {', '.join(unknown)}")
-        for name in blocks.keys() & state_dict.keys():
-            blocks[name].load_state_dict(state_dict[name], strict)
+        shapes = {name: x.shape for x, name in state_of(blocks).items()}
+        training = {}
+        for key, x in state_dict.items():
+            shape = (1,) if key.startswith("System-") else shapes.get(key.rpartition("-")[0])
+            if isinstance(x, Tensor) and shape is not None:
+                if x.shape != shape:
+                    raise RefflowError(f"{key} has the shape {tuple(x.shape)}, not {tuple(shape)}")
+                training[key] = x
+            elif strict and key not in blocks and (self.training or not isinstance(x, Tensor)):
+                raise RefflowError(f"{self.name} has nothing named {key}")
+        for name in blocks:
+            if name in state_dict:
+                blocks[name].load_state_dict(state_dict[name], strict)
+        if self.training or not self.is_compiled:
+            self._training_state.load(training)
 
     def __repr__(self) -> str:
         lines = [f"({name}): {module!r}" for name, module in self._blocks.items()]
         for call in self._program.trace.graph.calls if self._program else ():
-            operands = (x if isinstance(x, str) else repr(x.data) for x in call.inputs)
+            operands = (
+                x if isinstance(x, str) else repr(x.data if x.is_literal else x)
+                for x in call.inputs
+            )
             lines.append(f"{', '.join(call.outputs)} = {call.op}({', '.join(operands)})")
         body = textwrap.indent("\n".join(lines), "  ")
         return f"(GRAPH:{self.name}:{type(self).__name__}): (\n{body}\n)"
+
+
+def _joined(program: Program, runs: Sequence[Sequence[Value]]) -> Any:
+    outputs = map(joined, zip(*runs, strict=True))
+    return map_tensors(lambda x: x.wrap(next(outputs).with_node(None)), program.results)
 
 
 def _describe(argument: object) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
+from refflow.core.errors import RefflowError
 
 
 def _hint(name: str) -> Callable[..., None]:
@@ -23,6 +24,12 @@ class GraphConfig:
     accumulation_steps: int = 1
     zero_min_size: int | None = None
     hints: dict[str, object] = field(default_factory=dict)
+    is_compiled: bool = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self.is_compiled and value != getattr(self, name, value):
+            raise RefflowError("a graph's config cannot change after its first call")
+        super().__setattr__(name, value)
 
     def enable_amp(self, mode: bool = True, *, dtype: DType = dtypes.float16) -> None:
         if not dtype.is_half:
@@ -52,5 +59,6 @@ for _name in """allow_fuse_add_to_output allow_fuse_cast_scale allow_fuse_model_
     enable_auto_parallel enable_auto_parallel_ignore_user_sbp_config enable_compress_memory
     enable_auto_parallel_sbp_collector enable_auto_parallel_trunk_algo enable_straighten_algorithm
     enable_cudnn_conv_heuristic_search_algo set_auto_parallel_computation_cost_ratio
-    set_auto_parallel_wait_time set_outputs_buffer_size""".split():
+    set_auto_parallel_wait_time set_outputs_buffer_size enable_multi_tensor_update
+    enable_fused_model_update_cast""".split():
     setattr(GraphConfig, _name, _hint(_name))

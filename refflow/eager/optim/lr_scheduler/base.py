@@ -1,7 +1,8 @@
 """What the schedulers share. Attributes have OneFlow's names, since they key a saved state."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from refflow.eager.optim.optimizer import Optimizer
 
@@ -57,6 +58,16 @@ class LRScheduler(Saved):
 
     def _rates(self, base_lrs: list[float], step: int) -> list[float]:
         return [self.get_lr(base_lr, step) for base_lr in base_lrs]
+
+    def _detached(self) -> Self:
+        """The same schedule for a graph, which nothing that is done to this one can change."""
+        twin = copy.copy(self)
+        for name, held in vars(self).items():
+            if isinstance(held, list):
+                setattr(
+                    twin, name, [x._detached() if isinstance(x, LRScheduler) else x for x in held]
+                )
+        return twin
 
     def step(self) -> None:
         self.last_step += 1

@@ -1,0 +1,38 @@
+"""How an optimizer takes one weight a step further."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from refflow.core.op import Op, as_tuple
+from refflow.core.value import Value
+from refflow.ops.optim.gradient_processing import regularized_gradient
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An update op with its settings. `scale`, `l1` and `l2` act on the gradient first."""
+
+    op: Op[Any]
+    states: Sequence[str] = ()
+    """What the op keeps for each weight, by the suffixes that OneFlow's checkpoints have."""
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    first_state: float = 0.0
+    corrected: Sequence[float] = ()
+    """The decay of each average whose bias the op corrects. Zero corrects nothing."""
+    rate_decay: float = 0.0
+    scale: float = 1.0
+    l1: float = 0.0
+    l2: float = 0.0
+
+    def numbers(self, rate: float, step: int) -> list[float]:
+        """The operands that change from step to step. The first step is zero."""
+        corrections = [1.0 - decay ** (step + 1) for decay in self.corrected]
+        return [float(rate) / (1 + step * self.rate_decay), *corrections]
+
+    def updated(self, values: Sequence[Value], numbers: Sequence[float]) -> tuple[Value, ...]:
+        """From the weight, its gradient and its states: the next weight and states."""
+        weight, gradient, *states = values
+        if self.scale != 1 or self.l1 or self.l2 or gradient.dtype is not weight.dtype:
+            gradient = regularized_gradient(weight, gradient, self.scale, l1=self.l1, l2=self.l2)
+        return as_tuple(self.op(weight, gradient, *states, *numbers, **self.attrs))

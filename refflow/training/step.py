@@ -1,0 +1,179 @@
+"""One training step, from the gradients to the next weights, and the state that it keeps.
+
+An API describes the step once, when a graph or a job is compiled. From then on the rate, the
+optimizer's state, the loss scale and the count of steps are the `Trainer`'s alone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from refflow.core import autodiff
+from refflow.core.dtypes import DType, Scalar, float32, int64
+from refflow.core.origin import on_behalf
+from refflow.core.value import TensorType, Value, literal
+from refflow.dist.layout import Layout, Placement
+from refflow.dist.world import world
+from refflow.ops.logic import where
+from refflow.ops.optim.gradient_processing import dynamic_loss_scale_schedule
+from refflow.ops.reductions import reduce_any
+from refflow.ops.shape.shaping import as_dtype
+from refflow.runtime.graph.tracer import per_run
+from refflow.runtime.host import from_numpy, to_numpy
+from refflow.runtime.relayout import to_layout
+from refflow.training.gradients import Clipping, not_finite
+from refflow.training.rules import Rule
+
+STEP = "System-Train-TrainStep"
+SCALING = "System-Train-DynamicLossScale"
+
+
+class Cell(Protocol):
+    """Where an API keeps a value. A write takes the layout that the cell has."""
+
+    def read(self) -> Value: ...
+
+    def write(self, value: Value) -> None: ...
+
+
+NewCell = Callable[[str, TensorType, Layout | None, Scalar], Cell]
+"""Makes a cell that checkpoints hold under that name, filled with that number."""
+
+
+@dataclass
+class Weight:
+    name: str
+    cell: Cell
+    rule: Rule
+    type: TensorType
+    layout: Layout | None
+    """Where it is updated, and where its state lies. ZeRO makes this differ from the cell's."""
+    is_sparse: bool = False
+    """Rows without a gradient then keep their values and their state."""
+    site: str = ""
+
+
+class Group(NamedTuple):
+    weights: Sequence[Weight]
+    rate: Callable[[int], float]
+    clipping: Clipping | None = None
+
+
+class LossScale(NamedTuple):
+    """With a period, a step that overflows lowers it, and that many good steps raise it."""
+
+    first: float = 1.0
+    period: int | None = None
+    multiplier: float = 2.0
+
+
+class Trainer:
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        scaling: LossScale,
+        new_cell: NewCell,
+        step_name: str = STEP,
+        scaling_name: str = SCALING,
+    ) -> None:
+        self._groups, self._scaling = groups, scaling
+        weights = [weight for group in groups for weight in group.weights]
+        self._states = {
+            x.name: [
+                new_cell(f"{x.name}-{suffix}", x.type, x.layout, x.rule.first_state)
+                for suffix in x.rule.states
+            ]
+            for x in weights
+        }
+        layout = everywhere() if any(x.layout for x in weights) else None
+
+        def counter(name: str, dtype: DType, first: Scalar = 0) -> Cell:
+            return new_cell(name, TensorType((1,), dtype), layout, first)
+
+        self._step = counter(step_name, int64)
+        if scaling.period is not None:
+            self._scale = counter(f"{scaling_name}-LossScale", float32, scaling.first)
+            self._good_steps = counter(f"{scaling_name}-GoodStepCounter", int64)
+
+    def steps_taken(self) -> int:
+        return int(number(self._step.read()))
+
+    def loss_scale(self) -> float:
+        is_fixed = self._scaling.period is None
+        return float(self._scaling.first if is_fixed else number(self._scale.read()))
+
+    def update(self, summed: Mapping[str, Value], count: int, step: int) -> None:
+        """`summed` adds up the gradients of `count` scaled losses. An overflow takes no step."""
+        with autodiff.recording(False), on_behalf("update"):
+            gradients = self._averaged(summed, max(count, 1) * (self.loss_scale() or 1))
+            if self._scaling.period is not None and self._overflows(gradients):
+                return
+            for weights, schedule, clipping in self._groups:
+                weights, rate = [x for x in weights if x.name in gradients], schedule(step)
+                own = [gradients.pop(x.name) for x in weights]
+                if clipping is not None and own:
+                    own = clipping.applied(own, clipping.norm(own))
+                for weight, gradient in zip(weights, own, strict=True):
+                    with on_behalf(subject=weight.name):
+                        self._update_one(weight, gradient, weight.rule.numbers(rate, step))
+            self._step.write(from_numpy([step + 1], int64))
+
+    def _averaged(self, summed: Mapping[str, Value], divisor: float) -> dict[str, Value]:
+        gradients = {}
+        for x in (x for group in self._groups for x in group.weights if x.name in summed):
+            gradients[x.name] = gradient = summed[x.name]
+            if divisor != 1 or gradient.layout != x.layout:
+                with on_behalf("backward", site=x.site, subject=x.name):
+                    gradient = laid_out(gradient, x.layout)
+                    gradients[x.name] = gradient if divisor == 1 else _divided(gradient, divisor)
+        return gradients
+
+    def _overflows(self, gradients: Mapping[str, Value]) -> bool:
+        """Also adapts the loss scale."""
+        count = not_finite(gradients.values())
+        scale, good_steps = dynamic_loss_scale_schedule(
+            self._scale.read(),
+            self._good_steps.read(),
+            from_numpy([count], int64),
+            period=self._scaling.period,
+            multiplier=float(self._scaling.multiplier),
+        )
+        self._scale.write(scale)
+        self._good_steps.write(good_steps)
+        return count > 0
+
+    def _update_one(self, weight: Weight, gradient: Value, numbers: Sequence[float]) -> None:
+        cells = weight.cell, *self._states[weight.name]
+        old = [laid_out(cell.read(), weight.layout) for cell in cells]
+        new: Sequence[Value] = weight.rule.updated([old[0], gradient, *old[1:]], numbers)
+        if weight.is_sparse:
+            is_touched = reduce_any(gradient, axes=tuple(range(1, gradient.ndim)), keepdims=True)
+            new = [where(is_touched, *pair) for pair in zip(new, old, strict=True)]
+        for cell, value in zip(cells, new, strict=True):
+            cell.write(value)
+
+
+def scaled(seed: Value, scaling: LossScale, latest: Callable[[], float]) -> Value:
+    """The cotangent from which the backward pass starts. A trace asks for `latest` on each run."""
+    if scaling.period is None:
+        return seed if scaling.first == 1 else seed * literal(scaling.first, seed.dtype)
+    scale = per_run(lambda: from_numpy(latest(), float32), TensorType((), float32), key=SCALING)
+    return seed * as_dtype(scale, seed.dtype)
+
+
+def _divided(gradient: Value, divisor: float) -> Value:
+    """A loss scale times a count may be past the range of half precision."""
+    return as_dtype(as_dtype(gradient, gradient.dtype.accumulator) / divisor, gradient.dtype)
+
+
+def everywhere() -> Layout:
+    """Each process holds the counters, so reading them moves nothing."""
+    return Placement.of("cpu", range(world().size)).broadcast()
+
+
+def laid_out(value: Value, layout: Layout | None) -> Value:
+    return value if layout is None else to_layout(value, layout)
+
+
+def number(value: Value) -> Any:
+    return to_numpy(value).item()
