@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -22,7 +23,7 @@ from refflow.eager.base.sizes import Size
 from refflow.eager.nn.modules.module import HOOK_TABLES
 from refflow.eager.tensors import Tensor, wrap
 from refflow.eager.utils.global_view import from_rank
-from refflow.io import pickles, tensor_folders
+from refflow.io import configs, pickled_checkpoints, pickles, tensor_folders
 from refflow.io.pickles import Builder, Name
 from refflow.io.tensor_folders import PICKLE_FILE, PathLike, StoredTensor
 from refflow.runtime.host import from_numpy, to_numpy
@@ -42,9 +43,9 @@ _NAMES: dict[type, Name] = {
 class _Writer(pickle.Pickler):
     """Gives OneFlow's objects the state that OneFlow gives them, and sets tensors' data aside."""
 
-    def __init__(self, file: io.BytesIO, takes_global: bool) -> None:
+    def __init__(self, file: io.BytesIO, takes_global: bool, prefix: str) -> None:
         super().__init__(file, pickles.UNFRAMED_PROTOCOL)
-        self._takes_global = takes_global
+        self._takes_global, self._prefix = takes_global, prefix
         self.arrays: dict[str, Array] = {}
 
     def reducer_override(self, obj: Any) -> Any:
@@ -52,7 +53,7 @@ class _Writer(pickle.Pickler):
         if isinstance(obj, Tensor):
             if obj.is_global and not self._takes_global:
                 raise DistributionError("to save global tensors, give global_dst_rank")
-            state = {"path": f"tensor_{len(self.arrays)}"}
+            state = {"path": f"{self._prefix}{len(self.arrays)}"}
             self.arrays[state["path"]] = to_numpy(obj.value)
         elif isinstance(obj, nn.Module):
             if any(vars(obj)[table] for table in HOOK_TABLES) and not obj._is_ddp_module:
@@ -65,6 +66,12 @@ class _Writer(pickle.Pickler):
             state = {"type": obj.type, "ranks": obj.ranks}
         elif isinstance(obj, sbp.sbp):
             state = str(obj.value)[0], -1 if obj.value.axis is None else obj.value.axis
+        elif configs.is_container(type(obj)):
+            return configs.reduced(obj)
+        elif _is_own_dict(type(obj)):
+            attributes = vars(obj) if type(obj).__dictoffset__ else None
+            new = vars(copyreg)["__newobj__"]
+            return new, (type(obj),), attributes or None, None, iter(obj.items())
         else:
             return NotImplemented
         return vars(copyreg)["__newobj__"], (type(obj),), state
@@ -79,13 +86,19 @@ def _is_a(kind: Any, base: type) -> bool:
     return isinstance(kind, type) and issubclass(kind, base)
 
 
+def _is_own_dict(kind: Any) -> bool:
+    """A kind of dict that its items and its attributes fully describe."""
+    is_other = not _is_a(kind, dict) or issubclass(kind, defaultdict)
+    return not is_other and not pickles.is_plain_data((kind.__module__, kind.__name__))
+
+
 def _saved_name(name: Name) -> Name:
     kind = _loaded_class(name)
     if known := [saved for base, saved in _NAMES.items() if _is_a(kind, base)]:
         return known[0]
     if _is_a(kind, nn.Module):
         return ("oneflow.nn", name[1]) if vars(nn).get(name[1]) is kind else name
-    if not pickles.is_plain_data(name):
+    if not pickles.is_plain_data(name) and not _is_own_dict(kind):
         raise RefflowError(
             f"{'.'.join(name)} is not saved, since loading it could run code; "
             "save its state_dict() or its attributes"
@@ -112,22 +125,19 @@ def _on_rank(rank: int | None, action: Callable[[], Any], shares: bool = False) 
 
 
 def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
-    """An earlier checkpoint at `path` stays whole until the new one is."""
+    """An earlier checkpoint at `path` stays whole until the new one is. Other files stay."""
     if isinstance(obj, nn.Graph):
         raise NotImplementedError("a graph itself is not saved; save its state_dict()")
     buffer = io.BytesIO()
-    writer = _Writer(buffer, takes_global=global_dst_rank is not None or world().size == 1)
+    is_only_writer = global_dst_rank is not None or world().size == 1
+    prefix = pickled_checkpoints.free_prefix(Path(path), is_only_writer)
+    writer = _Writer(buffer, is_only_writer, prefix)
     writer.dump({"protocol_version": _VERSION, "data": obj})
     pickled = pickles.renamed(buffer.getvalue(), _saved_name)
     pickles.check_limits(pickled)
-
-    def write() -> None:
-        with tensor_folders.new_checkpoint(path) as folder:
-            for name, array in writer.arrays.items():
-                tensor_folders.write_tensor(folder / name, array)
-            (folder / PICKLE_FILE).write_bytes(pickled)
-
-    _on_rank(global_dst_rank, write)
+    _on_rank(
+        global_dst_rank, partial(pickled_checkpoints.write, Path(path), pickled, writer.arrays)
+    )
 
 
 def load(
@@ -208,6 +218,8 @@ def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | No
         return known[0]
     is_oneflows = name[0].partition(".")[0] == "oneflow"
     kind: Any = vars(nn).get(name[1]) if is_oneflows else _loaded_class(name)
+    if _is_own_dict(kind):
+        return pickles.dict_builder(kind)
     return partial(_module, kind) if _is_a(kind, nn.Module) else None
 
 

@@ -6,8 +6,10 @@ pickle meant to use it, and the caller's builders then make objects from those r
 
 import argparse
 import collections
+import contextlib
 import copy
 import io
+import pathlib
 import pickle
 import pickletools
 import types
@@ -17,6 +19,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refflow.core.errors import FormatError, RefflowError
+from refflow.io import configs
 
 Name = tuple[str, str]
 """A module, and a class or function in it."""
@@ -29,9 +32,10 @@ MAX_TUPLE_ITEMS = 2**24
 UNFRAMED_PROTOCOL = 3
 PERSISTENT: Name = ("pickle", "persistent_id")
 """The name under which a builder is asked for objects that lie outside the pickle."""
-_CONTAINERS = set, frozenset, list, dict, int, float, complex, slice, collections.OrderedDict
+_CONTAINERS = set, frozenset, list, dict, collections.OrderedDict, collections.defaultdict
+_SCALARS = bool, int, float, complex, str, slice
 _HARMLESS: dict[Name, type] = {
-    (kind.__module__, kind.__name__): kind for kind in (*_CONTAINERS, collections.defaultdict)
+    (kind.__module__, kind.__name__): kind for kind in (*_CONTAINERS, *_SCALARS)
 }
 
 
@@ -60,6 +64,8 @@ _BUILDERS: dict[Name, Builder] = {
     ("numpy.core.multiarray", "scalar"): lambda args, _: _items(args[1], args[0])[0],
     ("_codecs", "encode"): lambda args, _: str.encode(args[0], "latin-1"),  # protocol 2's bytes
     ("argparse", "Namespace"): lambda _, state: argparse.Namespace(**state or {}),
+    ("pathlib", "PosixPath"): lambda args, _: pathlib.Path(*args),
+    ("collections", "Counter"): lambda args, _: collections.Counter(*args),
     ("types", "SimpleNamespace"): lambda _, state: types.SimpleNamespace(**state or {}),
 }
 
@@ -70,7 +76,7 @@ def _portable(name: Name) -> Name:
 
 
 def is_plain_data(name: Name) -> bool:
-    return name in _HARMLESS or _portable(name) in _BUILDERS
+    return name in _HARMLESS or name in configs.CONTAINERS or _portable(name) in _BUILDERS
 
 
 class _Record:
@@ -79,18 +85,40 @@ class _Record:
     name: ClassVar[Name]
     args: tuple[Any, ...]
     state: Any = None
+    items: dict[Any, Any]
 
     def __new__(cls, *args: Any) -> "_Record":
         record = super().__new__(cls)
-        record.args = args
+        record.args, record.items = args, {}
         return record
 
     def __setstate__(self, state: Any) -> None:
-        self.state = state
+        self.state = configs.content_only(state) if configs.is_config_part(self.name) else state
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self.items[key] = item
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
-        args, state = copy.deepcopy((self.args, self.state), memo)
-        return memo[_Record][self.name](args, state)
+        args, state, items = copy.deepcopy((self.args, self.state, self.items), memo)
+        built = memo[_Record][self.name](args, state)
+        base: Any = collections.OrderedDict if isinstance(built, collections.OrderedDict) else dict
+        for key, item in items.items():
+            base.__setitem__(built, key, item)
+        return built
+
+
+def dict_builder(kind: type[dict[Any, Any]]) -> Builder:
+    """For a program's own kind of dict, such as a config. None of its methods runs."""
+
+    def build(args: tuple[Any, ...], state: Any) -> Any:
+        if args:
+            raise FormatError(f"it calls {kind.__name__}, and that could run code")
+        built = dict.__new__(kind)
+        if state:
+            object.__getattribute__(built, "__dict__").update(state)
+        return built
+
+    return build
 
 
 class _Reader(pickle.Unpickler):
@@ -103,7 +131,8 @@ class _Reader(pickle.Unpickler):
         key = _portable((module.replace("__builtin__", "builtins"), name))
         if key in _HARMLESS:
             return _HARMLESS[key]
-        if (builder := _BUILDERS.get(key) or self._builder_for(key)) is None:
+        builder = configs.build if configs.is_config_part(key) else _BUILDERS.get(key)
+        if (builder := builder or self._builder_for(key)) is None:
             raise FormatError(f"it names {module}.{name}, and loading that could run code")
         self.builders[key] = builder
         return type("Record", (_Record,), {"name": key})
@@ -166,6 +195,16 @@ def read_pickle(data: bytes, builder_for: Callable[[Name], Builder | None], wher
     except Exception as error:  # a damaged pickle can raise any kind
         cause = f"it is damaged ({type(error).__name__}: {error})"
     raise FormatError(f"{where} cannot be loaded: {cause}")
+
+
+def strings(data: bytes) -> set[str]:
+    """Every string in a pickle, as far as it is whole."""
+    found = set()
+    with contextlib.suppress(ValueError):
+        for _, argument, _ in pickletools.genops(data):
+            if isinstance(argument, str):
+                found.add(argument)
+    return found
 
 
 def renamed(data: bytes, rename: Callable[[Name], Name]) -> bytes:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -178,12 +178,33 @@ def new_checkpoint(path: PathLike) -> Iterator[Path]:
 def _check_replaceable(target: Path) -> None:
     if not target.is_dir():
         raise RefflowError(f"{target} is a file, and a checkpoint is a folder")
-    was_checkpoint = is_checkpoint(target)
-    for entry in target.rglob("*"):
-        own_files = _CHECKPOINT_MARKERS if entry.parent == target else _TENSOR_FILES
-        is_folder = entry.is_dir() and not entry.is_symlink()
-        if not was_checkpoint or not (is_folder or entry.name in own_files):
-            name = entry.relative_to(target)
-            raise RefflowError(
-                f"saving to {target} would remove {name}; give a new or an empty folder"
-            )
+    if stranger := _stranger(target):
+        name = stranger.relative_to(target)
+        raise RefflowError(f"saving to {target} would remove {name}; give a new or an empty folder")
+
+
+def _stranger(target: Path) -> Path | None:
+    """Something in the folder that no save wrote."""
+    entries = sorted(target.rglob("*"), reverse=True)
+    own = set()
+    if is_checkpoint(target):
+        own = {target / marker for marker in _CHECKPOINT_MARKERS}
+        for folder in filter(_is_whole_tensor, entries):
+            own |= {folder, *folder.parents, *(folder / name for name in _TENSOR_FILES)}
+    return next((entry for entry in entries if entry not in own), None)
+
+
+def _is_whole_tensor(folder: Path) -> bool:
+    try:
+        return not folder.is_symlink() and StoredTensor(folder).type is not None
+    except FormatError:
+        return False
+
+
+def remove_tensor(folder: Path) -> None:
+    """The folder stays if anything else has been put in it."""
+    if not folder.is_symlink():
+        with suppress(OSError):
+            for name in _TENSOR_FILES:
+                (folder / name).unlink(missing_ok=True)
+            folder.rmdir()

@@ -3,6 +3,7 @@
 import pickle
 import types
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 from refflow import eager as flow
@@ -40,14 +41,23 @@ def to_global(
     return map_leaves(convert, input)
 
 
+@dataclass
+class _Elsewhere:
+    """Stands for a tensor that another rank holds."""
+
+    ndim: int
+
+
 def _with_agreed_nesting(input: Any, ranks: tuple[int, ...]) -> Any:
     transport = world()
     if len(ranks) == transport.size or any(x.is_global for x in tensors_in(input)):
         return input
-    outline = from_rank(ranks[0], map_tensors(lambda _: ..., input), "to_global")
+    outline = from_rank(ranks[0], map_tensors(lambda x: _Elsewhere(x.ndim), input), "to_global")
     if transport.rank in ranks:
         return input
-    return map_leaves(lambda leaf: flow.empty(0) if leaf is ... else leaf, outline)
+    return map_leaves(
+        lambda x: flow.empty((0,) * x.ndim) if isinstance(x, _Elsewhere) else x, outline
+    )
 
 
 def from_rank(rank: int, own: Any, purpose: str) -> Any:
