@@ -7,7 +7,7 @@ calls, and listening never makes one wait for another.
 import json
 import os
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Cut(NamedTuple):
     phase: str
     layouts: dict[str, Layout]
     tracked: list[str]
-    """The inputs whose gradients the program takes."""
+    """The inputs whose gradients are asked for."""
     inputs: dict[str, Array] | None
     """Whole, even if they lay on several ranks. None if a rank's piece is missing."""
 
@@ -110,22 +110,25 @@ class Cutter(Listener):
 
 def cuts_in(spool: Spool) -> Iterator[Cut | None]:
     """In the order of the first rank that made them. None stands for one that was too large."""
-    for key in [name.removeprefix(_CUT) for name in spool if name.startswith(_CUT)]:
-        entry = json.loads(spool[_CUT + key])
-        yield _cut(spool, key, entry) if entry else None
+    keys = [name.removeprefix(_CUT) for name in spool if name.startswith(_CUT)]
+    entries = {key: json.loads(spool[_CUT + key]) for key in keys}
+    trains = any(entry and entry["phase"] == "backward" for entry in entries.values())
+    for key, entry in entries.items():
+        yield _cut(spool, key, entry, trains) if entry else None
 
 
-def _cut(spool: Spool, key: str, entry: Json) -> Cut:
-    graph = Graph.from_json(entry["graph"])
+def _cut(spool: Spool, key: str, entry: Json, trains: bool) -> Cut:
+    graph, phase, tracked = Graph.from_json(entry["graph"]), entry["phase"], entry["tracked"]
     layouts = {name: layout_from_json(layout) for name, layout in entry["layouts"].items()}
-    inputs: Any = {
-        name: np.zeros(type.shape, type.dtype.numpy)
-        if name in entry["shapes_only"]
-        else _whole(spool, key, name, type, layouts.get(f"input/{name}"))
-        for name, type in graph.inputs.items()
-    }
-    is_complete = all(x is not None for x in inputs.values())
-    return Cut(graph, entry["phase"], layouts, entry["tracked"], inputs if is_complete else None)
+    read = {name: type for name, type in graph.inputs.items() if name not in entry["shapes_only"]}
+    if trains and phase == "forward" and not tracked:  # a compiled graph has no tape to tell
+        tracked = [name for name, type in read.items() if type.dtype.is_floating_point]
+    inputs = {name: np.zeros(type.shape, type.dtype.numpy) for name, type in graph.inputs.items()}
+    for name, type in read.items():
+        if (whole := _whole(spool, key, name, type, layouts.get(f"input/{name}"))) is None:
+            return Cut(graph, phase, layouts, tracked, None)
+        inputs[name] = whole
+    return Cut(graph, phase, layouts, tracked, inputs)
 
 
 def _whole(

@@ -153,14 +153,18 @@ def _without_literals(cut: Cut) -> Hashable:
 
 def _question(cut: Cut, inputs: dict[str, Array], name: str) -> Question:
     subject, dtype, free = "boxing", next(iter(cut.graph.inputs.values())).dtype, ""
+    wanted = cut.tracked
     for call in cut.graph.calls:
         op = registry.find(call.op)
         given = [(cut.graph.inputs[x] if isinstance(x, str) else x).dtype for x in call.inputs]
         subject, dtype = op.name, next((d for d in given if d in op.dtypes), given[0])
-        has_ties = any(case.has_free_ties for case in valid_cases(op, int))
+        declared = valid_cases(op, int)
+        has_ties = any(case.has_free_ties for case in declared)
+        if has_ties or not any(case.has_gradient for case in declared):
+            wanted = []
         free = "ties" if has_ties else op.law
     golden = Golden(f"{subject}/{dtype.name}/{name}", cut.graph, inputs, is_random=True, free=free)
-    return Question(golden, [] if free == "ties" else cut.tracked, seed_of(0, golden.id))
+    return Question(golden, wanted, seed_of(0, golden.id))
 
 
 def _sharded(question: Question, layouts: dict[str, Layout]) -> Question:

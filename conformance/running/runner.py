@@ -13,7 +13,7 @@ from refflow.core.errors import OpError
 from refflow.core.graph import Graph
 from refflow.core.op import Primitive
 from refflow.io.golden import Golden
-from refflow.runtime.graphs import decomposed
+from refflow.runtime.graph.passes import decomposed
 
 
 def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) -> Verdict:

@@ -98,7 +98,7 @@ def test_ranks_that_make_different_calls_give_one_set(tmp_path):
 
     assert [g.inputs["x"].size for g in found("exp/")] == [10, 11, 12, 13]
     eager, graph = found("matmul/float32/program-forward", "on2x2-S0S1-BS0")
-    assert (list(eager.gradients), graph.inputs["a"].shape) == (["b"], (7, 6))
+    assert (list(eager.gradients), list(graph.gradients)) == (["b"], ["a", "b"])
     assert np.array_equal(graph.inputs["a"], np.sin(np.arange(42)).reshape(7, 6).astype("f4"))
     partial, _ = found("tanh/", "on2x2-S0P")
     assert np.allclose(partial.inputs["x"], eager.inputs["a"] @ eager.inputs["b"], atol=1e-5)
