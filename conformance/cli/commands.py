@@ -248,11 +248,17 @@ def verify(folder: Path | None, **plan: Any) -> None:
     from conformance.goldens.suite import SHIPPED_GOLDENS
 
     sources = map(click.get_current_context().get_parameter_source, ("seed", "scale"))
+    remarks: list[str] = []
     if folder and all(source is click.core.ParameterSource.DEFAULT for source in sources):
-        count, found = generate.verify_stored(folder, plan["selection"])
+        count, found, remarks = generate.compare_stored(folder, plan["selection"])
     else:
         count, found = generate.verify(folder or SHIPPED_GOLDENS, generate.Plan(**plan))
-    click.echo("".join(f"{line}\n" for line in found), nl=False)
+    click.echo("".join(f"{line}\n" for line in (*remarks, *found)), nl=False)
+    if remarks:
+        click.echo(
+            f"{len(remarks)} cases have the same values but tighter bounds than today's, and may "
+            "accuse a right backend: `golden generate` or `golden record` renews them"
+        )
     click.echo(f"{count} cases verified, {len(found)} differences")
     sys.exit(1 if found else 0)
 

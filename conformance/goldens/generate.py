@@ -219,7 +219,3 @@ def compare_stored(folder: Path, selection: Selection) -> Comparison:
         else:
             found.differences.append(f"{old.id}: {cause}")
     return found
-
-
-def verify_stored(folder: Path, selection: Selection) -> tuple[int, list[str]]:
-    return compare_stored(folder, selection)[:2]

@@ -8,7 +8,8 @@ from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
 from refflow.ops.elementwise.activations import relu
 from refflow.ops.nn.normalization import layer_norm
-from refflow.runtime.graphs import Trace, run_graph
+from refflow.runtime.graph.executor import run_graph
+from refflow.runtime.graph.tracer import Trace
 from refflow.runtime.host import shards_of
 from refflow.runtime.listening import Listener, listening
 from refflow.runtime.relayout import to_layout
