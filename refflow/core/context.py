@@ -6,15 +6,17 @@ The fields' types come from the layers that read them, and are imported for type
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ContextDecorator
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 if TYPE_CHECKING:
     from refflow.core.op import Attrs, Op, Vjp
     from refflow.core.value import Value
     from refflow.dist.choice import Policy
+    from refflow.dist.layout import Placement
     from refflow.dist.transport import Transport
     from refflow.eager.tensors.watching import Watcher
     from refflow.engines.base import Engine
@@ -58,6 +60,12 @@ class Context(threading.local):
     """The trace that records the next call. It is None inside a call that is being recorded."""
     watcher: Watcher | None = None
     job: Job | None = None
+
+    # What `flow.scope` sets for the functions of a lazy job
+    placement: Placement | None = None
+    is_mirrored = False
+    name_prefix = ""
+    scope_options: Mapping[str, Any] = MappingProxyType({})
 
     # Who listens, and on whose behalf ops run
     listeners: tuple[Listener, ...] = ()

@@ -46,11 +46,7 @@ from refflow.lazy.eager_names import from_eager as _from_eager
 from refflow.lazy.experimental import count_not_finite, multi_count_not_finite
 from refflow.lazy.framework.blob import INVALID_SPLIT_AXIS
 from refflow.lazy.framework.buffers import record, tensor_buffer
-from refflow.lazy.framework.function_config import FunctionConfig
-from refflow.lazy.framework.functions import current_global_function_desc, global_function
-from refflow.lazy.framework.modules import find_or_create_module
 from refflow.lazy.framework.options import inter_job_reuse_mem_strategy
-from refflow.lazy.framework.repetition import acc, pack, repeat, unpack
 from refflow.lazy.framework.session import (
     clear_default_session,
     eager_execution_enabled,
@@ -59,7 +55,6 @@ from refflow.lazy.framework.session import (
     sync_default_session,
 )
 from refflow.lazy.framework.variables import assign, get_variable
-from refflow.lazy.framework.watching import watch, watch_diff
 from refflow.lazy.functions import detection, image, linalg, losses, quantization
 from refflow.lazy.functions.arrays import (
     amp_white_identity,
@@ -149,6 +144,11 @@ from refflow.lazy.functions.user_ops import (
     user_op_builder,
     user_op_module_builder,
 )
+from refflow.lazy.jobs.function_config import FunctionConfig
+from refflow.lazy.jobs.global_function import current_global_function_desc, global_function
+from refflow.lazy.jobs.modules import find_or_create_module
+from refflow.lazy.jobs.repetition import acc, pack, repeat, unpack
+from refflow.lazy.jobs.watching import watch, watch_diff
 from refflow.lazy.layers import categorical_ordinal_encode
 from refflow.lazy.math import (
     argsort,

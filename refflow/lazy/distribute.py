@@ -12,6 +12,7 @@ from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.devices import brought
 from refflow.lazy.framework.tracing import emit
+from refflow.lazy.framework.variables import either_spelling
 from refflow.ops.shape.shaping import identity
 from refflow.runtime.relayout import to_layout
 
@@ -65,12 +66,16 @@ def parallel_cast(
 
 def hierarchical_parallel_cast(
     input: Blob,
-    nd_sbp: Sequence[str],
+    nd_sbp: Sequence[str] | None = None,
     grad_mode: str | None = None,
     grad_nd_sbp: Sequence[str] | None = None,
     name: str | None = None,
+    parallel_distribution: Sequence[str] | None = None,
+    grad_parallel_distribution: Sequence[str] | None = None,
 ) -> Any:
     """The gradient returns as the input lay ("restore"), as it arrives, or as `grad_nd_sbp`."""
+    nd_sbp = either_spelling(nd_sbp, parallel_distribution)
+    grad_nd_sbp = either_spelling(grad_nd_sbp, grad_parallel_distribution)
     modes = {
         "restore": lambda layout: [B if sbp is sharding.P else sbp for sbp in layout.sbp],
         "identity": None,
@@ -81,4 +86,4 @@ def hierarchical_parallel_cast(
         raise DistributionError(
             f"grad_mode is 'restore', 'identity', or 'manual' with a grad_nd_sbp, not {mode!r}"
         )
-    return _cast("hierarchical_parallel_cast", input, list(nd_sbp), modes[mode])
+    return _cast("hierarchical_parallel_cast", input, list(nd_sbp or ()), modes[mode])

@@ -10,9 +10,9 @@ from refflow.core import dtypes
 from refflow.core.errors import RefflowError
 from refflow.io.tensor_folders import PathLike
 from refflow.lazy import checkpoint
-from refflow.lazy.framework.function_config import FunctionConfig
-from refflow.lazy.framework.functions import global_function
 from refflow.lazy.framework.session import restart_session
+from refflow.lazy.jobs.function_config import FunctionConfig
+from refflow.lazy.jobs.global_function import global_function
 from refflow.lazy.typing import Numpy
 
 

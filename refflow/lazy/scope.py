@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+from refflow.core.context import context, using
 from refflow.core.errors import DistributionError, RefflowError
 from refflow.dist.layout import Placement
-from refflow.lazy.framework.session import session
+from refflow.lazy.framework.session import current_placement, qualified, session
 
-_placements: list["placement"] = []
-_names: list[str] = []
-_is_mirrored = [False]
-_options: list[dict[str, Any]] = [{}]
+__all__ = ["current_placement", "qualified"]
+
 _regions = itertools.count(1)
 
 _NUMBER = r"\s*+([0-9]{1,9})\s*"
@@ -22,7 +21,7 @@ _OPTIONS = ("checkpointing", "ssp_num_stages", "ssp_stage_id")
 OPTIONS_WITHOUT_EFFECT = ("pipeline_stage_id_hint", "quantization_aware_training")
 
 
-class placement:
+class placement(using):
     """Devices as `"machine:first-last"`. Each machine's devices are consecutive ranks."""
 
     def __init__(
@@ -31,6 +30,7 @@ class placement:
         machine_device_ids: str | Sequence[str],
         hierarchy: Sequence[int] | None = None,
     ) -> None:
+        super().__init__()
         self._device, self._hierarchy = device_tag, hierarchy
         names = machine_device_ids
         is_list = isinstance(names, Iterable) and not isinstance(names, str)
@@ -49,11 +49,8 @@ class placement:
         return Placement.of(self._device, itertools.chain(*spans), self._hierarchy)
 
     def __enter__(self) -> None:
-        self.resolve()
-        _placements.append(self)
-
-    def __exit__(self, *_: object) -> None:
-        _placements.pop()
+        self._settings = {"placement": self.resolve()}
+        super().__enter__()
 
 
 def _parse(name: object) -> tuple[int, range]:
@@ -63,51 +60,28 @@ def _parse(name: object) -> tuple[int, range]:
     return int(found[1]), range(int(found[2]), int(found[3] or found[2]) + 1)
 
 
-def current_placement() -> Placement:
-    return _placements[-1].resolve() if _placements else session().default_placement()
-
-
 @contextmanager
 def namespace(name: str) -> Iterator[None]:
-    _names.append(name)
-    try:
+    with using(name_prefix=qualified(f"{name}-")):
         yield
-    finally:
-        _names.pop()
 
 
-def qualified(name: str) -> str:
-    return "-".join([*_names, name])
-
-
-class _View:
-    is_mirrored: bool
-
-    def __enter__(self) -> None:
-        _is_mirrored.append(self.is_mirrored)
-
-    def __exit__(self, *_: object) -> None:
-        _is_mirrored.pop()
-
-
-class consistent_view(_View):
+def consistent_view() -> using:
     """An op sees one logical tensor."""
+    return using(is_mirrored=False)
 
-    is_mirrored = False
 
-
-class mirrored_view(_View):
+def mirrored_view() -> using:
     """An op runs on each device's own tensor."""
-
-    is_mirrored = True
+    return using(is_mirrored=True)
 
 
 def mirrored_view_enabled() -> bool:
-    return _is_mirrored[-1]
+    return context.is_mirrored
 
 
 def consistent_view_enabled() -> bool:
-    return not _is_mirrored[-1]
+    return not context.is_mirrored
 
 
 @contextmanager
@@ -117,15 +91,8 @@ def config(**options: Any) -> Iterator[None]:
         raise RefflowError(f"refflow has not built the scope option {min(unknown)}")
     if "checkpointing" in options:
         options["checkpointing"] = next(_regions) if options["checkpointing"] else 0
-    _options.append(_options[-1] | options)
-    try:
+    with using(scope_options={**context.scope_options, **options}):
         yield
-    finally:
-        _options.pop()
-
-
-def current_options() -> dict[str, Any]:
-    return _options[-1]
 
 
 def current_scope() -> SimpleNamespace:

@@ -132,15 +132,9 @@ class Graph:
         self.structure_graph_filename = str(Path(self.logdir, "structure_graph.json"))
 
     def write_structure_graph(self) -> None:
-        """The steps of every job, with the slots that they read and write."""
+        """The steps of every job, with the values that they read and write."""
         session().start()
-        jobs = {
-            name: [
-                {"op": step.name, "inputs": step.inputs, "outputs": step.outputs, "site": step.site}
-                for step in job.program.steps
-            ]
-            for name, job in session().jobs.items()
-        }
+        jobs = {name: job.trace.graph.to_json()["calls"] for name, job in session().jobs.items()}
         _write_file(Path(self.structure_graph_filename), json.dumps(jobs).encode())
 
 

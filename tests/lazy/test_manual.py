@@ -8,7 +8,7 @@ from support.commands import ROOT
 from support.jobs import ones, run, sgd
 
 import refflow.lazy as flow
-from refflow.lazy.framework import function_config
+from refflow.lazy.jobs import function_config
 
 
 def test_every_option_without_effect_is_listed():

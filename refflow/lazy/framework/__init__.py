@@ -1,1 +1,1 @@
-"""How jobs are traced and run. The modules above this package are the names under `flow`."""
+"""How a job is traced and run. The rest of the lazy API builds on this, and never the reverse."""

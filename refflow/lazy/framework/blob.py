@@ -1,28 +1,26 @@
 """A tensor inside a job."""
 
 import copy
-import importlib
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import Any, Self
+from types import ModuleType, SimpleNamespace
+from typing import Any, ClassVar, Self
 
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import RefflowError
 from refflow.core.sharding import Sbp
 from refflow.core.size import Size
 from refflow.core.value import Value
-from refflow.lazy.framework.job import Job
-from refflow.lazy.framework.program import Slot
-from refflow.lazy.framework.results import LocalBlob
+from refflow.lazy.framework.job import Job, Slot
+from refflow.lazy.framework.results import LocalBlob, fetched
 from refflow.lazy.framework.session import Variable
 
 INVALID_SPLIT_AXIS = -22
+Times = Sequence[Sequence[Value]]
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        function = getattr(importlib.import_module("refflow.lazy.math"), name)
-        return function(*(reversed(operands) if reflected else operands))
+        return getattr(Blob.math, name)(*(reversed(operands) if reflected else operands))
 
     return method
 
@@ -30,22 +28,26 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 class Blob:
     """While a job is traced, a blob has a shape, a dtype and an SBP, but no data.
 
-    `slots[time][device]` says where its values lie in a run. It has several times after `repeat`
-    or `unpack`, and several devices in the mirrored view.
+    It stands for `values[time][device]`: several times after `repeat` or `unpack`, and several
+    devices in the mirrored view.
     """
+
+    math: ClassVar[ModuleType]
+    casts: ClassVar[ModuleType]
+    """The functions behind its methods build on this class, so `refflow.lazy.jobs` fills these."""
 
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
-    def __init__(self, job: Job, slots: Sequence[Sequence[Slot]], is_dynamic: bool = False) -> None:
-        self.job, self.slots, self.is_dynamic = job, slots, is_dynamic
+    def __init__(self, job: Job, values: Times, is_dynamic: bool = False) -> None:
+        self.job, self.values, self.is_dynamic = job, values, is_dynamic
         self.distribute: Sbp | None = None
         self.variable: Variable | None = None
         self.op_name = f"Op_{next(job.serial)}"
 
     @property
     def sample(self) -> Value:
-        return self.job.program.samples[self.slots[0][0]]
+        return self.values[0][0]
 
     @property
     def shape(self) -> Size:
@@ -64,7 +66,7 @@ class Blob:
     @property
     def parallel_size(self) -> int:
         layout = self.sample.layout
-        return len(self.slots[0]) * (len(layout.placement.ranks) if layout else 1)
+        return len(self.values[0]) * (len(layout.placement.ranks) if layout else 1)
 
     @property
     def parallel_conf(self) -> SimpleNamespace:
@@ -87,17 +89,14 @@ class Blob:
         return other
 
     def with_gradient_distribute(self, distribute: Sbp) -> Any:
-        casts = importlib.import_module("refflow.lazy.distribute")
-        return casts.parallel_cast(self, gradient_distribute=distribute)
+        return Blob.casts.parallel_cast(self, gradient_distribute=distribute)
 
-    def at_times(self, slots: Sequence[Sequence[Slot]]) -> Self:
-        return type(self)(self.job, slots, self.is_dynamic)
+    def at_times(self, values: Times) -> Self:
+        return type(self)(self.job, values, self.is_dynamic)
 
     def kept_slots(self) -> list[Slot]:
-        """All its slots, which will now hold their values until the end of a run."""
-        slots = [slot for devices in self.slots for slot in devices]
-        self.job.program.kept.update(slots)
-        return slots
+        """Makes each run keep its values, and says where."""
+        return [self.job.keep(value) for devices in self.values for value in devices]
 
     def numpy(self, rank: int | None = None) -> Array:
         return self._now().numpy(rank)
@@ -111,7 +110,7 @@ class Blob:
                 "a blob has no values while its job is traced: return it, use flow.watch, "
                 "or call flow.enable_eager_execution() first"
             )
-        return LocalBlob([self.job.program.samples[slot] for slot in self.slots[0]])
+        return LocalBlob([fetched(value) for value in self.values[0]])
 
     def __repr__(self) -> str:
         return f"<blob {self.sample!r}>"

@@ -11,6 +11,7 @@ from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.ops._shapes import common_dtype, replaced
 from refflow.ops.shape.shaping import full
 from refflow.ops.shape.slicing import concat
+from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.relayout import to_layout
 
 
@@ -46,21 +47,23 @@ def pieces_of(x: Value, placement: Placement, sbp: Sbp) -> list[Value]:
     """What each device holds when x lies as `sbp`. Backward, the gradients of copies add up."""
     layout = along_all_axes(Placement.of(placement.device, placement.ranks), sbp)
     x = to_layout(x, layout)
-    pieces = [
-        Value(
-            {rank: x.data[rank]} if rank in x.data else {},
-            TensorType(region_shape(region), x.dtype),
-            device.broadcast(),
-        )
-        for (rank, region), device in zip(
-            regions(x.shape, layout).items(), each_device(placement), strict=True
+    like = [
+        Value(None, TensorType(region_shape(region), x.dtype), device.broadcast())
+        for region, device in zip(
+            regions(x.shape, layout).values(), each_device(placement), strict=True
         )
     ]
-    shapes = [piece.shape for piece in pieces]
+
+    def cut(whole: Value) -> list[Value]:
+        own = [{r: whole.data[r]} if r in whole.data else {} for r in placement.ranks]
+        return [Value(data, y.type, y.layout) for data, y in zip(own, like, strict=True)]
+
+    pieces = list(opaque("pieces", cut, like)(x))
+    shapes, dtype = [piece.shape for piece in pieces], x.dtype
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
         found = zip(cotangents, shapes, strict=True)
-        parts = [full(shape, 0, x.dtype) if dy is None else dy for dy, shape in found]
+        parts = [full(shape, 0, dtype) if dy is None else dy for dy, shape in found]
         return [joined(parts, placement, _dual(sbp))]
 
     if x.node is not None and context.grad_enabled:
@@ -81,8 +84,12 @@ def joined(pieces: Sequence[Value], placement: Placement, sbp: Sbp) -> Value:
         gathered = [to_layout(piece, devices[0].broadcast()) for piece in pieces]
         return to_layout(concat(*gathered, axis=sbp.axis), layout)
     pieces = [to_layout(p, device.broadcast()) for p, device in zip(pieces, devices, strict=True)]
-    shards = {rank: data for piece in pieces for rank, data in piece.data.items()}
-    whole = Value(shards, TensorType(shape, common_dtype(*pieces)), layout)
+    type = TensorType(shape, common_dtype(*pieces))
+
+    def join(*parts: Value) -> list[Value]:
+        return [Value({rank: x.data[rank] for x in parts for rank in x.data}, type, layout)]
+
+    (whole,) = opaque("joined", join, [Value(None, type, layout)])(*pieces)
 
     def pullback(cotangents: list[Value | None]) -> Sequence[Value | None]:
         (dy,) = cotangents

@@ -9,9 +9,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
+from refflow.core.trees import map_leaves
 from refflow.core.value import Value
 from refflow.lazy.framework.buffers import HostType
-from refflow.lazy.framework.trees import map_leaves
 from refflow.runtime.host import to_numpy
 
 
@@ -19,14 +19,17 @@ def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: function(self.numpy(), *args)
 
 
+def fetched(value: Value) -> Array:
+    if isinstance(value.dtype, HostType):
+        raise RefflowError(f"a blob of {value.dtype.name} must be decoded to be fetched")
+    return np.array(to_numpy(value), order="C")
+
+
 class LocalBlob(NDArrayOperatorsMixin):
     """A copy of a blob's data on the host. It can stand wherever a numpy array does."""
 
-    def __init__(self, values: Sequence[Value], is_dynamic: bool = False) -> None:
-        if isinstance(values[0].dtype, HostType):
-            raise RefflowError(f"a blob of {values[0].dtype.name} must be decoded to be fetched")
-        self._arrays = [np.array(to_numpy(value), order="C") for value in values]
-        self.is_dynamic = is_dynamic
+    def __init__(self, arrays: Sequence[Array], is_dynamic: bool = False) -> None:
+        self._arrays, self.is_dynamic = arrays, is_dynamic
 
     def numpy(self, parallel_id: int | None = None) -> Array:
         """One mirrored device's tensor, or all of them joined along the first axis."""

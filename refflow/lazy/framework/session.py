@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from refflow.core.context import context
 from refflow.core.dtypes import int64
 from refflow.core.origin import on_behalf
 from refflow.core.value import TensorType, Value, literal
@@ -99,6 +100,15 @@ _session = Session()
 
 def session() -> Session:
     return _session
+
+
+def current_placement() -> Placement:
+    return context.placement or _session.default_placement()
+
+
+def qualified(name: str) -> str:
+    """The name within the namespaces that are open."""
+    return context.name_prefix + name
 
 
 def clear_default_session() -> None:

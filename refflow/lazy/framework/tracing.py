@@ -1,50 +1,74 @@
-"""Turns calls on blobs into steps of the job being traced."""
+"""Turns calls on blobs into steps of the job being traced. A step is one call of its graph."""
 
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from refflow.core.context import using
-from refflow.core.dtypes import int64
-from refflow.core.errors import OpError, RefflowError, user_site
+from refflow.core.context import context, using
+from refflow.core.dtypes import DType, float16, int64
+from refflow.core.errors import OpError, RefflowError
+from refflow.core.graph import Formula, Function
 from refflow.core.op import Op
 from refflow.core.sharding import B, split
+from refflow.core.trees import leaves, map_leaves
 from refflow.core.value import TensorType, Value, literal
 from refflow.dist.layout import Placement
 from refflow.engines.shapes import SHAPES
-from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, ConsistentBlob, MirroredBlob
 from refflow.lazy.framework.buffers import HostType
 from refflow.lazy.framework.devices import brought, by_rows, each_device, joined, pieces_of
+from refflow.lazy.framework.integer_gradients import linked
 from refflow.lazy.framework.job import current_job
-from refflow.lazy.framework.program import Slot, Step
-from refflow.lazy.framework.trees import leaves, map_leaves
-from refflow.ops.shape.shaping import reshape
+from refflow.lazy.framework.session import current_placement
+from refflow.ops.shape.shaping import as_dtype, reshape
+from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.random import derive_key
 from refflow.runtime.relayout import to_layout
+from refflow.training.precision import casting_to
 
 
-def add_step(
-    name: str,
-    function: Callable[..., Sequence[Value]],
-    inputs: Sequence[Slot],
-    stand_in: Callable[..., Sequence[Value]] | None = None,
-    is_pure: bool = True,
-) -> tuple[Slot, ...]:
-    """A `stand_in` gives the types of a function that cannot run without data."""
-    job, site = current_job(), user_site()
-    may_be_half = scope.current_placement().device != "cpu"
-    region = scope.current_options().get("checkpointing", 0)
-    step = Step(name, function, tuple(inputs), site, is_pure, region, may_be_half)
-    samples = [job.program.samples[slot] for slot in inputs]
+class Options(NamedTuple):
+    is_dynamic: bool | None = None
+    """Whether the shapes of the results can vary. By default they can if those of an input can."""
+    types: Sequence[TensorType] | None = None
+    """The types of the results, for a function that needs data. It returns local values."""
+    is_exact: bool = False
+    """Whether `types` hold on every run. A job is compiled only if they do."""
+    is_pure: bool = True
+    moves_inputs: bool = True
+    is_consistent: bool = False
+    """Whether it sees whole tensors even in the mirrored view."""
+
+
+def _add_step(
+    name: str, function: Formula, inputs: Sequence[Value], settings: Options | None = None
+) -> Sequence[Value]:
+    job, settings = current_job(), settings or Options()
+    step: Formula = functools.partial(_run_step, name, function)
     if job.is_eager:
-        results = step(samples)
-    else:
-        with using(engine=SHAPES, listeners=()):
-            results = Step(name, stand_in or function, (), site)(samples)
-    job.program.add_step(step, results)
-    return step.outputs
+        return step(*inputs)
+    with using(engine=SHAPES, listeners=()):
+        like = step(*inputs)
+    if job.desc.enable_auto_mixed_precision:
+        may_be_half = settings.types is None and current_placement().device != "cpu"
+        step = functools.partial(_mixed, step, may_be_half, [x.dtype for x in inputs])
+    region = context.scope_options.get("checkpointing", 0)
+    return job.trace.record_function(name, Function(step, settings.is_pure, region), inputs, like)
+
+
+def _run_step(name: str, function: Formula, *inputs: Value) -> Sequence[Value]:
+    try:
+        return linked(name, function, inputs)
+    except OpError as error:
+        error.op, error.operands = error.op or name, error.operands or ", ".join(map(repr, inputs))
+        raise
+
+
+def _mixed(step: Formula, may_be_half: bool, declared: Sequence[DType], *inputs: Value) -> Any:
+    """Under mixed precision, a blob keeps its declared float32 while its data may be float16."""
+    with casting_to(float16 if may_be_half else None):
+        return step(*(inputs if may_be_half else map(as_dtype, inputs, declared)))
 
 
 def checked(blob: object) -> Blob:
@@ -55,31 +79,30 @@ def checked(blob: object) -> Blob:
     return blob
 
 
-def each_time(blobs: Sequence[Blob]) -> list[list[Sequence[Slot]]]:
-    """The slots of the blobs at each time. One that is computed once serves at every time."""
-    counts = {len(blob.slots) for blob in blobs} - {1}
+def _each_time(blobs: Sequence[Blob]) -> list[list[Sequence[Value]]]:
+    """The values of the blobs at each time. One that is computed once serves at every time."""
+    counts = {len(blob.values) for blob in blobs} - {1}
     if len(counts) > 1:
         raise OpError(f"the inputs are repeated or unpacked {sorted(counts)} times")
-    return [[b.slots[time % len(b.slots)] for b in blobs] for time in range(max(counts, default=1))]
+    return [[b.values[t % len(b.values)] for b in blobs] for t in range(max(counts, default=1))]
 
 
 def as_consistent(blob: Blob) -> Blob:
     """Mirrored tensors join along their first axis."""
-    if len(blob.slots[0]) == 1:
+    if len(blob.values[0]) == 1:
         return blob
-    layouts = [blob.job.program.samples[slot].layout for slot in blob.slots[0]]
-    ranks = [layout.placement.ranks[0] for layout in layouts]
-    placement = Placement.of(layouts[0].placement.device, ranks)
-    slots = [
-        add_step("identity", lambda *pieces: [joined(pieces, placement, split(0))], devices)
-        for devices in blob.slots
+    ranks = [x.layout.placement.ranks[0] for x in blob.values[0]]
+    placement = Placement.of(blob.sample.layout.placement.device, ranks)
+    values = [
+        _add_step("identity", lambda *pieces: [joined(pieces, placement, split(0))], devices)
+        for devices in blob.values
     ]
-    return ConsistentBlob(blob.job, slots, blob.is_dynamic)
+    return ConsistentBlob(blob.job, values, blob.is_dynamic)
 
 
-def as_mirrored(blob: Blob, placement: Placement) -> Blob:
+def _as_mirrored(blob: Blob, placement: Placement) -> Blob:
     """Each device takes its rows of a tensor that is split by rows, and a copy of any other."""
-    if len(blob.slots[0]) == len(placement.ranks) and (
+    if len(blob.values[0]) == len(placement.ranks) and (
         isinstance(blob, MirroredBlob) or len(placement.ranks) == 1
     ):
         return blob
@@ -87,30 +110,20 @@ def as_mirrored(blob: Blob, placement: Placement) -> Blob:
     if blob.sample.layout is None:
         raise OpError(f"a blob of {blob.dtype.name} cannot be divided among mirrored devices")
     sbp = blob.distribute or (split(0) if blob.split_axis == 0 else B)
-    slots = [add_step("identity", lambda x: pieces_of(x, placement, sbp), s) for s in blob.slots]
-    return MirroredBlob(blob.job, slots, blob.is_dynamic)
-
-
-class Options(NamedTuple):
-    is_dynamic: bool | None = None
-    """Whether the shapes of the results can vary. By default they can if those of an input can."""
-    types: Sequence[TensorType] | None = None
-    """The types of the results, for a function that needs data. It returns local values."""
-    is_pure: bool = True
-    moves_inputs: bool = True
-    is_consistent: bool = False
-    """Whether it sees whole tensors even in the mirrored view."""
+    values = [_add_step("identity", lambda x: pieces_of(x, placement, sbp), v) for v in blob.values]
+    return MirroredBlob(blob.job, values, blob.is_dynamic)
 
 
 def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **options: Any) -> Any:
     """Applies a function of values to blobs, at each time and on each mirrored device.
 
-    The blobs that come back are nested as the function nests its values.
+    The blobs that come back are nested as the function nests its values. Only `squeeze` takes a
+    blob's last axis away.
     """
-    job, settings, placement = current_job(), Options(**options), scope.current_placement()
-    is_mirrored = scope.mirrored_view_enabled() and not settings.is_consistent
+    job, settings, placement = current_job(), Options(**options), current_placement()
+    is_mirrored = context.is_mirrored and not settings.is_consistent
     blobs = [checked(blob) for blob in blobs]
-    blobs = [as_mirrored(b, placement) if is_mirrored else as_consistent(b) for b in blobs]
+    blobs = [_as_mirrored(b, placement) if is_mirrored else as_consistent(b) for b in blobs]
     wishes = [None if is_mirrored else blob.distribute for blob in blobs]
     nesting: Any = [0] * len(settings.types or ())
 
@@ -118,29 +131,24 @@ def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **option
         nonlocal nesting
         if settings.moves_inputs:
             inputs = tuple(map(brought, inputs, itertools.repeat(where), wishes))
-        result = function(*inputs)
-        nesting = map_leaves(lambda _: 0, result)
+        if settings.types is not None:
+            if context.tracer is not None and not settings.is_exact:
+                raise RefflowError(f"the types that {name} gives depend on data")
+            like = [Value(None, type) for type in settings.types]
+            return [_placed(y, where, True) for y in opaque(name, function, like)(*inputs)]
+        nesting = map_leaves(lambda _: 0, result := function(*inputs))
         results = leaves(result)
         if name != "squeeze" and not any(x.layout and not x.shape for x in inputs):
-            results = [_with_an_axis(y) for y in results]
-        return [_placed(y, where, settings.types is not None) for y in results]
-
-    def stand_in(where: Placement, *_: Value) -> list[Value]:
-        return [_placed(Value(None, type), where, True) for type in settings.types or ()]
+            results = [y if y.shape or y.is_literal else reshape(y, shape=(1,)) for y in results]
+        return [_placed(y, where, False) for y in results]
 
     places = each_device(placement) if is_mirrored else [placement]
     outputs = [
         [
-            add_step(
-                name,
-                functools.partial(run, where),
-                [slots[device] for slots in inputs],
-                None if settings.types is None else functools.partial(stand_in, where),
-                settings.is_pure,
-            )
+            _add_step(name, functools.partial(run, where), [x[device] for x in inputs], settings)
             for device, where in enumerate(places)
         ]
-        for inputs in each_time(blobs)
+        for inputs in _each_time(blobs)
     ]
     is_dynamic = settings.is_dynamic
     if is_dynamic is None:
@@ -148,14 +156,9 @@ def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **option
     kind, positions = MirroredBlob if is_mirrored else ConsistentBlob, itertools.count()
 
     def blob_at(position: int) -> Blob:
-        return kind(job, [[slots[position] for slots in time] for time in outputs], is_dynamic)
+        return kind(job, [[values[position] for values in time] for time in outputs], is_dynamic)
 
     return map_leaves(lambda _: blob_at(next(positions)), nesting)
-
-
-def _with_an_axis(result: Value) -> Value:
-    """Only `squeeze` takes a blob's last axis away. A random key is no blob of the user's."""
-    return result if result.shape or result.is_literal else reshape(result, shape=(1,))
 
 
 def _placed(result: Value, placement: Placement, is_batch: bool) -> Value:
@@ -215,6 +218,7 @@ def random_key(seed: int | None, *beside: Blob) -> Blob:
         lambda *_: [literal(derive_key(seed, next(calls)), int64)],
         beside,
         types=[TensorType((), int64)],
+        is_exact=True,
         is_pure=False,
         is_dynamic=False,
         moves_inputs=False,

@@ -1,29 +1,27 @@
 """Variables inside jobs: declared by name, shared between jobs, and assigned to."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from refflow.core.context import context
 from refflow.core.dtypes import DType, float32
 from refflow.core.errors import OpError, RefflowError, require, user_site
 from refflow.core.sharding import B, Sbp
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
-from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, ConsistentBlob
 from refflow.lazy.framework.job import Use, current_job
-from refflow.lazy.framework.old_training import built
-from refflow.lazy.framework.session import Initializer, Variable, session
-from refflow.lazy.framework.tracing import checked, emit
-from refflow.lazy.functions import initializers
+from refflow.lazy.framework.session import (
+    Initializer,
+    Variable,
+    current_placement,
+    qualified,
+    session,
+)
+from refflow.lazy.framework.tracing import as_consistent, checked, emit
 from refflow.ops._shapes import valid_shape
 from refflow.runtime.random import derive_key
-
-_INITIALIZERS: dict[str, Callable[..., Initializer]] = {
-    "constant_conf": initializers.constant_initializer,
-    "random_uniform_conf": lambda min=0, max=1: initializers.random_uniform_initializer(min, max),
-    "random_normal_conf": lambda mean=0, std=1: initializers.random_normal_initializer(mean, std),
-}
 
 
 def get_variable(
@@ -38,8 +36,10 @@ def get_variable(
     nd_sbp: Sequence[str] | str | None = None,
     distribute: Sbp | None = None,
     reuse: bool = True,
+    parallel_distribution: Sequence[str] | str | None = None,
 ) -> Blob:
-    job, name, placement = current_job(), scope.qualified(name), scope.current_placement()
+    job, name, placement = current_job(), qualified(name), current_placement()
+    nd_sbp = either_spelling(nd_sbp, parallel_distribution)
     if shape is None or (nd_sbp and distribute):
         raise RefflowError(f"the variable {name} needs a shape, and nd_sbp or distribute, not both")
     dtype = dtype or job.desc.dtype
@@ -48,34 +48,36 @@ def get_variable(
     layout = Layout.of(placement, [s or B for s in sbp or [distribute or B] * len(placement.mesh)])
     layout.check_fits(type.shape)
     if name not in session().variables:
-        default = job.desc.initializer or {"constant_conf": {}}
         seed = (session().shared_seed(), name) if random_seed is None else (random_seed,)
-        session().variables[name] = Variable(
-            name,
-            type,
-            layout,
-            initializer or built(_INITIALIZERS, default),
-            user_site(),
-            derive_key(*seed),
-        )
+        first = initializer or job.desc.initializer or (lambda zeros, key: zeros)
+        fresh = Variable(name, type, layout, first, user_site(), derive_key(*seed))
+        session().variables[name] = fresh
     variable = session().variables[name]
     if variable.type != type:
         raise RefflowError(f"the variable {name} exists as {variable.type}, not {type}")
     if name not in job.variables:
         is_trainable = (trainable is None or bool(trainable)) and dtype.is_floating_point
-        use = Use(variable, len(job.program.samples), is_trainable, regularizer or {}, model_name)
-        sample = job.current_value(use) if job.is_eager else Value({}, type, variable.layout)
-        job.program.add_slot(sample)
-        job.variables[name] = use
+        if job.is_eager:
+            value = job.tracked(variable.read(), is_trainable)
+        else:
+            value = job.trace.input(f"variable/{name}", type, variable.layout)
+        job.variables[name] = Use(variable, value, is_trainable, regularizer or {}, model_name)
     elif not reuse:
         raise RefflowError(f"the variable {name} exists, and reuse is False (at {user_site()})")
-    blob = ConsistentBlob(job, [[job.variables[name].slot]])
+    blob = ConsistentBlob(job, [[job.variables[name].value]])
     blob.op_name, blob.variable = name, variable
-    options = scope.current_options()
+    options = context.scope_options
     if job.desc.enable_ssp and job.variables[name].is_trainable and "ssp_num_stages" in options:
         later_stages = options["ssp_num_stages"] - options.get("ssp_stage_id", 0)
         return ssp_variable_proxy(blob, later_stages)[1]
     return blob
+
+
+def either_spelling(nd_sbp: Any, parallel_distribution: Any) -> Any:
+    """Up to 0.4, `nd_sbp` was called `parallel_distribution`."""
+    if nd_sbp and parallel_distribution:
+        raise RefflowError("nd_sbp and parallel_distribution are one argument; give only one")
+    return nd_sbp or parallel_distribution
 
 
 def variable_of(blob: Blob, user: str) -> Variable:
@@ -88,18 +90,20 @@ def assign(ref: Blob, value: Blob, dtype: DType | None = None, name: str | None 
     """The variable takes the value. Blobs of it keep the one with which the run began."""
     variable = variable_of(ref, "assign")
     if checked(value).sample.type == variable.type:  # of mirrored devices, the first one's counts
-        value = value.at_times([devices[:1] for devices in value.slots])
+        value = value.at_times([devices[:1] for devices in value.values])
+    value = as_consistent(value)
 
     def check(new: Value) -> None:
         require(new.type == variable.type, f"the variable {variable.name} is {variable.type}")
 
-    def write(new: Value) -> None:
+    def write(new: Value) -> list[Value]:
         check(new)
         variable.write(new)
+        return []
 
-    options: dict[str, Any] = {"is_consistent": True, "moves_inputs": False}
-    emit("assign", check, [value], **options)
-    emit("assign", write, [value], types=[], is_pure=False, **options)
+    options: dict[str, Any] = {"is_consistent": True, "moves_inputs": False, "is_pure": False}
+    emit("assign", lambda _: check(value.sample), [value], **options)
+    emit("assign", write, [value], types=[], is_exact=True, **options)
 
 
 def ssp_variable_proxy(

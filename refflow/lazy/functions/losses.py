@@ -13,6 +13,6 @@ def add_loss(loss: Blob) -> None:
         raise RefflowError(f"{job.name} has a loss, so it needs type='train'")
     job.desc.trains = True  # as in OneFlow, a loss turns a predict job into a train job
     job.losses.append(checked(loss).kept_slots())
-    sizes = [sum(job.program.samples[slot].size for slot in slots) for slots in job.losses]
+    sizes = [sum(job.kept[slot].size for slot in slots) for slots in job.losses]
     if len(set(sizes)) > 1:
         raise RefflowError(f"the losses of {job.name} differ in their number of elements: {sizes}")

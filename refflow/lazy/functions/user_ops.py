@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from refflow.core import registry
 from refflow.core.errors import RefflowError, require, user_site
+from refflow.core.trees import leaves, map_leaves
 from refflow.core.value import Value
 from refflow.lazy import math, nn, scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.tracing import static, traced
-from refflow.lazy.framework.trees import leaves, map_leaves
 from refflow.lazy.framework.variables import assign
 from refflow.lazy.functions import arrays
 from refflow.ops import reductions

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from refflow.lazy.framework.modules import Module
+from refflow.lazy.jobs.modules import Module
 from refflow.lazy.scope import namespace
 
 nn = SimpleNamespace(Module=Module)

@@ -1,4 +1,4 @@
-"""A job's arguments: their blobs while it is traced, and their values at each call."""
+"""A job's arguments: their blobs while it is traced, and their arrays at each call."""
 
 import inspect
 from typing import Any, get_args, get_origin
@@ -8,17 +8,13 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
 from refflow.core.sharding import B, split
-from refflow.core.value import TensorType, Value
-from refflow.dist.layout import Layout
-from refflow.dist.world import world
+from refflow.core.trees import leaves
+from refflow.core.value import TensorType
 from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, ConsistentBlob, MirroredBlob
 from refflow.lazy.framework.devices import along_all_axes, each_device
 from refflow.lazy.framework.job import Job
-from refflow.lazy.framework.program import Values
-from refflow.lazy.framework.trees import leaves
 from refflow.lazy.typing import Placeholder
-from refflow.runtime.host import from_first_rank
 
 
 def declared(parameter: inspect.Parameter, job_name: str) -> Any:
@@ -48,29 +44,27 @@ def input_blob(job: Job, placeholder: type[Placeholder]) -> Blob:
     else:
         axis = placeholder.batch_axis
         layouts = [along_all_axes(placement, B if axis is None else split(axis))]
-    slots = [job.program.add_slot(Value({}, type, layout)) for layout in layouts]
-    return MirroredBlob(job, [slots], True) if placeholder.is_list else ConsistentBlob(job, [slots])
+    values = []
+    for layout in layouts:
+        job.arguments[name := f"argument/{len(job.arguments)}"] = layout, placeholder.is_list
+        values.append(job.trace.input(name, type, layout))
+    kind = MirroredBlob if placeholder.is_list else ConsistentBlob
+    return kind(job, [values], placeholder.is_list)
 
 
-def fed(blobs: Any, given: Any, name: str, pieces: int = 1) -> list[Values]:
-    """The values of an argument's slots, for each of the pieces that its rows are cut into."""
+def arrays(blobs: Any, given: Any, name: str) -> list[Array]:
+    """What a call gives for an argument's blobs, checked against them, in order."""
     if not isinstance(blobs, Blob):
         _check_count(given, len(blobs), name, "arrays")
-        parts = [fed(*pair, name, pieces) for pair in zip(blobs, given, strict=True)]
-        return [{s: x for part in parts for s, x in part[n].items()} for n in range(pieces)]
-    (slots,) = blobs.slots
+        return [x for pair in zip(blobs, given, strict=True) for x in arrays(*pair, name)]
     if blobs.is_dynamic:
-        _check_count(given, len(slots), name, "arrays, one for each device")
-    feeds: list[Values] = [{} for _ in range(pieces)]
-    for slot, item in zip(slots, given if blobs.is_dynamic else [given], strict=True):
-        sample = blobs.job.program.samples[slot]
-        array = _as_declared(np.asarray(item), sample.type, blobs.is_dynamic, name)
+        _check_count(given, len(blobs.values[0]), name, "arrays, one for each device")
+    items, pieces = given if blobs.is_dynamic else [given], blobs.job.pieces
+    found = [_as_declared(np.asarray(x), blobs.sample.type, blobs.is_dynamic, name) for x in items]
+    for array in found:
         if pieces > 1 and len(array) % pieces:
             raise RefflowError(f"{name} has {len(array)} rows, to be cut in {pieces} equal pieces")
-        parts_of_array = np.split(array, pieces) if pieces > 1 else [array]
-        for feed, piece in zip(feeds, parts_of_array, strict=True):
-            feed[slot] = _from_first_rank(piece, sample.layout, blobs.is_dynamic)
-    return feeds
+    return found
 
 
 def _check_count(given: Any, count: int, name: str, what: str) -> None:
@@ -89,11 +83,3 @@ def _as_declared(array: Array, type: TensorType, is_bound: bool, name: str) -> A
             return converted
     found = f"{array.dtype}[{','.join(map(str, array.shape))}]"
     raise RefflowError(f"{name} must be {'at most ' * is_bound}{type}, not {found}")
-
-
-def _from_first_rank(array: Array, layout: Layout, shapes_vary: bool) -> Value:
-    transport = world()
-    if shapes_vary and transport.size > 1:
-        shape = transport.share(tuple(range(transport.size)), "a dynamic shape", array.shape)[0]
-        array = np.zeros(shape, array.dtype) if transport.rank else array
-    return from_first_rank(array, layout)

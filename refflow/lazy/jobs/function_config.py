@@ -7,6 +7,9 @@ from typing import Any
 
 from refflow.core.dtypes import DType, float32
 from refflow.core.errors import RefflowError
+from refflow.lazy.framework.session import Initializer
+from refflow.lazy.functions import initializers
+from refflow.lazy.jobs.old_training import built
 
 WITHOUT_EFFECT = frozenset(
     """all_reduce_group_min_mbyte all_reduce_group_num all_reduce_group_size_warmup
@@ -25,6 +28,11 @@ WITHOUT_EFFECT = frozenset(
 )
 _SWITCHES = frozenset(["enable_auto_mixed_precision", "enable_ssp"])
 _TRAIN_OPTIONS = frozenset(["primary_lr", "secondary_lr", "model_update_conf", "loss_scale_factor"])
+_INITIALIZERS: dict[str, Callable[..., Initializer]] = {
+    "constant_conf": initializers.constant_initializer,
+    "random_uniform_conf": lambda min=0, max=1: initializers.random_uniform_initializer(min, max),
+    "random_normal_conf": lambda mean=0, std=1: initializers.random_normal_initializer(mean, std),
+}
 _PLACEMENT_MODES = ("non_distributed", "distributed_split")
 
 
@@ -32,7 +40,7 @@ _PLACEMENT_MODES = ("non_distributed", "distributed_split")
 class FunctionDesc:
     trains: bool = False
     dtype: DType = float32
-    initializer: Any = None
+    initializer: Initializer | None = None
     placement: AbstractContextManager[Any] | None = None
     view: AbstractContextManager[Any] | None = None
     enable_auto_mixed_precision: bool = False
@@ -79,7 +87,7 @@ class FunctionConfig:
 
     def default_initializer_conf(self, value: Mapping[str, Mapping[str, float]]) -> None:
         """For variables without an initializer, as in `{"constant_conf": {"value": 1}}`."""
-        self.function_desc.initializer = value
+        self.function_desc.initializer = built(_INITIALIZERS, value)
 
     def default_placement_scope(self, value: AbstractContextManager[Any]) -> None:
         self.function_desc.placement = value

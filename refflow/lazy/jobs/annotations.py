@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
 from refflow.core.errors import RefflowError
+from refflow.core.trees import map_leaves
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.results import Future, LocalBlob
-from refflow.lazy.framework.trees import map_leaves
 from refflow.lazy.typing import Bundle, Callback, ListNumpy, Numpy
 
 Delivery = Callable[[Any], Any]

@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
-from refflow.core.value import Value
-from refflow.lazy.framework.annotations import delivery
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import Watch, current_job
 from refflow.lazy.framework.results import LocalBlob
 from refflow.lazy.framework.session import environment
 from refflow.lazy.framework.tracing import checked
+from refflow.lazy.jobs.annotations import delivery
 
 Watcher = Callable[[Any], Any] | str | None
 
@@ -28,16 +28,17 @@ def _watches(blob: Blob, watcher: Watcher) -> list[Watch]:
     elif callback is not show and environment.checks_typing:
         raise RefflowError("the parameter of a watch's callback has no annotation")
 
-    def handle(values: list[Value]) -> None:
-        data = LocalBlob(values, blob.is_dynamic)
+    is_dynamic = checked(blob).is_dynamic
+
+    def handle(arrays: list[Array]) -> None:
+        data = LocalBlob(arrays, is_dynamic)
         callback(deliver(data) if deliver else data)
 
-    return [(devices, handle) for devices in checked(blob).slots]
+    return [([blob.job.keep(x) for x in devices], handle) for devices in blob.values]
 
 
 def watch(blob_watched: Blob, handler_or_prompt: Watcher = None) -> None:
     current_job().watches += _watches(blob_watched, handler_or_prompt)
-    blob_watched.kept_slots()
 
 
 def watch_diff(blob_watched: Blob, handler_or_prompt: Watcher = None) -> None:

@@ -3,26 +3,24 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError, user_site
 from refflow.core.origin import on_behalf
-from refflow.core.value import Value
-from refflow.lazy.framework import arguments
-from refflow.lazy.framework.annotations import Delivery, delivery
+from refflow.core.trees import leaves, map_leaves
 from refflow.lazy.framework.blob import Blob
-from refflow.lazy.framework.function_config import FunctionConfig, FunctionDesc
-from refflow.lazy.framework.job import Job, current_job
-from refflow.lazy.framework.old_training import configured_optimizer
-from refflow.lazy.framework.program import Slot, Values
+from refflow.lazy.framework.job import Job, Slot, current_job
 from refflow.lazy.framework.results import LocalBlob
 from refflow.lazy.framework.session import environment, session
 from refflow.lazy.framework.tracing import checked
 from refflow.lazy.framework.training import Training
-from refflow.lazy.framework.trees import leaves, map_leaves
-from refflow.ops.shape.slicing import concat
+from refflow.lazy.jobs import arguments
+from refflow.lazy.jobs.annotations import Delivery, delivery
+from refflow.lazy.jobs.function_config import FunctionConfig, FunctionDesc
+from refflow.lazy.jobs.old_training import configured_optimizer
 
 
 class GlobalFunction:
@@ -45,15 +43,15 @@ class GlobalFunction:
 
     def _trace(self, given: Mapping[str, Any] | None = None) -> None:
         desc = self._desc
-        job = Job(self._name, desc, self._is_eager, self._memory)
-        with job.tracing(), desc.placement or nullcontext(), desc.view or nullcontext():
+        job = Job(self._name, desc, self._is_eager)
+        with job.tracing(self._memory), desc.placement or nullcontext(), desc.view or nullcontext():
             inputs = map_leaves(functools.partial(arguments.input_blob, job), self._placeholders)
             if given is not None:
-                for slot, value in self._feeds(inputs, given, 1)[0].items():
-                    job.program.samples[slot] = value
+                fed = iter(job.fed(self._arrays(inputs, given)).values())
+                for blob in leaves(inputs):
+                    blob.values = [[next(fed) for _ in blob.values[0]]]
             result = self._function(*inputs.values())
-            for blob in leaves(result):
-                self._keep(blob)
+            job.results = [slot for blob in leaves(result) for slot in self._kept(blob)]
             if job.losses and job.training is None:
                 job.training = Training(job, configured_optimizer(job))
         if desc.trains and job.training is None:
@@ -62,19 +60,19 @@ class GlobalFunction:
         self._traced = job, inputs, result, deliver
         self._session.jobs[self._name] = job
 
-    def _keep(self, blob: object) -> None:
+    def _kept(self, blob: object) -> list[Slot]:
         if not isinstance(blob, Blob):
             raise RefflowError(f"{self._name} returns a {type(blob).__name__}, not a blob")
-        if len(checked(blob).slots) > 1:
+        if len(checked(blob).values) > 1:
             raise RefflowError(f"{self._name} returns a repeated or unpacked blob: acc or pack it")
-        blob.kept_slots()
+        return blob.kept_slots()
 
-    def _feeds(self, inputs: dict[str, Any], given: Mapping[str, Any], pieces: int) -> list[Values]:
-        feeds: list[Values] = [{} for _ in range(pieces)]
-        for name, blobs in inputs.items():
-            found = arguments.fed(blobs, given.get(name), f"{self._name}: {name}", pieces)
-            feeds = [known | more for known, more in zip(feeds, found, strict=True)]
-        return feeds
+    def _arrays(self, inputs: dict[str, Any], given: Mapping[str, Any]) -> list[Array]:
+        return [
+            array
+            for name, blobs in inputs.items()
+            for array in arguments.arrays(blobs, given.get(name), f"{self._name}: {name}")
+        ]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._session is not session():
@@ -86,19 +84,13 @@ class GlobalFunction:
         if self._traced is None:
             raise RefflowError(f"{self._name} cannot run, since tracing it failed")
         job, inputs, result, deliver = self._traced
-        pieces = self._desc.accumulation_steps if job.training else 1
         with on_behalf(site=user_site()):
-            runs = job.run([{}] if self._is_eager else self._feeds(inputs, given, pieces))
+            found = iter(job.run([] if self._is_eager else self._arrays(inputs, given)))
 
-            def fetched(blob: Blob) -> LocalBlob:
-                return LocalBlob([_packed(job, s, runs) for s in blob.slots[0]], blob.is_dynamic)
+        def local(blob: Blob) -> LocalBlob:
+            return LocalBlob([next(found) for _ in blob.values[0]], blob.is_dynamic)
 
-            return deliver(map_leaves(fetched, result))
-
-
-def _packed(job: Job, slot: Slot, runs: Sequence[Values]) -> Value:
-    parts = [job.program.as_declared(slot, values[slot]) for values in runs]
-    return parts[0] if len(parts) == 1 else concat(*parts, axis=0)
+        return deliver(map_leaves(local, result))
 
 
 def global_function(
@@ -108,6 +100,8 @@ def global_function(
     config = type if isinstance(type, FunctionConfig) else function_config or FunctionConfig()
     desc = copy.deepcopy(config.function_desc)
     if isinstance(type, FunctionConfig):
+        if function_config is not None:
+            raise RefflowError("global_function is given two configs")
         desc.trains = bool(desc.train)
     elif type in ("train", "predict"):
         desc.trains = type == "train"

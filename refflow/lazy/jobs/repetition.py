@@ -16,7 +16,7 @@ from refflow.runtime.relayout import to_layout
 def repeat(input: Blob, repeat_num: int, name: str | None = None) -> Blob:
     """The same value at `repeat_num` times. Backward, their gradients add up."""
     require(repeat_num >= 1, f"repeat needs a positive count, not {repeat_num}")
-    return input.at_times([slots for slots in checked(input).slots for _ in range(repeat_num)])
+    return input.at_times([values for values in checked(input).values for _ in range(repeat_num)])
 
 
 def unpack(input: Blob, unpack_num: int, name: str | None = None) -> Blob:
@@ -29,16 +29,16 @@ def unpack(input: Blob, unpack_num: int, name: str | None = None) -> Blob:
 
     require(unpack_num >= 1, f"unpack needs a positive count, not {unpack_num}")
     parts = [emit("unpack", partial(part, number), [input]) for number in range(unpack_num)]
-    slots = [part.slots[time] for time in range(len(input.slots)) for part in parts]
-    return checked(parts[0].at_times(slots))
+    values = [part.values[time] for time in range(len(input.values)) for part in parts]
+    return checked(parts[0].at_times(values))
 
 
 def _merged(name: str, merge: Callable[..., Value], blob: Blob, count: int) -> Any:
-    times = len(checked(blob).slots)
+    times = len(checked(blob).values)
     require(
         count >= 1 and times % count == 0, f"{name} takes {count} values, and the blob has {times}"
     )
-    return emit(name, merge, [blob.at_times(blob.slots[first::count]) for first in range(count)])
+    return emit(name, merge, [blob.at_times(blob.values[first::count]) for first in range(count)])
 
 
 def pack(input: Blob, pack_num: int, name: str | None = None) -> Any:
