@@ -8,7 +8,7 @@ from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.ops.shape.shaping import reshape
 from refflow.ops.shape.slicing import concat, narrow
-from refflow.runtime.relayout import to_layout
+from refflow.training.step import laid_out
 
 
 def added(total: Mapping[str, Value], more: Mapping[str, Value]) -> dict[str, Value]:
@@ -26,10 +26,6 @@ def _row_owners(value: Value, steps: int) -> int:
     return owners if value.shape[0] % (owners * steps) == 0 else 1
 
 
-def _laid_out_as(value: Value, other: Value) -> Value:
-    return value if other.layout is None else to_layout(value, other.layout)
-
-
 def micro_batch(value: Value, step: int, steps: int) -> Value:
     if steps == 1:
         return value
@@ -38,7 +34,7 @@ def micro_batch(value: Value, step: int, steps: int) -> Value:
     owners, (rows, *rest) = _row_owners(value, steps), value.shape
     each = rows // (owners * steps)
     part = narrow(reshape(value, shape=(owners, each * steps, *rest)), 1, step * each, each)
-    return _laid_out_as(reshape(part, shape=(rows // steps, *rest)), value)
+    return laid_out(reshape(part, shape=(rows // steps, *rest)), value.layout)
 
 
 def joined(parts: Sequence[Value]) -> Value:
@@ -47,4 +43,4 @@ def joined(parts: Sequence[Value]) -> Value:
         return parts[0]
     owners, (rows, *rest) = _row_owners(parts[0], 1), parts[0].shape or (1,)
     whole = concat(*(reshape(x, shape=(owners, rows // owners, *rest)) for x in parts), axis=1)
-    return _laid_out_as(reshape(whole, shape=(rows * len(parts), *rest)), parts[0])
+    return laid_out(reshape(whole, shape=(rows * len(parts), *rest)), parts[0].layout)

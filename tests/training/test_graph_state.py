@@ -67,8 +67,9 @@ def test_it_starts_at_step_zero_whatever_was_trained_before():
     model, optimizer, scheduler = halving(momentum=0.5)
     model(flow.ones(1)).backward()
     optimizer.step(), scheduler.step()
-    assert Train(model, optimizer, scheduler).step() == [0.4, 0.2]
-    assert Train(model, optimizer).step() == [0.1, -0.2]
+    with pytest.warns(UserWarning, match="starts at step 0"):
+        assert Train(model, optimizer, scheduler).step() == [0.4, 0.2]
+        assert Train(model, optimizer).step() == [0.1, -0.2]
     assert model.w.grad.item() == 3
 
 
@@ -220,3 +221,33 @@ def test_the_rates_are_printed_and_logged_on_request(tmp_path, monkeypatch, caps
     (log,) = tmp_path.glob(f"log/*/{os.getpid()}-train_step2lr.csv")
     assert log.read_text().splitlines()[1:] == ["0, 0.100000", "1, 0.050000"]
     assert capsys.readouterr().out.endswith("Last step 1 adjusting learning rate to 0.05\n")
+
+
+def test_what_a_graph_cannot_honour_is_refused_before_it_runs():
+    class Own(optim.Optimizer):
+        def step(self):
+            pass
+
+    class ByHand(schedulers.LRScheduler):
+        def step(self):
+            pass
+
+    model, optimizer, _ = halving()
+    half_clipped = optim.SGD([{"params": [model.w], "clip_grad_max_norm": 1}])
+    with pytest.raises(NotImplementedError, match=r"optimizers of flow\.optim"):
+        Train(model, Own(model.parameters(), {"lr": 1})).step()
+    with pytest.raises(NotImplementedError, match="get_lr"):
+        Train(model, optimizer, ByHand(optimizer)).step()
+    with pytest.raises(TypeError, match="no LRScheduler"):
+        Train(model, optimizer, schedulers.ReduceLROnPlateau(optimizer))
+    with pytest.raises(ValueError, match="clip_grad_norm_type"):
+        Train(model, half_clipped).step()
+    assert model.w.item() == 1
+
+
+def test_a_warm_up_that_cannot_meet_every_groups_schedule_is_refused():
+    model = Pair()
+    optimizer = optim.SGD([{"params": [model.w]}, {"params": [model.v], "lr": 1}], lr=0.1)
+    schedulers.WarmupLR(schedulers.CosineDecayLR(optimizer, 10))
+    with pytest.raises(ValueError, match="warm up differently"):
+        schedulers.WarmupLR(schedulers.CosineAnnealingLR(optimizer, 10, eta_min=0.05))

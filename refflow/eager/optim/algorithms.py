@@ -1,4 +1,4 @@
-"""The optimizers. `fused` is accepted and changes no result."""
+"""The optimizers. `fused` and `contiguous_params` are accepted, and change no result."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,12 +10,13 @@ from refflow.ops.optim import optimizers as ops
 from refflow.training.rules import Rule
 
 _NOT_NEGATIVE = "lr momentum weight_decay eps alpha lr_decay initial_accumulator_value rho".split()
+_NO_OPTIONS = "self", "params", "contiguous_params"
 
 
 class _Builtin(Optimizer):
     def _start(self, arguments: dict[str, Any]) -> None:
-        """Every argument of the constructor after `params` is an option of the groups."""
-        options = {name: x for name, x in arguments.items() if name not in ("self", "params")}
+        """The constructor's arguments are the options of the groups."""
+        options = {name: x for name, x in arguments.items() if name not in _NO_OPTIONS}
         Optimizer.__init__(self, arguments["params"], options)
 
     def _check(self, group: ParamGroup) -> None:
@@ -37,6 +38,7 @@ class SGD(_Builtin):
         nesterov: bool = False,
         maximize: bool = False,
         fused: bool = False,
+        contiguous_params: bool = False,
     ) -> None:
         if maximize and not momentum:
             warnings.warn("as in OneFlow, maximize takes effect only with momentum", stacklevel=2)
@@ -63,6 +65,7 @@ class Adam(_Builtin):
         amsgrad: bool = False,
         do_bias_correction: bool = True,
         fused: bool = False,
+        contiguous_params: bool = False,
     ) -> None:
         self._start(locals() | _UNCORRECTED)
 
@@ -87,6 +90,7 @@ class LAMB(_Builtin):
         adam_w_mode: bool = True,
         do_bias_correction: bool = True,
         amsgrad: bool = False,
+        contiguous_params: bool = False,
     ) -> None:
         if amsgrad:
             raise RuntimeError("LAMB does not support the AMSGrad variant")
@@ -122,6 +126,7 @@ class RMSprop(_Builtin):
         weight_decay: float = 0,
         momentum: float = 0.0,
         centered: bool = False,
+        contiguous_params: bool = False,
     ) -> None:
         if momentum:
             raise NotImplementedError("RMSprop has no momentum, here as in OneFlow")
@@ -143,6 +148,7 @@ class Adagrad(_Builtin):
         weight_decay: float = 0,
         initial_accumulator_value: float = 0.0,
         eps: float = 1e-10,
+        contiguous_params: bool = False,
     ) -> None:
         self._start(locals())
 
@@ -166,6 +172,7 @@ class Adadelta(_Builtin):
         eps: float = 1e-6,
         weight_decay: float = 0,
         maximize: bool = False,
+        contiguous_params: bool = False,
     ) -> None:
         self._start(locals())
 

@@ -53,8 +53,10 @@ class ParamGroup(dict[str, Any]):
 
     @property
     def _clipping(self) -> Clipping | None:
-        if not self._enable_clip_grad:
+        if "clip_grad_max_norm" not in self:
             return None
+        if not self._enable_clip_grad:
+            raise ValueError("clip_grad_max_norm takes effect only with a clip_grad_norm_type")
         return Clipping(float(self["clip_grad_max_norm"]), float(self["clip_grad_norm_type"]))
 
 
@@ -142,11 +144,7 @@ class Optimizer:
                     group.parameters, clipping.limit, clipping.order, error_if_nonfinite
                 )
             else:
-                warnings.warn(
-                    "clip_grad leaves a group alone that lacks clip_grad_max_norm or "
-                    "clip_grad_norm_type",
-                    stacklevel=2,
-                )
+                warnings.warn("clip_grad skips a group without clip_grad_max_norm", stacklevel=2)
 
     def state_dict(self) -> dict[str, Any]:
         """In OneFlow's form, where a parameter is known by its number."""

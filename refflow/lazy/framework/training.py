@@ -51,7 +51,7 @@ class Training:
     def _group(self, optimizer: Any) -> Group:
         uses = [use for use in map(self._use, optimizer.Variables()) if use.is_trainable]
         slot = self._slot_named(optimizer.lr_scheduler.lr_lbn)
-        schedule = copy.deepcopy(optimizer.lr_scheduler)
+        schedule = copy.copy(optimizer.lr_scheduler)
         return Group(
             [self._weight(use, optimizer) for use in uses],
             schedule.rate if slot is None else lambda step: number(self._values[slot]),

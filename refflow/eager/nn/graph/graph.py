@@ -15,7 +15,7 @@ from refflow.eager.amp.grad_scaler import GradScaler, StaticGradScaler
 from refflow.eager.nn.graph.graph_block import GraphModule, name_blocks
 from refflow.eager.nn.graph.graph_config import GraphConfig
 from refflow.eager.nn.graph.program import Program, state_of
-from refflow.eager.nn.graph.training import Added, TrainingState, split_parameters
+from refflow.eager.nn.graph.training import Training
 from refflow.eager.nn.modules.module import Module
 from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer
@@ -24,7 +24,7 @@ from refflow.eager.tensors.trees import map_tensors, tensors_in
 from refflow.ops.shape.shaping import full
 from refflow.training.accumulation import added, joined, micro_batch
 from refflow.training.precision import casting_to, half_dtype
-from refflow.training.step import LossScale, Trainer, laid_out, scaled
+from refflow.training.step import LossScale, laid_out
 
 _instances: Counter[str] = Counter()
 
@@ -35,10 +35,7 @@ class Graph:
         self._name = f"{kind}_{_instances[kind]}"
         _instances[kind] += 1
         self.config = GraphConfig()
-        self._optimizers: list[Added] = []
-        self._scaling = LossScale()
-        self._training_state = TrainingState(self._name)
-        self._trainer: Trainer | None = None
+        self._training = Training(self._name)
         self._program: Program | None = None
         self._signature: Any = None
         self._debug = False
@@ -77,9 +74,9 @@ class Graph:
         if isinstance(value, Tensor | Optimizer):
             remedy = "put it in a module" if isinstance(value, Tensor) else "use add_optimizer"
             raise AttributeError(f"nn.Graph is not allowed to hold {name} itself; {remedy}")
-        if isinstance(value, Module) and "config" not in vars(self):
-            raise AttributeError("call super().__init__() before giving a graph a module")
         if isinstance(value, Module):
+            if "config" not in vars(self):
+                raise AttributeError("call super().__init__() before giving a graph a module")
             name_blocks(name, value)
         object.__setattr__(self, name, value)
 
@@ -93,14 +90,14 @@ class Graph:
         if lr_sch is not None and lr_sch.optimizer is not optim:
             raise ValueError("lr_sch belongs to another optimizer")
         self._refuse_if_compiled("add_optimizer")
-        self._optimizers.append(Added(optim, lr_sch, bool(is_sparse)))
+        self._training.optimizers.append((optim, lr_sch, bool(is_sparse)))
         self.config.training = True
 
     def set_grad_scaler(self, grad_scaler: GradScaler | StaticGradScaler) -> None:
         if not isinstance(grad_scaler, GradScaler | StaticGradScaler):
             raise TypeError(f"set_grad_scaler takes a scaler of flow.amp, not {grad_scaler!r}")
         self._refuse_if_compiled("set_grad_scaler")
-        self._scaling = grad_scaler._described()
+        self._training.scaling = grad_scaler._described()
 
     def _refuse_if_compiled(self, method: str) -> None:
         if self.is_compiled:
@@ -125,14 +122,14 @@ class Graph:
                 "make another graph for those"
             )
         inputs = [x.value for x in tensors_in((args, dict(sorted(kwargs.items()))))]
-        trainer, steps, runs = self._trainer, self._steps, []
+        trainer, steps, runs = self._training.trainer, self._steps, []
         taken = trainer.steps_taken() if trainer else 0  # later, it would wait for the device
-        totals: dict[str, Value] = {}
+        trained, totals = self._training.trained.items(), dict[str, Value]()
         with autodiff.recording(False), casting_to(None):
             for step in range(steps):
                 results, gradients = program.run([micro_batch(x, step, steps) for x in inputs])
                 runs.append(results)
-                totals = added(totals, {name: gradients[x] for x, name in self._trained.items()})
+                totals = added(totals, {name: gradients[x] for x, name in trained})
             if trainer:
                 trainer.update(totals, steps, taken)
             return _joined(program, runs)
@@ -151,15 +148,14 @@ class Graph:
 
     def _record(self, *args: Any, **kwargs: Any) -> Program:
         self._signature = map_leaves(_describe, (args, kwargs))
-        parameters, min_size = self._parameters(), self.config.zero_min_size
-        gathered = {} if min_size is None else split_parameters(parameters, min_size)
+        training = self._training
+        gathered = training.prepare(state_of(self._blocks), self.config.zero_min_size)
         arguments = map_tensors(
             lambda x: x.wrap(micro_batch(x.value, 0, self._steps)),
             (args, dict(sorted(kwargs.items()))),
         )
-        program, outer = Program(), half_dtype()
-        half = self.config.half_dtype
-        is_plain = self._scaling == LossScale() and self._steps == 1
+        program, half, outer = Program(), self.config.half_dtype, half_dtype()
+        is_plain = training.scaling == LossScale() and self._steps == 1
 
         def as_declared(x: Tensor) -> Tensor:
             return x.to(dtypes.float32) if x.dtype is half and x._device.type == "cuda" else x
@@ -168,55 +164,33 @@ class Graph:
             with (
                 autodiff.recording(self.training),
                 casting_to(half or outer),
-                using(seed_hook=None if is_plain else self._scaled),
+                using(seed_hook=None if is_plain else training.scaled),
             ):
                 results = self.build(*args, **kwargs)
             return map_tensors(as_declared, results)
 
         program.record(build, arguments, self._blocks, gathered)
-        reached = {x.tensor: x.name for x in program.states if x.gradient is not None}
-        self._trained = trained = {x: reached[x] for x in parameters if x in reached}
-        if parameters and not reached:
+        reached = {x.tensor for x in program.states if x.gradient is not None}
+        if training.trained and not reached:
             raise RefflowError(f"{self.name} has an optimizer, but build calls no loss.backward()")
         if self.training:
-            groups = [
-                group
-                for at, each in enumerate(self._optimizers)
-                for group in each.groups(trained, program.trace.graph, is_first=not at)
-            ]
-            self._trainer = self._training_state.start(groups, self._scaling, trained)
+            training.start(program.trace.graph, reached)
+        else:
+            training.state.clear()
         self._program, self.config.is_compiled = program, True
         if self._debug:
             print(self)
         return program
 
-    def _scaled(self, seed: Value) -> Value:
-        return scaled(
-            seed, self._scaling, lambda: self._trainer.loss_scale() if self._trainer else 1
-        )
-
-    def _parameters(self) -> list[Tensor]:
-        names = state_of(self._blocks)
-        counts = Counter(x for each in self._optimizers for x in each.parameters())
-        for parameter, count in counts.items():
-            if parameter not in names:
-                raise ValueError(
-                    f"an optimizer has a parameter of shape {tuple(parameter.shape)} that is in no "
-                    "module of the graph; make the optimizer after calling to_global"
-                )
-            if count > 1:
-                raise ValueError(f"{names[parameter]} is already bound to another optimizer")
-        return list(counts)
-
     def state_dict(self, destination: Any = None) -> dict[str, Any]:
         """Each module's state under its name, and beside them the state of training."""
         state: dict[str, Any] = OrderedDict() if destination is None else destination
         state.update({name: module.state_dict() for name, module in self._blocks.items()})
-        state.update(self._training_state.tensors)
+        state.update(self._training.state)
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """As in OneFlow, state that this graph's optimizers do not keep is passed over."""
+        """As in OneFlow, state that the graph's optimizers do not keep is passed over."""
         blocks = self._blocks
         shapes = {name: x.shape for x, name in state_of(blocks).items()}
         training = {}
@@ -232,7 +206,7 @@ class Graph:
             if name in state_dict:
                 blocks[name].load_state_dict(state_dict[name], strict)
         if self.training or not self.is_compiled:
-            self._training_state.load(training)
+            self._training.load(training)
 
     def __repr__(self) -> str:
         lines = [f"({name}): {module!r}" for name, module in self._blocks.items()]

@@ -2,10 +2,10 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from refflow.core import registry
 from refflow.core.dtypes import Scalar
@@ -19,8 +19,13 @@ from refflow.eager.optim.optimizer import Optimizer, copy_beside
 from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.shape.shaping import as_dtype, full
 from refflow.runtime.relayout import Relayout
-from refflow.training.step import SCALING, Group, LossScale, Trainer, Weight, laid_out
+from refflow.training.step import SCALING, STEP, Group, LossScale, Trainer, Weight, laid_out, scaled
 from refflow.training.zero import split_layout
+
+_STARTS_AFRESH = (
+    "as in OneFlow, a graph starts at step 0, without the progress of its optimizer and scheduler; "
+    "to resume, load the graph's own state_dict"
+)
 
 
 @dataclass
@@ -34,45 +39,100 @@ class _Cell:
         self.tensor.rebind(laid_out(value, self.tensor.value.layout))
 
 
-class Added(NamedTuple):
-    """The arguments of `add_optimizer`."""
+class Training:
+    def __init__(self, graph: str) -> None:
+        self.optimizers: list[tuple[Optimizer, LRScheduler | None, bool]] = []
+        """The arguments of each `add_optimizer`."""
+        self.scaling = LossScale()
+        self.state: dict[str, Tensor] = {}
+        """What the graph adds to its modules' state. Before compiling, what has been loaded."""
+        self.trained: dict[Tensor, str] = {}
+        self.trainer: Trainer | None = None
+        self._scaling_name = f"{SCALING}-{graph}"
 
-    optimizer: Optimizer
-    scheduler: LRScheduler | None
-    is_sparse: bool
-
-    def parameters(self) -> list[Tensor]:
-        return [x for x in self.optimizer._parameters() if x.requires_grad]
-
-    def groups(self, names: Mapping[Tensor, str], graph: Graph, is_first: bool) -> Iterator[Group]:
-        """`names` has the parameters that get a gradient from the graph."""
-        groups = self.optimizer.param_groups
-        bases = [float(group.get("initial_lr", group["lr"])) for group in groups]
-        scheduler = self.scheduler and self.scheduler._detached()
-        is_verbose = scheduler is not None and scheduler.verbose and world().rank == 0
-
-        def schedule(at: int, scale: float, log: Path | None) -> Callable[[int], float]:
-            def rate(step: int) -> float:
-                found = (bases if scheduler is None else scheduler._rates(bases, step))[at]
-                if is_verbose:
-                    print(f"Last step {step} adjusting learning rate to {found:g}")
-                if log is not None:
-                    with log.open("a") as file:
-                        print(f"{step}, {found:f}", file=file)
-                return found * scale
-
-            return rate
-
-        for at, group in enumerate(groups):
-            rule = self.optimizer._rule(group)
-            weights = []
-            for x in filter(names.__contains__, group.parameters):
-                is_sparse, value = self.is_sparse and _is_table(graph, names[x]), x.value
-                weights.append(
-                    Weight(names[x], _Cell(x), rule, value.type, value.layout, is_sparse)
+    def prepare(self, names: Mapping[Tensor, str], min_size: int | None) -> dict[Tensor, Layout]:
+        """Under ZeRO the parameters too are held split. Gives the layouts that those had."""
+        self.trained, before = {}, {}
+        for x in (x for each, *_ in self.optimizers for x in each._parameters() if x.requires_grad):
+            if x not in names:
+                raise ValueError(
+                    f"an optimizer has a parameter of shape {tuple(x.shape)} that is in no "
+                    "module of the graph; make the optimizer after calling to_global"
                 )
-            log = _rate_log() if is_first and not at else None
-            yield Group(weights, schedule(at, group.get("lr_scale", 1), log), group._clipping)
+            if x in self.trained:
+                raise ValueError(f"{names[x]} is already bound to another optimizer")
+            self.trained[x] = names[x]
+        for x in self.trained:
+            value = _Cell(x).read()
+            split = min_size and value.layout and split_layout(value.type, value.layout, min_size)
+            if split and split != value.layout:
+                before[x] = value.layout
+                x.rebind(laid_out(value, split))
+        return before
+
+    def scaled(self, seed: Value) -> Value:
+        return scaled(seed, self.scaling, lambda: self.trainer.loss_scale() if self.trainer else 1)
+
+    def start(self, graph: Graph, reached: Container[Tensor]) -> None:
+        """As in OneFlow, a parameter that no gradient reaches has no state."""
+        self.trained = {x: name for x, name in self.trained.items() if x in reached}
+        owners, groups = {name: x for x, name in self.trained.items()}, list[Group]()
+        for optimizer, scheduler, is_sparse in self.optimizers:
+            if (
+                optimizer._state["step"] or (scheduler and scheduler.last_step)
+            ) and STEP not in self.state:
+                warnings.warn(_STARTS_AFRESH, stacklevel=4)
+            for at, group in enumerate(optimizer.param_groups):
+                rule, weights = optimizer._rule(group), []
+                for x in filter(self.trained.__contains__, group.parameters):
+                    weight = Weight(self.trained[x], _Cell(x), rule, x.value.type, x.value.layout)
+                    weight.is_sparse = is_sparse and _is_table(graph, weight.name)
+                    weights.append(weight)
+                rate = _schedule(optimizer, scheduler, at, None if groups else _rate_log())
+                groups.append(Group(weights, rate, group._clipping))
+
+        def new_cell(name: str, type: TensorType, layout: Layout | None, first: Scalar) -> _Cell:
+            owner = owners.get(name.rpartition("-")[0])
+            value = laid_out(full(type.shape, first, type.dtype), layout)
+            self.state[name] = wrap(value) if owner is None else owner.wrap(value)
+            return _Cell(self.state[name])
+
+        loaded, self.state = self.state, {}
+        self.trainer = Trainer(groups, self.scaling, new_cell, scaling_name=self._scaling_name)
+        self.load(loaded)
+
+    def load(self, saved: Mapping[str, Tensor]) -> None:
+        for key, x in saved.items():
+            if key.startswith(SCALING):  # it may have been saved by a graph of another name
+                key = f"{self._scaling_name}-{key.rpartition('-')[2]}"
+            if self.trainer is None:
+                self.state[key] = x.detach().clone()
+            elif (own := self.state.get(key)) is not None:
+                own.rebind(as_dtype(copy_beside(own, x).value, own.dtype))
+
+
+def _schedule(
+    optimizer: Optimizer, scheduler: LRScheduler | None, at: int, log: Path | None
+) -> Callable[[int], float]:
+    """The rate of one group. It starts from step zero, wherever the scheduler has got to."""
+    bases = [float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups]
+    scale, own = optimizer.param_groups[at].get("lr_scale", 1), scheduler and scheduler._detached()
+    if own is not None:
+        own._rates(bases, 0)  # one that is no function of the step fails before anything has run
+
+    def rate(step: int) -> float:
+        found = bases[at]
+        if own is not None:
+            own.last_step = step
+            found = own._rates(bases, step)[at]
+            if own.verbose and world().rank == 0:
+                print(f"Last step {step} adjusting learning rate to {found:g}")
+        if log is not None:
+            with log.open("a") as file:
+                print(f"{step}, {found:f}", file=file)
+        return found * float(scale)
+
+    return rate
 
 
 def _is_table(graph: Graph, name: Reference) -> bool:
@@ -95,52 +155,3 @@ def _rate_log() -> Path | None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("train_step, lr\n")
     return path
-
-
-def split_parameters(parameters: list[Tensor], min_size: int) -> dict[Tensor, Layout]:
-    """Under ZeRO the parameters too are held split. Gives the layouts that they had."""
-    before = {}
-    for x in parameters:
-        value = x.value.with_node(None)
-        if (
-            value.layout
-            and (split := split_layout(value.type, value.layout, min_size)) != value.layout
-        ):
-            before[x] = value.layout
-            x.rebind(laid_out(value, split))
-    return before
-
-
-class TrainingState:
-    """The tensors that a graph adds to those of its modules, under OneFlow's names."""
-
-    def __init__(self, graph: str) -> None:
-        self.tensors: dict[str, Tensor] = {}
-        """Until the graph is compiled, what has been loaded."""
-        self._scaling_name = f"{SCALING}-{graph}"
-        self._is_started = False
-
-    def start(
-        self, groups: list[Group], scaling: LossScale, names: Mapping[Tensor, str]
-    ) -> Trainer:
-        loaded, fresh, owners = self.tensors, {}, {name: x for x, name in names.items()}
-
-        def new_cell(name: str, type: TensorType, layout: Layout | None, first: Scalar) -> _Cell:
-            owner = owners.get(name.rpartition("-")[0])
-            value = laid_out(full(type.shape, first, type.dtype), layout)
-            fresh[name] = wrap(value) if owner is None else owner.wrap(value)
-            return _Cell(fresh[name])
-
-        trainer = Trainer(groups, scaling, new_cell, scaling_name=self._scaling_name)
-        self.tensors, self._is_started = fresh, True
-        self.load(loaded)
-        return trainer
-
-    def load(self, saved: Mapping[str, Tensor]) -> None:
-        for key, x in saved.items():
-            if key.startswith(SCALING):  # it may have been saved by a graph of another name
-                key = f"{self._scaling_name}-{key.rpartition('-')[2]}"
-            if not self._is_started:
-                self.tensors[key] = x.detach().clone()
-            elif (own := self.tensors.get(key)) is not None:
-                own.rebind(as_dtype(copy_beside(own, x).value, own.dtype))

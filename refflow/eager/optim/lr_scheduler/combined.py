@@ -1,6 +1,7 @@
 """Schedulers that are made of others."""
 
 import bisect
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,11 +92,17 @@ class WarmupLR(SequentialLR):
         if warmup_iters > 0 and warmup_method == "constant":
             stages.insert(0, ConstantLR(optimizer, warmup_factor, warmup_iters, last_step))
         elif warmup_iters > 0:
-            end = 1.0
-            if stages and not warmup_prefix and (bases := stages[0].base_lrs)[0]:
-                end = stages[0]._rates(bases, warmup_iters)[0] / bases[0]
+            end = _factor_at(stages[0], warmup_iters) if stages and not warmup_prefix else 1.0
             stages.insert(0, LinearLR(optimizer, warmup_factor, end, warmup_iters, last_step))
         self.warmup_factor, self.warmup_iters = warmup_factor, warmup_iters
         self.warmup_method, self.warmup_prefix = warmup_method, warmup_prefix
         milestones = [warmup_iters] * (len(stages) - 1)
         super().__init__(optimizer, stages, milestones, warmup_prefix, last_step, verbose)
+
+
+def _factor_at(scheduler: LRScheduler, step: int) -> float:
+    pairs = zip(scheduler._rates(scheduler.base_lrs, step), scheduler.base_lrs, strict=True)
+    factors: list[float] = [rate / base for rate, base in pairs if base] or [1.0]
+    is_shared = math.isclose(min(factors), max(factors), rel_tol=1e-4)
+    require_value(is_shared, "the groups would warm up differently; give each its own optimizer")
+    return factors[0]
