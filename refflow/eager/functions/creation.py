@@ -1,7 +1,6 @@
 """Functions that make tensors. Their last keywords are those of `destination_of`."""
 
 import math
-import operator
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import Array, DType, float64
+from refflow.core.dtypes import Array, DType
 from refflow.core.errors import DistributionError, OpError, require
-from refflow.core.value import Value
+from refflow.core.value import Shape, Value
 from refflow.dist.world import world
 from refflow.eager.base import Tensor
 from refflow.eager.base.destinations import Destination, destination_of
@@ -19,9 +18,7 @@ from refflow.eager.base.devices import DeviceLike, as_device
 from refflow.eager.base.promotion import as_number, get_default_dtype, number_dtype
 from refflow.eager.base.sharing import from_numpy, numeric
 from refflow.eager.base.sizes import Size, as_ints, as_shape
-from refflow.ops import logic
-from refflow.ops.elementwise import elementary, powers
-from refflow.ops.shape import positions, shaping
+from refflow.ops.shape import sequences, shaping
 from refflow.ops.shape.shaping import as_dtype
 from refflow.runtime import host
 from refflow.runtime.relayout import to_layout
@@ -154,13 +151,17 @@ def new_tensor(
     return tensor(data, dtype or input.dtype, device, **where)
 
 
-def _series(
-    size: int, dtype: DType, where: dict[str, Any], term: Callable[[Value], Value]
+def _computed(
+    shape: Shape,
+    dtype: DType | None,
+    where: dict[str, Any],
+    formula: Callable[..., Value],
+    *args: Any,
 ) -> Tensor:
-    """A vector whose elements are a function of their position."""
-    return destination_of(**where).filled(
-        (size,), dtype, lambda like: as_dtype(term(positions.flat_positions(like)), dtype)
-    )
+    """A tensor that a function of `ops.shape.sequences` fills."""
+    dtype = dtype or get_default_dtype()
+    destination = destination_of(**where)
+    return destination.filled(shape, dtype, lambda like: as_dtype(formula(like, *args), dtype))
 
 
 def arange(
@@ -173,60 +174,40 @@ def arange(
     require((end - start) * step >= 0, "arange: the bounds are inconsistent with the step's sign")
     is_whole = not any(isinstance(number, float) for number in (start, end, step))
     size = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
-    exact = dtypes.int64 if is_whole else float64
-    dtype = dtype or (exact if is_whole else get_default_dtype())
-    return _series(size, dtype, where, lambda i: as_dtype(i, exact) * step + start)
+    dtype = dtype or (dtypes.int64 if is_whole else None)
+    return _computed(
+        (size,), dtype, where, sequences.progression, start, step if is_whole else float(step)
+    )
 
 
-def _evenly_spaced(start: Any, end: Any, steps: int) -> Callable[[Value], Value]:
-    start, end = float(as_number(start)), float(as_number(end))
-    step = (end - start) / max(steps - 1, 1)
-
-    def term(position: Value) -> Value:
-        inner = as_dtype(position, float64) * step + start
-        return logic.where(position < max(steps - 1, 1), inner, end)
-
-    return term
+def _ends(start: Any, end: Any) -> tuple[float, float]:
+    return float(as_number(start)), float(as_number(end))
 
 
 def linspace(start: Any, end: Any, steps: Any, dtype: DType | None = None, **where: Any) -> Tensor:
-    steps = operator.index(steps)
-    return _series(steps, dtype or get_default_dtype(), where, _evenly_spaced(start, end, steps))
+    return _computed(as_ints([steps]), dtype, where, sequences.evenly_spaced, *_ends(start, end))
 
 
 def logspace(
     start: Any, end: Any, steps: Any, base: float = 10.0, dtype: DType | None = None, **where: Any
 ) -> Tensor:
-    exponent = _evenly_spaced(start, end, steps := operator.index(steps))
-    dtype = dtype or get_default_dtype()
-    return _series(steps, dtype, where, lambda i: powers.power(float(base), exponent(i)))
+    formula = sequences.geometrically_spaced
+    return _computed(as_ints([steps]), dtype, where, formula, *_ends(start, end), float(base))
 
 
 def hann_window(
     window_length: int, periodic: bool = True, *, dtype: DType | None = None, **where: Any
 ) -> Tensor:
-    dtype = dtype or get_default_dtype()
-    if not dtype.is_floating_point:
+    if dtype is not None and not dtype.is_floating_point:
         raise OpError(f"hann_window expects floating point dtypes, got: {dtype}")
     if window_length == 1:
         return ones(1, dtype=dtype, **where)
-    angle = 2 * math.pi / max(window_length - (not periodic), 1)
-    return _series(
-        window_length,
-        dtype,
-        where,
-        lambda i: (1 - elementary.cos(as_dtype(i, float64) * angle)) / 2,
-    )
+    period = max(window_length - (not periodic), 1)
+    return _computed((window_length,), dtype, where, sequences.hann_window, period)
 
 
 def eye(n: int, m: int | None = None, *, dtype: DType | None = None, **where: Any) -> Tensor:
-    shape = as_ints((n, n if m is None else m))
-
-    def fill(like: Value) -> Value:
-        rows, columns = (positions.positions_along(axis, shape[axis], 2) for axis in (0, 1))
-        return as_dtype(logic.equal(shaping.broadcast_like(rows, like), columns), like.dtype)
-
-    return destination_of(**where).filled(shape, dtype or get_default_dtype(), fill)
+    return _computed(as_ints((n, n if m is None else m)), dtype, where, sequences.on_diagonal)
 
 
 class CreationMethods:

@@ -9,12 +9,11 @@ from refflow.core import dtypes
 from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.eager.base import Tensor, call, in_place, leader
+from refflow.eager.base.inspection import on_host
 from refflow.eager.base.sizes import as_axis, as_ints, as_shape
 from refflow.eager.functions.viewing import atleast_1d, atleast_2d, atleast_3d
-from refflow.ops._checks import refuse_where
-from refflow.ops.index import indexing, ordering
-from refflow.ops.reductions import scans
-from refflow.ops.shape import arranging, diagonals, positions, shaping, slicing
+from refflow.ops.shape import arranging, diagonals, shaping, slicing
+from refflow.ops.shape.repeating import repeat_slices
 
 __all__ = [
     "cat", "column_stack", "concat", "diag", "dstack", "flip", "hstack", "repeat",
@@ -74,6 +73,8 @@ def repeat(input: Tensor, *counts: Any, repeat_shape: Any = None) -> Tensor:
 def repeat_interleave(
     input: Tensor, repeats: Any, dim: int | None = None, output_size: int | None = None
 ) -> Tensor:
+    if isinstance(repeats, Tensor):
+        require(repeats.dtype.kind == "int", f"repeats must be integers, not {repeats.dtype}")
     axis = 0 if dim is None else as_axis(dim, input.ndim)
     value = shaping.flattened(input.value) if dim is None or not input.ndim else input.value
     if not isinstance(repeats, Tensor) or repeats.numel() == 1:
@@ -81,13 +82,9 @@ def repeat_interleave(
     else:
         # A graph knows the values of its constants, but of nothing that is computed from them.
         size = (
-            int(repeats.numpy().sum()) if output_size is None or repeats.is_eager else output_size
+            int(on_host(repeats).sum()) if output_size is None or repeats.is_eager else output_size
         )
-        require(repeats.shape == (value.shape[axis],), "repeats needs a count for each slice")
-        refuse_where(repeats.value < 0, "repeats can not be negative")
-        ends = scans.cumsum(shaping.as_dtype(repeats.value, dtypes.int64), axis=0)
-        sources = ordering.searchsorted(ends, positions.iota(size=size), right=True)
-        value = indexing.gather(value.unwatched(), sources, axis=axis)
+        value = repeat_slices(value, repeats.value, axis, size)
     require(output_size in (None, value.shape[axis]), "output_size is not the size of the result")
     return leader(input, repeats).wrap(value)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
-from refflow.core.errors import require
+from refflow.core.errors import RangeError, require
 from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
 from refflow.eager.base import Tensor, call, leader
@@ -16,6 +16,7 @@ from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions import operators, reductions
 from refflow.ops.index import ordering
 from refflow.ops.reductions import quantiles
+from refflow.ops.reductions.medians import median_of_all
 from refflow.ops.shape import shaping
 from refflow.ops.shape.shaping import as_dtype
 
@@ -85,16 +86,11 @@ argmin = _position_of_extreme(ordering.argmin)
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    if dim is not None:
-        return _RETURN_TYPES["median"](*_along(ordering.median, input, dim, keepdims=keepdim))
-    if not input.numel() and input.dtype.is_floating_point:
-        return reductions.mean(input)
-    # All the elements that equal the median share its gradient, as with the maximum.
-    middle = _along(ordering.median, input.detach().flatten(), 0)[0]
-    if not input.requires_grad:
-        return middle
-    is_middle = operators.eq(input, middle) | (input.isnan() & middle.isnan())
-    return reductions.amax(is_middle.where(input, float("-inf")))
+    if dim is None:
+        return input.wrap(median_of_all(input.value))
+    if input.ndim and not input.size(dim):
+        raise RangeError(f"median: dimension {dim} has no elements")
+    return _RETURN_TYPES["median"](*_along(ordering.median, input, dim, keepdims=keepdim))
 
 
 def quantile(
@@ -145,6 +141,7 @@ def searchsorted(
 
 class OrderingMethods:
     median = median
+    quantile = quantile
     sort = sort
     argsort = argsort
     topk = topk

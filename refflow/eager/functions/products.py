@@ -3,12 +3,12 @@
 from typing import Any
 
 from refflow.core.errors import require
-from refflow.core.value import Value
 from refflow.eager.base import Tensor, call, leader
 from refflow.eager.base.promotion import as_number
 from refflow.eager.base.sizes import as_axis, as_ints
 from refflow.eager.functions.creation import ones_like
 from refflow.ops.linalg import contractions
+from refflow.ops.linalg.vector_products import product
 from refflow.ops.reductions import statistics
 from refflow.ops.shape import shaping
 
@@ -16,18 +16,6 @@ __all__ = [
     "addmm", "baddbmm", "bmm", "cross", "dot", "einsum", "inverse", "matmul", "mm", "mv",
     "roc_auc_score", "tensordot",
 ]  # fmt: skip
-
-
-def _product(a: Value, b: Value) -> Value:
-    """A vector counts as a row on the left, and as a column on the right."""
-    if a.ndim > 1 and b.ndim > 1:
-        return a @ b
-    require(a.ndim and b.ndim, "matmul takes tensors of at least one dimension")
-    if a.ndim == b.ndim:
-        return contractions.dot(a, b)
-    if b.ndim == 1:
-        return shaping.reshape(a @ shaping.with_unit_axes(b, 1), shape=a.shape[:-1])
-    return shaping.reshape(shaping.with_unit_axes(a, 0) @ b, shape=(*b.shape[:-2], b.shape[-1]))
 
 
 def matmul(
@@ -42,7 +30,7 @@ def matmul(
     a, b = input.value, other.value
     a = shaping.swap_axes(a, -1, -2) if transpose_a and a.ndim > 1 else a
     b = shaping.swap_axes(b, -1, -2) if transpose_b and b.ndim > 1 else b
-    result = leader(input, other).wrap(_product(a, b))
+    result = leader(input, other).wrap(product(a, b))
     return result if alpha == 1 else result * alpha
 
 
@@ -74,12 +62,12 @@ def dot(input: Tensor, other: Tensor) -> Tensor:
     return matmul(input, other)
 
 
-def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+def _added(input: Tensor, term: Tensor, beta: Any, alpha: Any) -> Tensor:
     """With a `beta` of zero the input is ignored, even if it holds NaN."""
-    addend = input.expand(product.shape)
+    addend = input.expand(term.shape)
     if as_number(beta) == 0:
         addend = addend.masked_fill(ones_like(addend), 0)
-    return (addend if beta == 1 else addend * beta).add(product, alpha=alpha)
+    return (addend if beta == 1 else addend * beta).add(term, alpha=alpha)
 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Any = 1, beta: Any = 1) -> Tensor:

@@ -8,7 +8,7 @@ from refflow.core import dtypes
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.value import Value
-from refflow.eager.base import Tensor, leader
+from refflow.eager.base import Tensor, check_alike, leader
 from refflow.eager.base.destinations import destination_of
 from refflow.eager.base.promotion import as_number, floating, get_default_dtype
 from refflow.eager.base.sizes import as_ints, as_shape
@@ -16,9 +16,9 @@ from refflow.eager.functions.filling import overwrite
 from refflow.eager.functions.generators import Generator, next_key
 from refflow.eager.functions.viewing import broadcast_shapes
 from refflow.ops import random
-from refflow.ops.elementwise import elementary
 from refflow.ops.shape import shaping
 from refflow.ops.shape.shaping import as_dtype
+from refflow.ops.variates import random_exponential
 
 __all__ = [
     "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
@@ -137,7 +137,9 @@ def normal(
     if out is None:
         return result
     require(out.dtype is result.dtype, f"out has the dtype {out.dtype}, not {result.dtype}")
-    out.rebind(result.value)
+    require(out._device is result._device, f"out is on {out._device}, not on {result._device}")
+    check_alike(out, result)
+    out.rebind(out._laid_out(result.value) if out.shape == result.shape else result.value)
     return out
 
 
@@ -159,11 +161,7 @@ def normal_(
 
 def exponential_(input: Tensor, lambd: float = 1.0, generator: Generator | None = None) -> Tensor:
     require(lambd > 0, f"exponential_ expects lambd > 0, but found {lambd}")
-    return redraw(
-        input,
-        lambda like, key: -elementary.log1p(-random.random_uniform(like, key)) / lambd,
-        generator,
-    )
+    return redraw(input, partial(random_exponential, rate=lambd), generator)
 
 
 def bernoulli(

@@ -8,6 +8,7 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.eager.base import Tensor, call, in_place, leader
+from refflow.eager.base.inspection import on_host
 from refflow.eager.base.promotion import as_number, as_operand, promoted
 from refflow.eager.base.sizes import as_axis, as_ints
 from refflow.eager.functions.indexing import refuse_in_graph
@@ -142,7 +143,7 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int | None = None) -> Any:
     require(input.ndim == 1, "bincount only supports 1-d non-negative integral inputs")
     require(not minlength or minlength > 0, "bincount: minlength should be >= 0")
-    size = max(int(input.numpy().max(initial=-1)) + 1, minlength or 0)
+    size = max(int(on_host(input).max(initial=-1)) + 1, minlength or 0)
     return call(selection.bincount, input, weights, size=size)
 
 

@@ -6,8 +6,8 @@ from refflow.core.errors import require
 from refflow.eager.base import Tensor, call
 from refflow.eager.base.destinations import whole_beside
 from refflow.eager.functions.creation import ones
-from refflow.eager.nn.functional import pad
 from refflow.ops.linalg import spectra
+from refflow.ops.shape.padding import pad
 
 
 def stft(
@@ -31,8 +31,8 @@ def stft(
         window = ones(length, dtype=input.dtype, **whole_beside(input))
     require(window.shape == (length,), f"stft expects a window of {length}, not {window.shape}")
     spare = n_fft - length
-    window = pad(window.to(input.dtype), (spare // 2, spare - spare // 2))
-    signals = pad(input, (n_fft // 2, n_fft // 2), pad_mode) if center else input
+    window = call(pad, window.to(input.dtype), pads=((spare // 2, spare - spare // 2),))
+    signals = call(pad, input, pads=((n_fft // 2,) * 2,), mode=pad_mode) if center else input
     hop = n_fft // 4 if hop_length is None else hop_length
     attrs = {"hop": hop, "normalized": bool(normalized), "onesided": bool(onesided)}
     return call(spectra.stft, signals, window, **attrs)

@@ -1,0 +1,9 @@
+"""Random tensors that are a formula of uniform ones."""
+
+from refflow.core.value import Value
+from refflow.ops.elementwise.elementary import log1p
+from refflow.ops.random import random_uniform
+
+
+def random_exponential(like: Value, key: Value, *, rate: float) -> Value:
+    return -log1p(-random_uniform(like, key)) / rate
