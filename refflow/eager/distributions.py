@@ -17,6 +17,8 @@ class Distribution:
         event_shape: Sequence[int] = (),
         validate_args: bool | None = None,
     ) -> None:
+        if validate_args:
+            raise NotImplementedError("validate_args is not built, here as in OneFlow")
         self.batch_shape, self.event_shape = Size(batch_shape), Size(event_shape)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -50,21 +52,18 @@ class Categorical(Distribution):
             self.probs = self.logits.exp()
         else:
             raise ValueError("give either probs or logits, with at least one dimension")
-        super().__init__(self.probs.shape[:-1])
+        super().__init__(self.probs.shape[:-1], validate_args=validate_args)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         rows = self.probs.reshape(-1, self.probs.shape[-1])
         draws = multinomial(rows, Size(sample_shape).numel(), replacement=True)
-        samples: Tensor = draws.T.reshape((*sample_shape, *self.batch_shape))
-        return samples
+        return draws.T.reshape((*sample_shape, *self.batch_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         positions = value.long().unsqueeze(-1) + self.logits.new_zeros(*self.batch_shape, 1).long()
         logits = self.logits.expand(*positions.shape[:-1], -1)
-        chosen: Tensor = logits.gather(-1, positions).squeeze(-1)
-        return chosen
+        return logits.gather(-1, positions).squeeze(-1)
 
     def entropy(self) -> Tensor:
         finite = self.logits.clamp(min=float(self.logits.dtype.limits.min))
-        total: Tensor = (finite * self.probs).sum(-1)
-        return -total
+        return -(finite * self.probs).sum(-1)

@@ -52,15 +52,21 @@ def to_local(value: Value) -> Value:
 
 def to_global(local: Value, layout: Layout) -> Value:
     """Joins the ranks' pieces. Along a broadcast axis, the first rank's piece is taken."""
-    layout.check_fits(local.shape)
     if world().size > 1:
         type = _agreed_type(local, layout)
         if world().rank not in layout.placement.ranks:
             return _joined(Value(None, type, node=local.node), layout, type.shape)
         return _joined(local, layout, type.shape)
+    layout.check_fits(local.shape)
     if set(layout.sbp) != {B} and layout.placement.ranks != (0,):
         raise needs_processes(f"joining local tensors into {layout}")
     return _joined(local, layout, local.shape)
+
+
+def of_first_rank(local: Value, placement: Placement) -> Value:
+    """A local operand of a global op. Each process has its own, so the first rank's is taken."""
+    is_shared = world().size == 1 or len(placement.ranks) == 1 or local.is_literal
+    return local if is_shared else to_global(local, placement.broadcast())
 
 
 def _joined(local: Value, layout: Layout, shape: Shape) -> Value:
@@ -115,6 +121,7 @@ def _agreed_type(local: Value, layout: Layout) -> TensorType:
     found = ", ".join(f"{type} on rank {rank}" for rank, type in types.items())
     if len({(type.ndim, type.dtype) for type in types.values()}) > 1:
         raise DistributionError(f"to_global as {layout}: the pieces differ in kind: {found}")
+    layout.check_fits(first.shape)
 
     def extent(axis: int) -> int:
         return sum(

@@ -1,22 +1,33 @@
-"""The data that a mutable tensor shares with its views. It is copied on write."""
+"""The data that a mutable tensor shares with its views. It is copied on write.
+
+Values never change, but memory can be shared with two things that do: a user's array, and the
+local tensor that is this rank's piece of a global one. Either tie ends when nothing else can reach
+the other side, so that `x.numpy()` or `x.to_global(...)` leaves no cost behind.
+"""
 
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from refflow.core import autodiff
-from refflow.core.context import context
+from refflow.core.context import context, using
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
+from refflow.core.sharding import B
 from refflow.core.value import Value
+from refflow.dist.world import world
+from refflow.engines.base import Engine
 from refflow.engines.host import NumpyEngine
 from refflow.runtime import views
+from refflow.runtime.graph.tracer import is_traced
 from refflow.runtime.host import to_numpy
+from refflow.runtime.movement import Shards, stored
+from refflow.runtime.pieces import own_piece
 from refflow.runtime.relayout import to_layout
-from refflow.runtime.views import Step
+from refflow.runtime.views import Piece, Step
 
 
 class Reader(Protocol):
@@ -24,16 +35,36 @@ class Reader(Protocol):
         """Drops the data that was read, which is about to change."""
 
 
-class Storage:
-    """`foreign` is a user's array, which holds the data and may change at any time."""
+class _Tie(NamedTuple):
+    """Where a global tensor's piece lies in a local tensor's storage."""
 
-    __slots__ = ("_crowd", "_readers", "foreign", "value")
+    local: "weakref.ref[Storage]"
+    steps: Sequence[Step]
+    engine: Engine
+
+
+class Storage:
+    __slots__ = ("__weakref__", "_array", "_changed", "_crowd", "_readers", "_tie", "_value")
 
     def __init__(self, value: Value, foreign: Array | None = None) -> None:
-        self.value = value.with_node(None)
-        self.foreign = foreign
+        self._value = value.with_node(None)
+        self._array = foreign
+        self._tie: _Tie | None = None
+        self._changed: Storage | None = None
+        """The tied storage, for as long as the piece may have changed there."""
         self._readers: list[weakref.ref[Reader]] = []
         self._crowd = 16
+
+    @property
+    def value(self) -> Value:
+        if self._changed is not None and isinstance(self._value.data, Shards):
+            self._fetch_piece(self._changed)
+        return self._value
+
+    @property
+    def foreign(self) -> Array | None:
+        """A user's array that holds the data, and may change at any time."""
+        return self._array if self._changed is None else self._changed.foreign
 
     def add_reader(self, reader: Reader) -> None:
         self._readers.append(weakref.ref(reader))
@@ -41,39 +72,113 @@ class Storage:
             self._readers = [ref for ref in self._readers if ref() is not None]
             self._crowd = 16 + 2 * len(self._readers)
 
-    def read(self, steps: Sequence[Step]) -> Value:
-        """A fresh value that no later write can change."""
-        if self.foreign is None or self.value.data is not self.foreign:
+    def read(self, steps: Sequence[Step], is_kept: bool = True) -> Value:
+        """A fresh value. If it `is_kept`, no later write can change it."""
+        if self._array is not None:
+            self._reclaim()
+        if self._array is None or self._value.data is not self._array:
             return views.read(self.value.with_node(None), steps)
-        array = views.on_array(self.foreign, steps)
-        return Value(context.engine.put(array.copy()), self.value.type._replace(shape=array.shape))
+        array = views.on_array(self._array, steps)
+        data = context.engine.put(array.copy()) if is_kept or not self._is_plain() else array
+        return Value(data, self._value.type._replace(shape=array.shape))
 
     def write(self, steps: Sequence[Step], new: Value) -> None:
         """Puts `new`, of the view's own type, in place of the elements that the steps lead to."""
-        if self.foreign is not None and not self.foreign.flags.writeable:
+        if self._array is not None and self.is_read_only:
             raise RefflowError("the tensor shares the memory of a numpy array that is read-only")
         self._tell_readers()
         if steps and self._is_plain():
-            if getattr(new.data, "base", None) is self.value.data:
+            if getattr(new.data, "base", None) is self._value.data:
                 new.data = new.data.copy()  # or it would count as a holder of the buffer
             steps[-1].store(views.on_array(self._own_buffer(), steps[:-1]), new.data)
             return
         with autodiff.recording(False):
-            whole = views.written(self.read(()), steps, new)
-            if self.value.layout is not None:
-                whole = to_layout(whole, self.value.layout)
-        if self.foreign is not None and context.engine.holds_data:
-            self.foreign[...] = to_numpy(whole)
-            whole = Value(self.foreign, whole.type)
-        self.value = whole.with_node(None)
+            whole = views.written(self.read(()), steps, new) if steps else new
+            if self._value.layout is not None:
+                whole = to_layout(whole, self._value.layout)
+        if self._tie is not None and context.engine.holds_data:
+            self._store_piece(self._tie, whole)
+        elif self._array is not None and context.engine.holds_data:
+            self._array[...] = to_numpy(whole)
+            self._value = Value(self._array, whole.type)
+        else:
+            self._value = whole.with_node(None)
 
-    def export(self, steps: Sequence[Step]) -> Array:
-        """A view of the data that others may keep and write. The storage is foreign from now on."""
-        if not self._is_plain():
-            raise RefflowError("only a local tensor of the numpy engine can share its memory")
+    @property
+    def is_read_only(self) -> bool:
+        return self._array is not None and not self._array.flags.writeable
+
+    def export(self, steps: Sequence[Step]) -> Array | None:
+        """A view of the data that others may keep and write, if it lies in one array."""
+        if not context.engine.holds_data:
+            return None
+        if self._value.layout is not None:
+            return self._export_piece(steps)
         self._tell_readers()
-        self.foreign = self._own_buffer()
-        return views.on_array(self.foreign, steps)
+        self._array = self._own_buffer()
+        return views.on_array(self._array, steps).view()
+
+    def is_one_piece(self, steps: Sequence[Step]) -> bool:
+        """Whether the steps lead into a local tensor, or into the only piece in this process."""
+        if self._value.layout is None:
+            return True
+        is_piece = bool(steps) and isinstance(steps[0], Piece)
+        return is_piece and self._value.data.keys() == {world().rank}
+
+    def tie(self, local: "Storage", steps: Sequence[Step]) -> None:
+        """From now on, each piece in this process is the part of `local` that the steps lead to."""
+        self._tie = _Tie(weakref.ref(local), steps, context.engine)
+        if local.foreign is None:
+            local.add_reader(self)
+        else:
+            self._forget()
+
+    def _reclaim(self) -> None:
+        """Takes back an array to which the user has no way any more."""
+        array = self._value.data
+        is_alone = array is self._array and sys.getrefcount(array) <= _ALONE + 1
+        if is_alone and array.flags.owndata and array.flags.carray and context.engine.holds_data:
+            self._array, self._value = None, Value(context.engine.put(array), self._value.type)
+
+    def _export_piece(self, steps: Sequence[Step]) -> Array | None:
+        value = self._value
+        is_whole = set(value.layout.sbp) == {B} and world().rank in value.data
+        if not (is_whole or self.is_one_piece(steps)):
+            return None
+        if self._tie is None or (local := self._tie.local()) is None:
+            self.tie(local := Storage(own_piece(value)), ())
+        del value  # or it would count as a holder of the buffer
+        assert self._tie is not None
+        return local.export([*self._tie.steps, *(x for x in steps if not isinstance(x, Piece))])
+
+    def _forget(self) -> None:
+        assert self._tie is not None
+        self._changed, value = self._tie.local(), self._value
+        self._tell_readers()
+        if isinstance(value.data, Shards):
+            self._value = Value(Shards.fromkeys(value.data), value.type, value.layout)
+
+    def _fetch_piece(self, local: "Storage") -> None:
+        assert self._tie is not None
+        if is_traced(local._value):
+            raise RefflowError(
+                "a graph cannot use both a local tensor and the global one that shares its "
+                "memory; make that with to_global(..., copy=True)"
+            )
+        with using(engine=self._tie.engine, trace=None, tracer=None, listeners=(), casting=None):
+            piece, value = stored(local.read(self._tie.steps)), self._value
+            self._value = Value(Shards.fromkeys(value.data, piece), value.type, value.layout)
+            if local.foreign is None:
+                self._changed = None
+                local.add_reader(self)
+
+    def _store_piece(self, tie: _Tie, whole: Value) -> None:
+        self._value = whole.with_node(None)
+        if (local := tie.local()) is None:
+            self._tie = None
+        else:
+            piece = next(iter(whole.data.values()))
+            local.write(tie.steps, Value(piece, whole.type._replace(shape=piece.shape)))
 
     def _tell_readers(self) -> None:
         for ref in self._readers:
@@ -83,17 +188,17 @@ class Storage:
 
     def _is_plain(self) -> bool:
         """Whether the data is a local array that numpy can write, now."""
-        is_array = self.value.data.__class__ is np.ndarray
+        is_array = self._value.data.__class__ is np.ndarray
         return is_array and context.engine.__class__ is NumpyEngine and context.tracer is None
 
     def _own_buffer(self) -> Array:
-        """The data in row-major order, copied first if any other value can see it."""
-        buffer: Array = self.value.data
-        if buffer is self.foreign:
+        """The data on the host in row-major order, copied first if any other value can see it."""
+        buffer: Array = self._value.data
+        if buffer is self._array:
             return buffer
-        is_alone = sys.getrefcount(buffer) <= _ALONE
+        is_alone = buffer.__class__ is np.ndarray and sys.getrefcount(buffer) <= _ALONE
         if not (is_alone and buffer.flags.owndata and buffer.flags.carray):
-            self.value = Value(buffer := buffer.copy(), self.value.type)
+            self._value = Value(buffer := to_numpy(self._value).copy(), self._value.type)
         return buffer
 
 

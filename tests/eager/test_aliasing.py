@@ -13,7 +13,8 @@ from support.twins import assert_as_in_pytorch, evaluate, split_over_three
 
 import refflow.eager as flow
 from refflow.eager.tensors import wrap
-from refflow.runtime.graphs import Trace, run_graph
+from refflow.runtime.graph.executor import run_graph
+from refflow.runtime.graph.tracer import Trace
 from refflow.runtime.host import to_numpy
 
 VIEWS = (
@@ -120,7 +121,7 @@ def test_a_write_in_place_leaves_every_copy_as_it_was():
     x = flow.zeros(4)
     x[0] = 1
     copies = [x.clone(), x.flip(0).flip(0), x.to("cuda"), copy.deepcopy(x), flow.zeros(4).copy_(x)]
-    array = x.numpy()
+    array = np.array(x)
     x[1] = 2
     assert [y.tolist() for y in [*copies, array]] == [[1, 0, 0, 0]] * 6
 
@@ -206,3 +207,8 @@ def test_each_rank_writes_a_global_tensor_through_its_piece(tmp_path):
     simulated = flow.zeros(2, placement=flow.placement("cpu", [0, 1]), sbp=flow.sbp.broadcast)
     with pytest.raises(RuntimeError, match="-n"):
         simulated.to_local().add_(1)
+
+
+def test_a_global_tensor_takes_any_view():
+    x = flow.arange(6.0).reshape(2, 3).to_global(flow.placement("cpu", [0]), flow.sbp.broadcast)
+    assert x.transpose(0, 1).view(6).tolist() == [0, 3, 1, 4, 2, 5]

@@ -142,3 +142,26 @@ def test_a_bad_argument_is_refused_with_its_cause(program, cause):
     scope = {"flow": flow, "x": flow.ones(2, 3), "g": flow.ones(2, 3, placement=MESH, sbp=(B, S1))}
     with pytest.raises((RuntimeError, TypeError), match=cause):
         exec(program, scope)
+
+
+def test_randint_like_gives_int64_whatever_the_input():
+    assert flow.randint_like(flow.ones(2), 0, 5).dtype is flow.int64
+    assert flow.randint_like(flow.ones(2), 5, dtype=flow.int8).dtype is flow.int8
+
+
+def test_a_placement_can_name_the_devices_of_each_machine():
+    assert flow.placement("cuda", {0: range(4)}, (2, 2)) == flow.placement("cuda", [[0, 1], [2, 3]])
+    assert flow.placement(device_type="cpu", device_ids={0: 1}) == flow.placement("cpu", [1])
+
+
+def test_new_follows_the_dtype_and_the_device():
+    x = flow.ones(1, dtype=flow.int8, device="cuda")
+    assert (x.new().shape, x.new(2, 3).shape, x.new([2, 3]).tolist()) == ((0,), (2, 3), [2, 3])
+    assert (x.new(1).dtype, x.new(1).device) == (x.dtype, x.device)
+
+
+def test_in_global_mode_a_device_stands_for_the_placement_s_type():
+    with flow.utils.global_view.global_mode(True, flow.placement("cpu", [0, 1]), flow.sbp.split(0)):
+        x = flow.ones(2, device="cuda")
+        assert x.placement == flow.placement("cuda", [0, 1])
+        assert flow.ones(2).to(x.device).placement == x.placement

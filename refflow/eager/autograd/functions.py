@@ -7,7 +7,7 @@ from typing import Any
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
 from refflow.core.context import context
-from refflow.core.errors import RefflowError
+from refflow.core.errors import DistributionError, RefflowError
 from refflow.core.value import Value
 from refflow.eager.autograd.graph import Packed, saved_tensors_hooks
 from refflow.eager.base import Tensor, wrap
@@ -101,12 +101,15 @@ def _link(
     results = [outputs[place].value.with_node(None) for place in places]
     likes = [Value(None, y.type, y.layout) for y in results]
     devices, count = [outputs[place]._device for place in places], len(outputs)
+    are_local = [x.layout is None for x in sources]
     tensor_needs = [x.requires_grad for x in inputs]
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
         given: list[Tensor | None] = [None] * count
         for place, dy, like, device in zip(places, cotangents, likes, devices, strict=True):
-            given[place] = wrap(_zeros(like) if dy is None else dy.unwatched(), device)
+            dy = full(like.shape, 0, like.dtype) if dy is None else dy.unwatched()
+            is_constant = dy.layout is None and like.layout is not None
+            given[place] = wrap(to_layout(dy, like.layout) if is_constant else dy, device)
         returned = function.backward(ctx, *given)
         found = list(returned) if isinstance(returned, tuple | list) else [returned]
         # OneFlow counts the tensors among the inputs, and PyTorch counts them all.
@@ -117,6 +120,13 @@ def _link(
                 f"gradients (expected {len(needs)}, got {len(found)})"
             )
         wanted = [dx for dx, is_needed in zip(found, needs, strict=False) if is_needed]
+        if any(
+            dx is not None and dx.is_local != x for dx, x in zip(wanted, are_local, strict=True)
+        ):
+            raise DistributionError(
+                f"{function.__name__}.backward must give a global gradient for a global input, "
+                "and a local one for a local input"
+            )
         return [None if dx is None else dx.value for dx in wanted]
 
     since = autodiff.now()
@@ -133,8 +143,3 @@ def _link(
                 saved_at = (at for at, x in enumerate(ctx._saved) if x is output)
                 ctx._result_positions |= dict.fromkeys(saved_at, position)
     ctx._seal()
-
-
-def _zeros(like: Value) -> Value:
-    zeros = full(like.shape, 0, like.dtype)
-    return zeros if like.layout is None else to_layout(zeros, like.layout)

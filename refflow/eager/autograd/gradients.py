@@ -7,7 +7,7 @@ from typing import Any
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
 from refflow.core.context import context
-from refflow.core.errors import RefflowError
+from refflow.core.errors import DistributionError, RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.base import Leaf, Tensor, TensorBase, check_alike, leader, wrap
@@ -84,6 +84,11 @@ def _backward(
 def _accumulate(tensor: Tensor, gradient: Value) -> Tensor:
     """Adds to `.grad`, in place unless the sum must be differentiated in turn."""
     old, is_nested = tensor._grad, context.grad_enabled
+    if old is not None and old.is_global != tensor.is_global:
+        raise DistributionError(
+            "a tensor and its .grad must both be global or both be local; convert the gradient "
+            "as well, or set it to None"
+        )
     if old is None:
         tensor._grad = _as_gradient_of(tensor, gradient, is_nested)
     elif is_nested or old.requires_grad:
@@ -173,6 +178,8 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     def on_value(gradient: Value) -> Value:
         given = wrap(gradient.unwatched(), device)
         returned = hook(given)
+        if returned is not None:
+            check_alike(given, returned)
         result = (given if returned is None else returned).value
         if result.type != gradient.type:
             raise RefflowError(f"a hook turned a gradient of {gradient.type} into {result.type}")

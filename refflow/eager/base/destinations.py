@@ -72,6 +72,10 @@ def destination_of(
         layout = layout_of(placement, sbp)
     elif like is None and (default := context.default_layout) is not None:
         layout = layout_of(*default)
+        if device is not None:
+            layout = layout._replace(
+                placement=layout.placement._replace(device=Device(device).type)
+            )
     if layout is not None:
         return Destination(Device(layout.placement.device), layout, requires_grad, pin_memory)
     device = as_device(device, CPU if like is None else like._device)

@@ -5,12 +5,16 @@ from typing import Any, overload
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.context import context
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
+from refflow.core.sharding import B
+from refflow.dist.world import world
 from refflow.eager.base.sizes import Size, as_axis
 from refflow.eager.base.tensor import TensorBase
 from refflow.runtime import host
-from refflow.runtime.graphs import is_traced
+from refflow.runtime.graph.tracer import is_traced
+from refflow.runtime.views import Piece
 
 
 def on_host(tensor: TensorBase) -> Array:
@@ -88,9 +92,24 @@ class InspectionMethods(TensorBase):
         return self.dtype.bytes
 
     def numpy(self) -> Array:
-        """A copy. numpy has no bfloat16 of its own, so that comes as float32."""
-        dtype = dtypes.float32 if self.dtype is dtypes.bfloat16 else self.dtype
-        return on_host(self).astype(dtype.numpy, "C")
+        """As in OneFlow, it shares the memory of a tensor that lies whole on this rank's CPU.
+
+        numpy has no bfloat16 of its own, so that comes as float32.
+        """
+        if self.dtype is dtypes.bfloat16:
+            return on_host(self).astype(np.float32, "C")
+        layout = self._held.layout
+        is_here = layout is None or (
+            set(layout.sbp) == {B} and len(layout.placement.ranks) >= world().size
+        )
+        if not is_here or self.is_cuda or not context.engine.holds_data:
+            return on_host(self).copy()
+        storage, steps = self._shared(), self._path.steps()
+        if (array := storage.export(steps)) is None:
+            array = on_host(self).copy()
+            # One process cannot write the piece of one of the ranks that it simulates.
+            array.flags.writeable = not (array.size and steps and isinstance(steps[0], Piece))
+        return array
 
     to_numpy = numpy
 
@@ -122,7 +141,7 @@ class InspectionMethods(TensorBase):
         return format(self.item(), spec) if not self.ndim else object.__format__(self, spec)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.numpy(), dtype)
+        return np.array(self.numpy(), dtype, copy=copy)
 
     @property
     def __cuda_array_interface__(self) -> Any:

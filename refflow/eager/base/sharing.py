@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Array
+from refflow.core.errors import RefflowError
 from refflow.core.value import TensorType, Value
 from refflow.eager.base.tensor import Tensor, wrap
 from refflow.runtime.storage import Storage
@@ -51,6 +52,8 @@ class _Producer:
 def shared_array(tensor: Tensor) -> Array:
     """The memory of the tensor, and of all its aliases."""
     array = tensor._shared().export(tensor._path.steps())
+    if array is None:
+        raise RefflowError("only a tensor that lies whole in this process can share its memory")
     strides = [step * array.itemsize for step in tensor.stride()]
     return array if array.size else as_strided(array, strides=strides)  # numpy would give zeros
 

@@ -71,6 +71,12 @@ class TensorBase:
             value.is_on_gpu = self._device.type == "cuda"
         return value
 
+    def _glimpse(self) -> Value:
+        """The value, for ops that keep none of its data: a user's array need not be copied."""
+        if self._held.data is not _UNREAD or context.watcher is not None or context.listeners:
+            return self.value
+        return self._read(is_kept=False)
+
     def wrap(self, value: Value) -> Tensor:
         """A result that was computed from this tensor, on the same device."""
         result = _new(self._result_class)
@@ -100,7 +106,7 @@ class TensorBase:
 
     @property
     def device(self) -> Device:
-        if self._held.layout is not None:
+        if self._held.layout is not None and context.default_layout is None:
             raise DistributionError(
                 "Only local tensors have 'device'. Please use '.placement' for global tensors."
             )
@@ -199,7 +205,7 @@ class TensorBase:
 
     def view_by(self, *steps: Step) -> Tensor:
         """The view that the steps lead to."""
-        storage, path, value = self._shared(), self._path, self.value
+        storage, path, value = self._shared(), self._path, self._glimpse()
         for step in steps:
             value = step.read(value)
             path = Path(path, step, value.type.shape)
@@ -277,7 +283,7 @@ class TensorBase:
             held = self._held
             self._held = Value(_UNREAD, held.type, held.layout, held.node, held.writes)
 
-    def _read(self) -> Value:
+    def _read(self, is_kept: bool = True) -> Value:
         storage, base, held = self._storage, self._base, self._held
         assert storage is not None
         steps = self._path.steps()
@@ -286,7 +292,7 @@ class TensorBase:
                 value = self._laid_out(views.read(base.value, self._path.steps(base._path)))
             self._base_node, held.node = base._held.node, value.node
         else:
-            value = self._laid_out(storage.read(steps))
+            value = self._laid_out(storage.read(steps, is_kept))
         value = Value(value.data, held.type, held.layout, held.node, held.writes)
         # A view that is read during a trace has no data that would outlast it.
         if storage.foreign is None and (context.engine.holds_data or not steps):

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import Array, DType
+from refflow.core.dtypes import DType
 from refflow.core.errors import DistributionError, OpError, require
 from refflow.core.value import Shape, Value
+from refflow.dist.layout import Layout
 from refflow.dist.world import world
 from refflow.eager.base import Tensor
-from refflow.eager.base.destinations import Destination, destination_of
+from refflow.eager.base.destinations import Destination, destination_of, whole_beside
 from refflow.eager.base.devices import DeviceLike, as_device
 from refflow.eager.base.promotion import as_number, get_default_dtype, number_dtype
 from refflow.eager.base.sharing import from_numpy, numeric
@@ -21,6 +22,7 @@ from refflow.eager.base.sizes import Size, as_ints, as_shape
 from refflow.ops.shape import sequences, shaping
 from refflow.ops.shape.shaping import as_dtype
 from refflow.runtime import host
+from refflow.runtime.pieces import of_first_rank
 from refflow.runtime.relayout import to_layout
 
 __all__ = [
@@ -46,24 +48,21 @@ def tensor(
     destination, array = destination_of(device=device, **where), numeric(data)
     if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray):
         dtype = get_default_dtype()
-    if destination.is_global and world().size > 1:
-        _check_alike_on_all_ranks(array)
-    return destination.holding(numbers_as(array, dtype))
+    return destination.holding(numbers_as(array, dtype, destination.layout))
 
 
 @np.errstate(all="ignore")
-def numbers_as(data: Any, dtype: DType | None) -> Value:
-    """A local copy, whatever the default placement."""
-    return host.from_numpy(numeric(data), dtype)
-
-
-def _check_alike_on_all_ranks(array: Array) -> None:
-    digest = [*array.shape, zlib.crc32(array.tobytes())]
-    digests = world().share(tuple(range(world().size)), "flow.tensor with a placement", digest)
-    if any(other != digests[0] for other in digests):
-        raise DistributionError(
-            "Each rank must have same input sequence or numpy array to make a global tensor"
-        )
+def numbers_as(data: Any, dtype: DType | None, bound_for: Layout | None) -> Value:
+    """A local copy. The ranks of the layout that it is bound for must all have the same."""
+    array, transport = numeric(data), world()
+    if bound_for and transport.size > 1 and transport.rank in bound_for.placement.ranks:
+        digest = [*array.shape, zlib.crc32(array.tobytes())]
+        digests = transport.share(bound_for.placement.ranks, "data for a global tensor", digest)
+        if any(other != digest for other in digests):
+            raise DistributionError(
+                "Each rank must have same input sequence or numpy array to make a global tensor"
+            )
+    return host.from_numpy(array, dtype)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -81,7 +80,7 @@ def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any)
         source = data[0]
         if where.get("placement") is not None:
             source = source.to_global(where["placement"], where["sbp"])
-        elif where.get("device") is not None:
+        elif where.get("device") is not None and source.is_global:
             source = source.to_local()
         return source.to(device=where.get("device"), dtype=dtype, copy=True)
     if len(data) == 1 and not isinstance(data[0], int | np.integer | Size):
@@ -93,7 +92,9 @@ def _constant(destination: Destination, size: Any, fill: Any, dtype: DType) -> T
     if isinstance(fill, Tensor) and (destination.is_global or fill.is_local):
         number = as_dtype(shaping.reshape(fill.value.with_node(None), shape=()), dtype)
         if destination.layout is not None:
-            number = to_layout(number, destination.layout.placement.broadcast())
+            placement = destination.layout.placement
+            number = of_first_rank(number, placement) if fill.is_local else number
+            number = to_layout(number, placement.broadcast())
         return destination.holding(shaping.broadcast_to(number, shape=as_ints(size)))
     return destination.holding(shaping.full(as_ints(size), as_number(fill), dtype))
 
@@ -149,6 +150,11 @@ def new_tensor(
         name: option for name, option in where.items() if option is not None
     }
     return tensor(data, dtype or input.dtype, device, **where)
+
+
+def new(input: Tensor, *data: Any, **where: Any) -> Tensor:
+    """`Tensor(...)` with the input's dtype, on its device or whole on its placement."""
+    return from_data_or_sizes(data, input.dtype, **(where or whole_beside(input)))
 
 
 def _computed(
@@ -211,6 +217,7 @@ def eye(n: int, m: int | None = None, *, dtype: DType | None = None, **where: An
 
 
 class CreationMethods:
+    new = new
     new_full = new_full
     new_tensor = new_tensor
     new_zeros = new_zeros

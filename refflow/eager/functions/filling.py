@@ -26,7 +26,7 @@ def overwrite(target: Tensor, value: Value, is_copy: bool = False) -> Tensor:
 
 def copy_(self: Tensor, other: Tensor | Array, non_blocking: bool = False) -> Tensor:
     if not isinstance(other, Tensor):
-        return overwrite(self, numbers_as(other, self.dtype), is_copy=True)
+        return overwrite(self, numbers_as(other, self.dtype, self._held.layout), is_copy=True)
     check_alike(self, other)
     return overwrite(self, other.value, is_copy=True)
 
@@ -34,6 +34,8 @@ def copy_(self: Tensor, other: Tensor | Array, non_blocking: bool = False) -> Te
 def fill_(input: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise OpError(f"fill_ only supports a 0-dimension value tensor, not one of {value.shape}")
+    if isinstance(value, Tensor):
+        check_alike(input, value)
     return overwrite(input, as_operand(value, input.dtype))
 
 

@@ -1,6 +1,10 @@
 """Tensors that lie on a placement."""
 
+import numpy as np
+
+from refflow.core.context import context
 from refflow.core.errors import DistributionError, RefflowError
+from refflow.core.sharding import B
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, region_shape, regions
 from refflow.dist.world import world
@@ -9,7 +13,7 @@ from refflow.eager.base import Tensor, TensorBase, placements, wrap
 from refflow.eager.base.destinations import Sbps, layout_of
 from refflow.eager.base.devices import Device
 from refflow.ops.shape.shaping import identity
-from refflow.runtime import pieces
+from refflow.runtime import host, pieces
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.views import Path, Piece
 
@@ -31,14 +35,29 @@ def local_to_global(
     check_meta: bool = True,
     copy: bool = False,
 ) -> Tensor:
-    """The ranks always compare their pieces' types, and the result never aliases the input."""
+    """The ranks always compare their pieces' types. As in OneFlow, the input stays the piece."""
     if input.is_global:
         raise DistributionError("local_to_global takes a local tensor")
     if placement is None or sbp is None:
         raise ValueError(
             "Converting a local tensor to global tensor must have placement and sbp parameters."
         )
-    return wrap(pieces.to_global(input.value, layout_of(placement, sbp)), Device(placement.type))
+    local, layout = input.value, layout_of(placement, sbp)
+    result = wrap(pieces.to_global(local, layout), Device(placement.type))
+    if not copy and input._device is result._device and context.engine.holds_data:
+        storage, steps = input._shared(), input._path.steps()
+        can_share = storage.is_one_piece(steps) and not storage.is_read_only
+        if can_share and input.is_contiguous() and _is_piece(local, result._held):
+            result._shared().tie(storage, steps)
+    return result
+
+
+def _is_piece(local: Value, joined: Value) -> bool:
+    """Along a broadcast axis, the first rank's piece may have taken the place of this one's."""
+    piece, engine = next(iter(joined.data.values()), None), context.engine
+    if piece is None or piece is local.data or world().size == 1 or B not in joined.layout.sbp:
+        return piece is not None
+    return np.array_equal(engine.get(piece), host.to_numpy(local), equal_nan=True)
 
 
 def global_to_global(
@@ -51,8 +70,10 @@ def global_to_global(
     copy: bool = False,
 ) -> Tensor:
     layout = layout_of(placement or input.placement, input.sbp if sbp is None else sbp)
+    if check_meta:
+        _check_agreed(f"{input._held!r} to {layout}")
     if layout == input._held.layout and not (grad_sbp or copy):
-        return input.view_by()
+        return input
     value = to_layout(input.value, layout, sbps.per_axis(grad_sbp) if grad_sbp else None)
     return wrap(identity(value) if copy else value, Device(layout.placement.device))
 
@@ -79,7 +100,7 @@ def _own_device(tensor: Tensor) -> Device:
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """This rank's piece, as a view. When ranks are simulated, that is rank 0's."""
     if input.is_local:
-        return input
+        raise DistributionError("Expected global tensor for to_local but got local tensor!")
     value = pieces.to_local(input.value)
     if copy:
         return wrap(value, _own_device(input))
@@ -99,7 +120,11 @@ def local_pieces(input: Tensor) -> dict[int, Tensor]:
 
 def check_meta_consistency(self: Tensor) -> None:
     """Every rank must call it, and have the same idea of the tensor."""
-    transport, description = world(), repr(self._held)
+    _check_agreed(repr(self._held))
+
+
+def _check_agreed(description: str) -> None:
+    transport = world()
     found = transport.share(tuple(range(transport.size)), "check_meta_consistency", description)
     if len(set(found)) > 1:
         raise DistributionError(f"the ranks disagree on a global tensor: {'; '.join(found)}")

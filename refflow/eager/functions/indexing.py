@@ -20,6 +20,7 @@ from refflow.ops.index import selection
 from refflow.ops.index.indexing import checked_index
 from refflow.ops.shape import shaping
 from refflow.runtime import host, views
+from refflow.runtime.pieces import of_first_rank
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.views import Pick, Reshape, Slice, Step, Transpose
 
@@ -59,9 +60,6 @@ def _normal(item: Any, input: Tensor) -> Any:
     if isinstance(item, Tensor):
         if item.is_global and input.is_local:
             raise DistributionError("a local tensor cannot be indexed by a global one")
-        is_integer = item.dtype.is_signed and item.dtype.kind == "int"
-        if is_integer and not item.ndim and context.trace is None:
-            return item.item()
         value = item.value
     elif isinstance(item, np.integer):
         return int(item)
@@ -76,7 +74,11 @@ def _normal(item: Any, input: Tensor) -> Any:
         value = host.from_numpy(array, dtypes.int64 if is_bare else None)
     if value.dtype.is_floating_point:
         raise RangeError("tensors used as indices must be of integers or of bool")
+    if input.is_global and value.layout is None:
+        value = of_first_rank(value, input._held.layout.placement)
     is_mask = value.dtype in (dtypes.bool_, dtypes.uint8)
+    if isinstance(item, Tensor) and not (is_mask or value.ndim or context.trace is not None):
+        return host.to_numpy(value).item()
     return shaping.as_dtype(value, dtypes.bool_ if is_mask else dtypes.int64)
 
 
@@ -177,13 +179,13 @@ def _picking(steps: list[Step], shape: Shape, pickers: list[_Picker]) -> tuple[l
 def _getitem(self: Tensor, index: Any) -> Tensor:
     steps, _ = _steps(self, index)
     if steps and steps[-1].__class__ is Pick:
-        return self.wrap(views.read(self.value, steps))
+        return self.wrap(views.read(self._glimpse(), steps))
     return self.view_by(*steps)
 
 
 def _setitem(self: Tensor, index: Any, source: Any) -> None:
     if isinstance(source, np.ndarray | list | tuple):
-        value = numbers_as(source, self.dtype)
+        value = numbers_as(source, self.dtype, self._held.layout)
     else:
         if isinstance(source, Tensor):
             check_alike(self, source)
@@ -215,7 +217,7 @@ def _slices(bounds: Sequence[Sequence[int | None]]) -> tuple[slice, ...]:
 
 
 def slice_(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
-    return input[_slices(slice_tup_list)]
+    return input[_slices(slice_tup_list)].clone()
 
 
 def slice_update(

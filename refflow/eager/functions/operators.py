@@ -1,6 +1,7 @@
 """Arithmetic and comparisons of two operands, as functions, methods and Python's operators."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -107,9 +108,16 @@ def _scaled(other: Any, alpha: Any) -> Any:
     return other if as_number(alpha) == 1 else other * alpha
 
 
-def add(input: Any, other: Any = None, *, alpha: Any = 1, inplace: bool = False) -> Tensor:
-    if other is None and isinstance(input, list | tuple):
-        return elementwise(arithmetic.add_n, *input)
+def add(
+    input: Any, other: Any = None, *more: Tensor, alpha: Any = 1, inplace: bool = False
+) -> Tensor:
+    """Two operands, or any number of tensors of one shape and dtype."""
+    if more or (other is None and isinstance(input, list | tuple)):
+        terms = (input, other, *more) if more else input
+        require(alpha == 1, "add takes alpha only with two operands")
+        require(len({x.dtype for x in terms}) == 1, "add expects all tensors to have one dtype")
+        total = partial(elementwise, arithmetic.add_n)
+        return (in_place(total) if inplace else total)(*terms)
     return (in_place(_add) if inplace else _add)(input, _scaled(other, alpha))
 
 

@@ -18,7 +18,7 @@ from refflow.eager.base import Tensor
 from refflow.eager.base.destinations import Destination, destination_of
 from refflow.eager.base.sizes import Size
 from refflow.io.tensor_buffers import elements, outer_shape, stacked
-from refflow.runtime.graphs import is_traced, per_run
+from refflow.runtime.graph.tracer import is_traced, per_run
 from refflow.runtime.host import from_numpy
 
 record, tensor_buffer = "oneflow.record", "oneflow.tensor_buffer"

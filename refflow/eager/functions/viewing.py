@@ -170,6 +170,7 @@ def expand(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 
 def broadcast_shapes(*shapes: Any) -> Size:
+    require(shapes, "there is nothing to broadcast")
     return Size(_shapes.broadcast_shapes((), *(_shapes.valid_shape(as_ints(s)) for s in shapes)))
 
 

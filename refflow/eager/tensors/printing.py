@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from refflow.core import dtypes
 from refflow.core.dtypes import Array
 from refflow.eager.base import Tensor
+from refflow.eager.base.inspection import on_host
 
 _OPENING = "tensor("
 
@@ -105,12 +107,16 @@ def _notes(tensor: Tensor, shows_size: bool) -> list[str]:
     return notes
 
 
+def _numbers(tensor: Tensor) -> Array:
+    return tensor.numpy() if tensor.dtype is dtypes.bfloat16 else on_host(tensor)
+
+
 def described(tensor: Tensor, shows_elements: bool) -> str:
     line_width = _options.linewidth or shutil.get_terminal_size().columns
     if not tensor.numel():
         text, shows_size = "[]", tensor.ndim != 1
     elif shows_elements:
-        text, shows_size = _elements(tensor.numpy(), line_width), False
+        text, shows_size = _elements(_numbers(tensor), line_width), False
     else:
         text, shows_size = "...", True
     text = _OPENING + text
