@@ -15,17 +15,17 @@ def ccrelu(x):
 
 
 @ccrelu.result_type
-def _(x):
+def ccrelu_type(x):
     return x
 
 
 @ccrelu.vjp("x")
-def _(dy, y):
+def ccrelu_gradient(dy, y):
     return where(y > 0, dy, 0)
 
 
 @ccrelu.sharding
-def _(x):
+def ccrelu_sharding(x):
     return splits([range(x.ndim)], range(x.ndim))
 
 

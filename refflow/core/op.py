@@ -7,10 +7,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from refflow.core import dtypes as all_dtypes
 from refflow.core import registry
+from refflow.core.axes import EACH, Roles, parse
 from refflow.core.cases import Cases, Extent
 from refflow.core.dtypes import DType, DTypeError
 from refflow.core.errors import RefflowError
-from refflow.core.sharding import Signature
+from refflow.core.sharding import B, P, Signature, linear, never_chosen
 from refflow.core.traits import (
     FLOAT32,
     FOLLOWS,
@@ -21,12 +22,14 @@ from refflow.core.traits import (
     annotations,
     declared_roles,
 )
-from refflow.core.value import Operand, TensorType, Value
+from refflow.core.value import Operand, Shape, TensorType, Value
 
 Attrs = dict[str, Any]
 Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Fetch = Callable[[Sequence[Value], Attrs, Value], Any]
+AxesRule = Callable[..., str]
+"""Gives the roles of the axes where they depend on the input types or on the attributes."""
 
 OWN = Family("own", FLOAT32)
 """The family of ops that name none. As in OneFlow, one that is not known to be safe is float32."""
@@ -57,6 +60,7 @@ class Op(Generic[Returned]):
         name: str | None = None,
         family: Family = OWN,
         precision: Precision | None = None,
+        axes: str | AxesRule | None = None,
         dtypes: Sequence[DType] = all_dtypes.FLOATS,
         is_rank_dependent: bool = False,
         law: str = "",
@@ -75,6 +79,7 @@ class Op(Generic[Returned]):
         self.inherits_precision = False
         self.dtypes = tuple(dtypes)
         self.is_rank_dependent = is_rank_dependent
+        self.axes = axes
         self.law, self.least_size = law, least_size
         self.is_variadic = spec.varargs is not None
         self.input_names = (*spec.args, spec.varargs) if spec.varargs else tuple(spec.args)
@@ -89,6 +94,10 @@ class Op(Generic[Returned]):
         self.case_generators: list[Callable[[Extent], Cases]] = []
         if self.precision is HALF and not any(dtype.is_half for dtype in dtypes):
             raise self._refusal("it cannot be lowered to half precision, which it does not take")
+        if axes is None and family is not OWN:
+            raise self._refusal("it needs `axes=`, in the notation of refflow.core.axes")
+        if isinstance(axes, str):
+            self._check_axes(axes)
         registry.register(self)
 
     def __call__(self, *operands: Operand | None, **attrs: Any) -> Returned:
@@ -114,6 +123,15 @@ class Op(Generic[Returned]):
     def inputs_as(self, role: Role) -> list[str]:
         return [name for name, own in zip(self.input_names, self.roles, strict=True) if own is role]
 
+    def axis_roles(
+        self, inputs: Sequence[TensorType], attrs: Attrs, results: Sequence[Shape] = ()
+    ) -> Roles:
+        """What each axis is in a valid call."""
+        if self.axes is None:
+            raise RefflowError(f"the op {self.name} declares no `axes=`")
+        text = self.axes if isinstance(self.axes, str) else self.axes(*inputs, **attrs)
+        return parse(text).roles([x.shape for x in inputs], attrs, results)
+
     def vjp(self, *input_names: str) -> Callable[[Function], Function]:
         """Declares the gradient of the named inputs, written in other ops.
 
@@ -128,10 +146,7 @@ class Op(Generic[Returned]):
             wanted, roles = inspect.getfullargspec(function).args[1:], declared_roles(function)
             fetches = tuple(self._fetch(name, roles.get(name)) for name in wanted)
             rule = Vjp(function, fetches, fetches.index(_result) if _result in fetches else None)
-            for name in input_names:
-                if name not in self.input_names:
-                    raise self._refusal(f"a gradient is declared for {name!r}, which is no input")
-                self.vjps[self.input_names.index(name)] = rule
+            self.vjps.update(dict.fromkeys(map(self._position, input_names), rule))
             return function
 
         return declare
@@ -140,6 +155,30 @@ class Op(Generic[Returned]):
         """Declares the signatures, from the input types and attributes. All-B is implied."""
         self.sharding_rule = rule
         return rule
+
+    def shards_by_axes(self, linear_in: Sequence[str] = (), offered: str | None = None) -> None:
+        """Derives the signatures from the roles of the axes, and from where the op is linear.
+
+        Each entry of `linear_in` names inputs in which, together, it is: "a b". If OneFlow has not
+        all the signatures, or has them in another order, `offered` names their axes, and `P`.
+        """
+        if self.axes is None:
+            raise self._refusal("it cannot be sharded by axes that it does not declare")
+        groups = [list(map(self._position, names.split())) for names in linear_in]
+        last = len(self.input_names) - 1
+
+        def derived_sharding(*inputs: TensorType, **attrs: Any) -> list[Signature]:
+            by_axis = self.axis_roles(inputs, attrs).signatures()
+            found = [(axis.name, signature) for axis, signature in by_axis.items()]
+            for group in groups:
+                sbps = (P if min(at, last) in group else B for at in range(len(inputs)))
+                found += [("P", signature) for signature in linear(*sbps)]
+            if offered is None:
+                return [signature for _, signature in found]
+            chosen = [s for wanted in offered.split() for name, s in found if name == wanted]
+            return chosen + never_chosen(s for name, s in found if name not in offered.split())
+
+        self.sharding(derived_sharding)
 
     def on_shard(self, formula: Function) -> Function:
         """Declares what to run on a shard in place of the op. It is given the `Shard` first."""
@@ -163,6 +202,18 @@ class Op(Generic[Returned]):
 
     def _refusal(self, cause: str) -> RefflowError:
         return RefflowError(f"the op {self.name} cannot be declared: {cause}")
+
+    def _position(self, name: str) -> int:
+        if name not in self.input_names:
+            raise self._refusal(f"it has no input named {name!r}")
+        return self.input_names.index(name)
+
+    def _check_axes(self, text: str) -> None:
+        notation = parse(text)
+        if len(notation.inputs) > max(len(self.input_names), 1):
+            raise self._refusal("its axes are those of more inputs than it has")
+        if unknown := notation.attributes - set(self.attr_names):
+            raise self._refusal(f"its axes lie at {min(unknown)!r}, which is no attribute")
 
     def _input_roles(self) -> tuple[Role, ...]:
         declared = declared_roles(self.formula)
@@ -265,6 +316,8 @@ class Primitive(Op[Value]):
                     " it is a matrix product, or else `FLOAT32`, from refflow.core.traits"
                 )
             options["precision"] = FLOAT32 if kind in (Kind.ELEMENTWISE, Kind.PRODUCT) else FOLLOWS
+        if kind is Kind.ELEMENTWISE:
+            options.setdefault("axes", EACH)
         super().__init__(formula, **options)
         self.kind = kind
         self.ulps = ulps
@@ -294,6 +347,8 @@ class Composite(Op[Returned]):
         In one that `is_pointwise`, each element depends only on its position and on the inputs
         there, so it may be computed in blocks.
         """
+        if is_pointwise:
+            options.setdefault("axes", EACH)
         super().__init__(formula, **options)
         self.inherits_precision = not options.keys() & {"family", "precision"}
         self.widens = widens

@@ -97,11 +97,13 @@ class Value:
         return self.data.__class__ in (bool, int, float)
 
     def with_node(self, node: Node | None) -> Value:
-        return Value(self.data, self.type, self.layout, node)
+        copy = Value(self.data, self.type, self.layout, node)
+        copy.is_on_gpu = self.is_on_gpu
+        return copy
 
     def unwatched(self) -> Value:
         """The same value, for a gradient that does not mind if its tensor is written later."""
-        return Value(self.data, self.type, self.layout, self.node)
+        return self.with_node(self.node)
 
     def __repr__(self) -> str:
         return str(self.type) if self.layout is None else f"{self.type} {self.layout}"

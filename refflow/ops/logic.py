@@ -75,7 +75,7 @@ def logical_xor(a: Value, b: Value) -> Value:
 @logical_xor.cases
 @logical_and.cases
 @logical_or.cases
-def _(n: Extent) -> Cases:
+def logical_cases(n: Extent) -> Cases:
     yield Case("truth-table", given([[False], [True]]), given([False, True]))
     yield Case("matrix", mask(n(5), n(6)), mask(n(5), n(6)))
 
@@ -93,24 +93,24 @@ def where(condition: Array, a: Array, b: Array) -> Any:
 
 
 @where.result_type
-def _(condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
+def where_type(condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
     if condition.dtype is not bool_:
         raise DTypeError("the condition must be bool")
     return TensorType(broadcast_shapes(condition.shape, a.shape, b.shape), common_dtype(a, b))
 
 
 @where.vjp("a")
-def _(dy: Value, condition: Value) -> Value:
+def where_a_gradient(dy: Value, condition: Value) -> Value:
     return where(condition, dy, 0)
 
 
 @where.vjp("b")
-def _(dy: Value, condition: Value) -> Value:
+def where_b_gradient(dy: Value, condition: Value) -> Value:
     return where(condition, 0, dy)
 
 
 @where.cases
-def _(n: Extent) -> Cases:
+def where_cases(n: Extent) -> Cases:
     yield Case("matrix", mask(n(5), n(6)), uniform(n(5), n(6)), uniform(n(5), n(6)))
     yield Case("broadcast", mask(n(5), 1), uniform(n(3)), uniform())
     unselected = given([1.0, np.nan]), given([np.inf, 2.0])

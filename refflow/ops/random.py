@@ -54,7 +54,7 @@ def random_bits(position: Array, key: Array, *, count: int) -> Any:
 
 
 @random_bits.cases
-def _(n: Extent) -> Cases:
+def random_bits_cases(n: Extent) -> Cases:
     yield Case("53-bits", indices(n(5), n(3), below=2**40), given(1234567), count=53)
 
 
@@ -99,12 +99,12 @@ def random_normal(like: Like, key: Value, *, mean: float = 0.0, std: float = 1.0
 
 @random_uniform.cases
 @random_normal.cases
-def _(n: Extent) -> Cases:
+def random_uniform_and_random_normal_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(6)), _KEY)
 
 
 @random_normal.cases
-def _(n: Extent) -> Cases:
+def random_normal_cases(n: Extent) -> Cases:
     yield Case("shifted", uniform(n(5), n(6)), _KEY, mean=3.0, std=0.5)
 
 
@@ -134,7 +134,7 @@ def truncated_normal(
 
 
 @truncated_normal.cases
-def _(n: Extent) -> Cases:
+def truncated_normal_cases(n: Extent) -> Cases:
     yield Case("lopsided", uniform(n(5), n(6)), _KEY, low=-0.5, high=2.0)
 
 
@@ -153,23 +153,23 @@ def random_integers(like: Like, key: Value, *, low: int = 0, high: int) -> Value
 
 
 @random_integers.cases
-def _(n: Extent) -> Cases:
+def random_integers_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(6)), _KEY, low=3, high=10)
     yield Case("empty-range", uniform(2), _KEY, low=3, high=3).refused()
 
 
-@composite(family=_FAMILY, dtypes=[int64], law="permutation")
+@composite(family=_FAMILY, axes="*_ -> size", dtypes=[int64], law="permutation")
 def random_permutation(key: Value, *, size: int) -> Value:
     """0, 1, ..., size - 1 in a random order."""
     return argsort(random_bits(iota(size=size), key, count=63))
 
 
 @random_permutation.cases
-def _(n: Extent) -> Cases:
+def random_permutation_cases(n: Extent) -> Cases:
     yield Case("vector", _KEY, size=n(9))
 
 
-@composite(family=_FAMILY, law="coins")
+@composite(family=_FAMILY, axes="[...], *_ -> ...", law="coins")
 def bernoulli(probability: Value, key: Value) -> Value:
     """One with each element's probability, and otherwise zero. Outside [0, 1] it is an error."""
     bernoulli.check_dtype(probability.dtype)
@@ -179,13 +179,19 @@ def bernoulli(probability: Value, key: Value) -> Value:
 
 
 @bernoulli.cases
-def _(n: Extent) -> Cases:
+def bernoulli_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(6), low=0, high=1), _KEY)
     yield Case("certain", given([0, 1, 1, 0]), _KEY).values_only()
     yield Case("above-one", given([0.5, 1.5]), _KEY).refused()
 
 
-@composite(family=_FAMILY, precision=FLOAT32, dtypes=[float32, float64], law="picks")
+@composite(
+    family=_FAMILY,
+    axes="[... classes], *_ -> ... count",
+    precision=FLOAT32,
+    dtypes=[float32, float64],
+    law="picks",
+)
 def multinomial(weights: Value, key: Value, *, count: int, replacement: bool = False) -> Value:
     """For each row, `count` positions along the last axis, drawn in proportion to the weights."""
     require(weights.ndim and weights.shape[-1] and count > 0, "there is nothing to draw")
@@ -201,14 +207,14 @@ def multinomial(weights: Value, key: Value, *, count: int, replacement: bool = F
 
 
 @multinomial.cases
-def _(n: Extent) -> Cases:
+def multinomial_cases(n: Extent) -> Cases:
     weights = given([[1, 0, 3, 2], [0.5, 4, 0, 0.25]])
     yield Case("distinct", weights, _KEY, count=3).values_only()
     yield Case("replacement", weights, _KEY, count=9, replacement=True).values_only()
     yield Case("negative-weight", given([1, -1]), _KEY, count=1).refused()
 
 
-@composite(family=_FAMILY, precision=FLOAT32, widens=True)
+@composite(family=_FAMILY, axes="[... n@axis], *_ -> ... n@axis", precision=FLOAT32, widens=True)
 def gumbel_softmax(
     logits: Value, key: Value, *, temperature: float = 1.0, hard: bool = False, axis: int = -1
 ) -> Value:
@@ -227,7 +233,7 @@ def gumbel_softmax(
 
 
 @gumbel_softmax.cases
-def _(n: Extent) -> Cases:
+def gumbel_softmax_cases(n: Extent) -> Cases:
     yield Case("soft", uniform(n(5), n(4)), _KEY, temperature=2.0)
     yield (
         Case("hard", uniform(n(3), n(4)), _KEY, hard=True, axis=0).only(float32, float64).at_kink()
@@ -241,7 +247,7 @@ def dropout_mask(like: Like, key: Value, *, rate: float) -> Value:
     return random_bits(flat_positions(like), key, count=53) >= math.ceil(rate * 2**53)
 
 
-@composite(family=_FAMILY, widens=True, law="mask")
+@composite(family=_FAMILY, axes="[...], *_ -> ...", widens=True, law="mask")
 def dropout(x: Value, key: Value, *, rate: float, shared_axes: tuple[int, ...] = ()) -> Value:
     """x / (1 - rate) where `dropout_mask` holds, and zero times x elsewhere.
 
@@ -256,7 +262,7 @@ def dropout(x: Value, key: Value, *, rate: float, shared_axes: tuple[int, ...] =
 
 @dropout_mask.cases
 @dropout.cases
-def _(n: Extent) -> Cases:
+def dropout_mask_and_dropout_cases(n: Extent) -> Cases:
     x = signed(n(7), n(6))
     yield Case("matrix", x, _KEY, rate=0.3)
     yield Case("none-dropped", x, _KEY, rate=0.0)
@@ -265,5 +271,5 @@ def _(n: Extent) -> Cases:
 
 
 @dropout.cases
-def _(n: Extent) -> Cases:
+def dropout_cases(n: Extent) -> Cases:
     yield Case("channels", signed(n(3), n(5), n(2)), _KEY, rate=0.5, shared_axes=(2,))

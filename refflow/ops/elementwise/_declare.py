@@ -8,7 +8,7 @@ from typing import Any
 from refflow.core.cases import Case, Cases, Draw, Extent, given, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, DType, float32, int32
 from refflow.core.op import Composite, Kind, Op, Primitive
-from refflow.core.sharding import B, P, Signature, linear, splits
+from refflow.core.sharding import Signature, splits
 from refflow.core.value import TensorType, Value
 from refflow.ops._shapes import broadcast_factors, broadcast_shapes, common_dtype
 
@@ -35,7 +35,7 @@ def elementwise(
         op = Primitive(formula, Kind.ELEMENTWISE, **options)
 
         @op.result_type
-        def _(*inputs: TensorType, **_: Any) -> TensorType:
+        def elementwise_type(*inputs: TensorType, **_: Any) -> TensorType:
             dtype = common_dtype(*inputs)
             op.check_dtype(dtype)
             return TensorType(broadcast_shapes(*(x.shape for x in inputs)), returns or dtype)
@@ -62,24 +62,18 @@ def elementwise_composite(
     return declare
 
 
-def broadcast_splits(*inputs: TensorType, results: int = 1) -> list[Signature]:
+def broadcast_splits(*inputs: TensorType) -> list[Signature]:
     """Any axis of the result may be split; an input that is stretched along it stays whole."""
     shape = broadcast_shapes(*(x.shape for x in inputs))
     factors = [broadcast_factors(x.shape, shape) for x in inputs]
-    signatures = splits(factors, *[range(len(shape))] * results)
+    signatures = splits(factors, range(len(shape)))
     return sorted(signatures, key=lambda signature: signature.outputs[0].axis or 0)
 
 
 def _share_rules(
     op: Op[Value], domains: Sequence[Domain], linear_in: Sequence[str], specials: Sequence[float]
 ) -> None:
-    @op.sharding
-    def _(*inputs: TensorType, **_: Any) -> list[Signature]:
-        signatures = broadcast_splits(*inputs)
-        for names in linear_in:
-            signatures += linear(*(P if name in names.split() else B for name in op.input_names))
-        return signatures
-
+    op.shards_by_axes(linear_in)
     if domains:
         op.cases(partial(_cases, domains, specials))
 

@@ -18,7 +18,6 @@ from refflow.ops.elementwise.arithmetic import SIGNED, abs_, clip, maximum
 from refflow.ops.elementwise.elementary import exp, expm1, inside_unit, log1p, tanh
 from refflow.ops.elementwise.special import erf, erfc
 from refflow.ops.logic import where
-from refflow.ops.reductions.scans import along_whole_axis
 from refflow.ops.shape.slicing import narrow
 
 _FAMILY = Family("activations", FOLLOWS)
@@ -38,12 +37,12 @@ def relu(x: Value) -> Value:
 
 
 @relu.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def relu_gradient(dy: Value, y: Result) -> Value:
     return where(y > 0, dy, 0)
 
 
 @relu.cases
-def _(n: Extent) -> Cases:
+def relu_cases(n: Extent) -> Cases:
     yield Case("at-zero", given([-1, 0, 1])).only(*FLOATS).at_kink()
 
 
@@ -61,17 +60,17 @@ def prelu(x: Value, slope: Value) -> Value:
 
 @leaky_relu.vjp("x")
 @prelu.vjp("x")
-def _(dy: Value, x: Value, slope: Any) -> Value:
+def leaky_relu_and_prelu_gradient(dy: Value, x: Value, slope: Any) -> Value:
     return where(x > 0, dy, dy * slope)
 
 
 @prelu.vjp("slope")
-def _(dy: Value, x: Value) -> Value:
+def prelu_slope_gradient(dy: Value, x: Value) -> Value:
     return where(x > 0, 0, dy * x)
 
 
 @leaky_relu.cases
-def _(n: Extent) -> Cases:
+def leaky_relu_cases(n: Extent) -> Cases:
     yield Case("steep-at-zero", given([-2, 0, 2]), slope=1.5).at_kink()
 
 
@@ -96,7 +95,7 @@ def selu(x: Value) -> Value:
 
 @elu.cases
 @celu.cases
-def _(n: Extent) -> Cases:
+def elu_and_celu_cases(n: Extent) -> Cases:
     yield Case("alpha", signed(n(9)), alpha=1.5)
 
 
@@ -115,7 +114,7 @@ def sigmoid_grad(y: Value, dy: Value) -> Value:
 
 
 @sigmoid.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def sigmoid_gradient(dy: Value, y: Result) -> Value:
     return sigmoid_grad(y, dy)
 
 
@@ -129,13 +128,13 @@ def softplus(x: Value, *, beta: float = 1.0, threshold: float | None = None) -> 
 
 
 @softplus.vjp("x")
-def _(dy: Value, x: Value, beta: float, threshold: float | None) -> Value:
+def softplus_gradient(dy: Value, x: Value, beta: float, threshold: float | None) -> Value:
     z = x if beta == 1 else x * beta
     return dy * (sigmoid(z) if threshold is None else where(z > threshold, 1, sigmoid(z)))
 
 
 @softplus.cases
-def _(n: Extent) -> Cases:
+def softplus_cases(n: Extent) -> Cases:
     yield Case("beta-threshold", given([-2, 0, 0.25, 0.75, 3]), beta=2.0, threshold=1.0)
 
 
@@ -152,7 +151,7 @@ def silu(x: Value, *, beta: float = 1.0) -> Value:
 
 
 @silu.cases
-def _(n: Extent) -> Cases:
+def silu_cases(n: Extent) -> Cases:
     yield Case("quick-gelu", uniform(n(9)), beta=1.702)
 
 
@@ -188,7 +187,7 @@ def _normal_density(x: Value) -> Value:
 
 
 @gelu.variant
-def _(x: Value) -> Value:
+def gelu_variant(x: Value) -> Value:
     return x * _normal_cdf_by_erf(x)
 
 
@@ -199,12 +198,12 @@ def gelu_grad(x: Value, dy: Value) -> Value:
 
 
 @gelu_grad.variant
-def _(x: Value, dy: Value) -> Value:
+def gelu_grad_variant(x: Value, dy: Value) -> Value:
     return dy * (_normal_cdf_by_erf(x) + x * _normal_density(x))
 
 
 @gelu.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def gelu_gradient(dy: Value, x: Value) -> Value:
     return gelu_grad(x, dy)
 
 
@@ -228,7 +227,7 @@ def softsign(x: Value) -> Value:
     return x / (1 + abs_(x))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="... [n]@axis -> ... n'@axis", widens=True)
 def glu(x: Value, *, axis: int = -1) -> Value:
     """The first half of x along `axis`, times the sigmoid of the second half."""
     half, odd = divmod(x.shape[normal_axis(axis, x.ndim)], 2)
@@ -236,11 +235,11 @@ def glu(x: Value, *, axis: int = -1) -> Value:
     return narrow(x, axis, 0, half) * sigmoid(narrow(x, axis, half, half))
 
 
-glu.sharding(along_whole_axis)
+glu.shards_by_axes()
 
 
 @glu.cases
-def _(n: Extent) -> Cases:
+def glu_cases(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(5), 2 * n(3)))
     yield Case("first-axis", uniform(2 * n(2), n(3)), axis=0)
     yield Case("odd", uniform(2, 3)).refused()
@@ -254,12 +253,12 @@ def hardtanh(x: Value, *, low: float = -1.0, high: float = 1.0) -> Value:
 
 
 @hardtanh.vjp("x")
-def _(dy: Value, x: Value, low: float, high: float) -> Value:
+def hardtanh_gradient(dy: Value, x: Value, low: float, high: float) -> Value:
     return where((x > low) & (x < high), dy, 0)
 
 
 @hardtanh.cases
-def _(n: Extent) -> Cases:
+def hardtanh_cases(n: Extent) -> Cases:
     yield Case("relu6", given([-1, 0, 3, 6, 7]), low=0.0, high=6.0).at_kink()
 
 
@@ -270,7 +269,7 @@ def hardsigmoid(x: Value) -> Value:
 
 
 @hardsigmoid.variant
-def _(x: Value) -> Value:
+def hardsigmoid_variant(x: Value) -> Value:
     return clip(x / 6 + 0.5, low=0, high=1)
 
 
@@ -295,13 +294,13 @@ def softshrink(x: Value, *, limit: float = 0.5) -> Value:
 
 @hardshrink.vjp("x")
 @softshrink.vjp("x")
-def _(dy: Value, x: Value, limit: float) -> Value:
+def hardshrink_and_softshrink_gradient(dy: Value, x: Value, limit: float) -> Value:
     return where(abs_(x) <= limit, 0, dy)
 
 
 @hardshrink.cases
 @softshrink.cases
-def _(n: Extent) -> Cases:
+def hardshrink_and_softshrink_cases(n: Extent) -> Cases:
     yield Case("on-the-limit", given([-2, -1.5, 0, 1, 1.5, 2]), limit=1.5).at_kink()
 
 
@@ -314,12 +313,12 @@ def threshold(x: Value, *, limit: float, fill: float) -> Value:
 
 
 @threshold.vjp("x")
-def _(dy: Value, x: Value, limit: float) -> Value:
+def threshold_gradient(dy: Value, x: Value, limit: float) -> Value:
     return where(x <= limit, 0, dy)
 
 
 @threshold.cases
-def _(n: Extent) -> Cases:
+def threshold_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(6)), limit=0.5, fill=3.0)
     yield Case("on-the-limit", given([0, 1, 2]), limit=1.0, fill=5.0).at_kink()
     yield Case("nan", given([np.nan, 0]), limit=1.0, fill=5.0).only(*FLOATS).values_only()

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, Array, DType, Scalar, float32, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import P, Signature, linear, never_chosen
 from refflow.core.traits import FLOAT32, FOLLOWS, Family
-from refflow.core.value import Shape, TensorType, Value
+from refflow.core.value import Shape, Value
 from refflow.ops.elementwise._declare import (
     FINITE,
-    broadcast_splits,
     elementwise,
     elementwise_composite,
 )
@@ -34,12 +33,12 @@ def add(a: Array, b: Array) -> Any:
 
 
 @add.vjp("a", "b")
-def _(dy: Value) -> Value:
+def add_gradient(dy: Value) -> Value:
     return dy
 
 
 @add.cases
-def _(n: Extent) -> Cases:
+def add_cases(n: Extent) -> Cases:
     yield Case("past-float32", given([2**24 + 1, -(2**30) - 1]), given([2, 4])).only(int32, int64)
 
 
@@ -50,12 +49,12 @@ def subtract(a: Array, b: Array) -> Any:
 
 
 @subtract.vjp("a")
-def _(dy: Value) -> Value:
+def subtract_a_gradient(dy: Value) -> Value:
     return dy
 
 
 @subtract.vjp("b")
-def _(dy: Value) -> Value:
+def subtract_b_gradient(dy: Value) -> Value:
     return -dy
 
 
@@ -68,12 +67,12 @@ def multiply(a: Array, b: Array) -> Any:
 
 
 @multiply.vjp("a")
-def _(dy: Value, b: Value) -> Value:
+def multiply_a_gradient(dy: Value, b: Value) -> Value:
     return dy * b
 
 
 @multiply.vjp("b")
-def _(dy: Value, a: Value) -> Value:
+def multiply_b_gradient(dy: Value, a: Value) -> Value:
     return dy * a
 
 
@@ -84,12 +83,12 @@ def divide(a: Array, b: Array) -> Any:
 
 
 @divide.vjp("a")
-def _(dy: Value, b: Value) -> Value:
+def divide_a_gradient(dy: Value, b: Value) -> Value:
     return dy / b
 
 
 @divide.vjp("b")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def divide_b_gradient(dy: Value, a: Value, b: Value) -> Value:
     return -dy * (a / b) / b
 
 
@@ -99,14 +98,12 @@ def negative(x: Array) -> Any:
     return np.negative(x)
 
 
+negative.shards_by_axes(linear_in=["x"], offered="...")
+
+
 @negative.vjp("x")
-def _(dy: Value) -> Value:
+def negative_gradient(dy: Value) -> Value:
     return -dy
-
-
-@negative.sharding
-def _(x: TensorType) -> list[Signature]:
-    return broadcast_splits(x) + never_chosen(linear(P))
 
 
 @elementwise_composite(uniform, family=_FAMILY, precision=FLOAT32, dtypes=NUMBERS, widens=False)
@@ -116,7 +113,7 @@ def square(x: Value) -> Value:
 
 
 @square.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def square_gradient(dy: Value, x: Value) -> Value:
     return dy * x * 2
 
 
@@ -128,25 +125,23 @@ def squared_difference(a: Value, b: Value) -> Value:
     return square(a - b)
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS, widens=True)
+@composite(family=_FAMILY, axes=EACH, dtypes=NUMBERS, widens=True)
 def add_n(*terms: Value) -> Value:
     """The sum of one or more tensors of one shape."""
     require(len({term.shape for term in terms}) == 1, "it needs tensors of one shape")
     return functools.reduce(add, terms)
 
 
+add_n.shards_by_axes(linear_in=["terms"])
+
+
 @add_n.vjp("terms")
-def _(dy: Value, terms_shape: list[Shape]) -> list[Value]:
+def add_n_gradient(dy: Value, terms_shape: list[Shape]) -> list[Value]:
     return [dy] * len(terms_shape)
 
 
-@add_n.sharding
-def _(*terms: TensorType) -> list[Signature]:
-    return broadcast_splits(*terms) + linear(*[P] * len(terms))
-
-
 @add_n.cases
-def _(n: Extent) -> Cases:
+def add_n_cases(n: Extent) -> Cases:
     yield Case("three", *[uniform(n(5), n(3))] * 3)
     yield Case("one", uniform(n(4)))
     yield Case("many", *[uniform(4)] * 17).only(float32)
@@ -173,12 +168,12 @@ def xdivy(a: Value, b: Value) -> Value:
 
 
 @reciprocal_no_nan.cases
-def _(n: Extent) -> Cases:
+def reciprocal_no_nan_cases(n: Extent) -> Cases:
     yield Case("at-zero", given([0, 2])).at_kink()
 
 
 @xdivy.cases
-def _(n: Extent) -> Cases:
+def xdivy_cases(n: Extent) -> Cases:
     yield Case("at-zero", given([0, 0, 3]), given([0, 2, 4])).values_only()
 
 
@@ -189,12 +184,12 @@ def abs_(x: Array) -> Any:
 
 
 @abs_.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def abs_gradient(dy: Value, x: Value) -> Value:
     return dy * sign(x)
 
 
 @abs_.cases
-def _(n: Extent) -> Cases:
+def abs_cases(n: Extent) -> Cases:
     yield Case("at-zero", given([-1, 0, 1])).only(*FLOATS).at_kink()
 
 
@@ -230,19 +225,19 @@ def _gradient_of_larger(dy: Value, own: Value, other: Value) -> Value:
 
 @maximum.vjp("a")
 @minimum.vjp("b")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def maximum_and_minimum_a_gradient(dy: Value, a: Value, b: Value) -> Value:
     return _gradient_of_larger(dy, a, b)
 
 
 @maximum.vjp("b")
 @minimum.vjp("a")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def maximum_and_minimum_b_gradient(dy: Value, a: Value, b: Value) -> Value:
     return _gradient_of_larger(dy, b, a)
 
 
 @maximum.cases
 @minimum.cases
-def _(n: Extent) -> Cases:
+def maximum_and_minimum_cases(n: Extent) -> Cases:
     # TensorFlow gives a tie's whole gradient to the first operand.
     yield Case("ties", given([1, 2, 3]), given([1, 0, 3])).only(*FLOATS).values_only()
 
@@ -264,13 +259,13 @@ def clip(x: Value, *, low: Scalar | None = None, high: Scalar | None = None) -> 
 
 
 @clip.vjp("x")
-def _(dy: Value, x: Value, low: Scalar | None, high: Scalar | None) -> Value:
+def clip_gradient(dy: Value, x: Value, low: Scalar | None, high: Scalar | None) -> Value:
     dy = dy if low is None else where(x >= low, dy, 0)
     return dy if high is None else where(x <= high, dy, 0)
 
 
 @clip.cases
-def _(n: Extent) -> Cases:
+def clip_cases(n: Extent) -> Cases:
     x = uniform(n(5), n(6), low=-3, high=3)
     yield Case("both", x, low=1, high=2)
     yield Case("low", x, low=-0.5).only(*FLOATS)

@@ -72,12 +72,12 @@ unchecked_floor_divide.vjp("a", "b")(zero_gradient)
 
 
 @unchecked_fmod.vjp("a")
-def _(dy: Value) -> Value:
+def unchecked_fmod_a_gradient(dy: Value) -> Value:
     return dy
 
 
 @unchecked_fmod.vjp("b")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def unchecked_fmod_b_gradient(dy: Value, a: Value, b: Value) -> Value:
     return -dy * trunc_divide(a, b)
 
 
@@ -87,7 +87,7 @@ def _(dy: Value, a: Value, b: Value) -> Value:
 @trunc_divide.cases
 @fmod.cases
 @mod.cases
-def _(n: Extent) -> Cases:
+def division_cases(n: Extent) -> Cases:
     a, b = given([[7.25], [-7.25], [0.75], [-12.75]]), given([2, -2, 0.5, -3])
     yield Case("signs", a, b).only(*FLOATS)
     a, b = indices(n(5), n(3), below=100), indices(n(3), low=1, below=9)
@@ -99,12 +99,12 @@ def _(n: Extent) -> Cases:
 @trunc_divide.cases
 @fmod.cases
 @mod.cases
-def _(n: Extent) -> Cases:
+def checked_division_cases(n: Extent) -> Cases:
     yield Case("scalar", given([4, 7, 11]), 3)
     yield Case("float-by-zero", given([1, -1, 0]), given([0, 0, 0])).only(*FLOATS).values_only()
     yield Case("integer-by-zero", given([1, 2]), given([1, 0])).only(int32).refused()
 
 
 @fmod.cases
-def _(n: Extent) -> Cases:
+def fmod_cases(n: Extent) -> Cases:
     yield Case("negative-integers", given([-9, 9, -9]), given([4, -4, -4])).only(int8, int32, int64)

@@ -25,7 +25,7 @@ def exp(x: Array) -> Any:
 
 
 @exp.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def exp_gradient(dy: Value, y: Result) -> Value:
     return dy * y
 
 
@@ -36,7 +36,7 @@ def log(x: Array) -> Any:
 
 
 @log.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def log_gradient(dy: Value, x: Value) -> Value:
     return dy / x
 
 
@@ -47,7 +47,7 @@ def expm1(x: Array) -> Any:
 
 
 @expm1.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def expm1_gradient(dy: Value, x: Value) -> Value:
     return dy * exp(x)
 
 
@@ -58,7 +58,7 @@ def log1p(x: Array) -> Any:
 
 
 @log1p.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def log1p_gradient(dy: Value, x: Value) -> Value:
     return dy / (1 + x)
 
 
@@ -69,7 +69,7 @@ def log2(x: Array) -> Any:
 
 
 @log2.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def log2_gradient(dy: Value, x: Value) -> Value:
     return dy / (x * math.log(2))
 
 
@@ -80,7 +80,7 @@ def log10(x: Array) -> Any:
 
 
 @log10.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def log10_gradient(dy: Value, x: Value) -> Value:
     return dy / (x * math.log(10))
 
 
@@ -91,7 +91,7 @@ def xlogy(a: Value, b: Value) -> Value:
 
 
 @xlogy.cases
-def _(n: Extent) -> Cases:
+def xlogy_cases(n: Extent) -> Cases:
     yield Case("at-zero", given([0, 0, 2]), given([0, 3, 0])).values_only()
 
 
@@ -102,7 +102,7 @@ def sqrt(x: Array) -> Any:
 
 
 @sqrt.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def sqrt_gradient(dy: Value, y: Result) -> Value:
     return dy * 0.5 / y
 
 
@@ -125,12 +125,12 @@ def cos(x: Array) -> Any:
 
 
 @sin.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def sin_gradient(dy: Value, x: Value) -> Value:
     return dy * cos(x)
 
 
 @cos.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def cos_gradient(dy: Value, x: Value) -> Value:
     return -dy * sin(x)
 
 
@@ -141,12 +141,12 @@ def tanh(x: Array) -> Any:
 
 
 @tanh.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def tanh_gradient(dy: Value, y: Result) -> Value:
     return dy * (1 - y * y)
 
 
 @tanh.cases
-def _(n: Extent) -> Cases:
+def tanh_cases(n: Extent) -> Cases:
     yield Case("near-zero", signed(n(9), low=1e-4, high=1e-3))
     yield Case("saturated", signed(n(9), low=20, high=200))
 
@@ -158,7 +158,7 @@ def tan(x: Array) -> Any:
 
 
 @tan.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def tan_gradient(dy: Value, x: Value) -> Value:
     cosine = cos(x)
     return dy / (cosine * cosine)
 
@@ -170,7 +170,7 @@ def asin(x: Array) -> Any:
 
 
 @asin.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def asin_gradient(dy: Value, x: Value) -> Value:
     return dy * rsqrt((1 - x) * (1 + x))
 
 
@@ -181,7 +181,7 @@ def acos(x: Array) -> Any:
 
 
 @acos.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def acos_gradient(dy: Value, x: Value) -> Value:
     return -dy * rsqrt((1 - x) * (1 + x))
 
 
@@ -192,7 +192,7 @@ def atan(x: Array) -> Any:
 
 
 @atan.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def atan_gradient(dy: Value, x: Value) -> Value:
     return dy / (1 + x * x)
 
 
@@ -203,12 +203,12 @@ def atan2(a: Array, b: Array) -> Any:
 
 
 @atan2.vjp("a")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def atan2_a_gradient(dy: Value, a: Value, b: Value) -> Value:
     return dy * b / (a * a + b * b)
 
 
 @atan2.vjp("b")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def atan2_b_gradient(dy: Value, a: Value, b: Value) -> Value:
     return -dy * a / (a * a + b * b)
 
 
@@ -225,12 +225,12 @@ def cosh(x: Array) -> Any:
 
 
 @cosh.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def cosh_gradient(dy: Value, x: Value) -> Value:
     return dy * sinh(x)
 
 
 @sinh.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def sinh_gradient(dy: Value, x: Value) -> Value:
     return dy * cosh(x)
 
 
@@ -241,7 +241,7 @@ def asinh(x: Array) -> Any:
 
 
 @asinh.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def asinh_gradient(dy: Value, y: Result) -> Value:
     return dy / cosh(y)
 
 
@@ -252,7 +252,7 @@ def acosh(x: Array) -> Any:
 
 
 @acosh.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def acosh_gradient(dy: Value, x: Value) -> Value:
     return dy / (sqrt(x - 1) * sqrt(x + 1))
 
 
@@ -263,7 +263,7 @@ def atanh(x: Array) -> Any:
 
 
 @atanh.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def atanh_gradient(dy: Value, x: Value) -> Value:
     return dy / ((1 - x) * (1 + x))
 
 
@@ -272,18 +272,18 @@ def _(dy: Value, x: Value) -> Value:
 @sinh.cases
 @asinh.cases
 @atanh.cases
-def _(n: Extent) -> Cases:
+def near_zero_cases(n: Extent) -> Cases:
     yield Case("near-zero", signed(n(9), low=1e-4, high=1e-3))
 
 
 @asinh.cases
 @acosh.cases
-def _(n: Extent) -> Cases:
+def asinh_and_acosh_cases(n: Extent) -> Cases:
     huge = uniform(n(5), low=1e20, high=1e30)
     yield Case("square-overflows", huge).only(float32, float64).values_only()
 
 
 @sin.cases
 @cos.cases
-def _(n: Extent) -> Cases:
+def sin_and_cos_cases(n: Extent) -> Cases:
     yield Case("many-turns", signed(n(9), low=1e3, high=1e4)).only(float32, float64).at_kink()

@@ -35,26 +35,26 @@ def power(a: Value, b: Value) -> Value:
 
 @unchecked_power.vjp("a")
 @power.vjp("a")
-def _(dy: Value, a: Value, b: Value) -> Value:
+def unchecked_power_and_power_a_gradient(dy: Value, a: Value, b: Value) -> Value:
     return dy * (b * unchecked_power(a, where(equal(b, 0), 0, b - 1)))
 
 
 @unchecked_power.vjp("b")
 @power.vjp("b")
-def _(dy: Value, a: Value, b: Value, y: Result) -> Value:
+def unchecked_power_and_power_b_gradient(dy: Value, a: Value, b: Value, y: Result) -> Value:
     return dy * (y * log(where(equal(a, 0) & (b >= 0), 1, a)))
 
 
 @unchecked_power.cases
 @power.cases
-def _(n: Extent) -> Cases:
+def unchecked_power_and_power_cases(n: Extent) -> Cases:
     yield Case("matrix", positive(n(5), n(6)), uniform(n(5), n(6))).only(*FLOATS)
     yield Case("integers", uniform(n(5), n(3)), indices(n(3), below=6).of(int64)).only(int64)
     yield Case("past-float32", given([3, -7]), given([19, 11])).only(int32, int64)
 
 
 @power.cases
-def _(n: Extent) -> Cases:
+def power_cases(n: Extent) -> Cases:
     yield Case("outer", positive(n(2), 1, n(3)), uniform(n(5), 1)).only(*FLOATS)
     yield Case("negative-base", signed(n(7)), 3).only(*FLOATS, int32, int64)
     yield Case("scalar-base", 2, uniform(n(7))).only(*FLOATS)

@@ -66,7 +66,7 @@ def isclose(
 
 
 @isclose.cases
-def _(n: Extent) -> Cases:
+def isclose_cases(n: Extent) -> Cases:
     a, b = given([[1, 2, 8], [0, 0, -1]]), given([[2, 1, 7], [0.0625, 0.25, 1]])
     yield Case("relative-to-b", a, b, rtol=0.5, atol=0.125)
     specials = given([[x] for x in SPECIALS]), given(SPECIALS)

@@ -34,7 +34,7 @@ def erf(x: Array) -> Any:
 
 
 @erf.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def erf_gradient(dy: Value, x: Value) -> Value:
     return dy * _SLOPE_AT_ZERO * exp(-(x * x))
 
 
@@ -47,12 +47,12 @@ def erfc(x: Array) -> Any:
 
 
 @erfc.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def erfc_gradient(dy: Value, x: Value) -> Value:
     return dy * -_SLOPE_AT_ZERO * exp(-(x * x))
 
 
 @erfc.cases
-def _(n: Extent) -> Cases:
+def erfc_cases(n: Extent) -> Cases:
     yield Case("tail", given([3, 4.5, 6, 8])).only(float32, float64)
 
 
@@ -65,12 +65,12 @@ def erfinv(x: Array) -> Any:
 
 
 @erfinv.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def erfinv_gradient(dy: Value, y: Result) -> Value:
     return dy / _SLOPE_AT_ZERO * exp(y * y)
 
 
 @erf.cases
-def _(n: Extent) -> Cases:
+def erf_cases(n: Extent) -> Cases:
     yield Case("near-zero", signed(n(9), low=1e-4, high=1e-3))
 
 
@@ -83,12 +83,12 @@ def lgamma(x: Array) -> Any:
 
 
 @lgamma.vjp("x")
-def _(dy: Value, x: Value) -> Value:
+def lgamma_gradient(dy: Value, x: Value) -> Value:
     return dy * polygamma(x, order=0)
 
 
 @lgamma.cases
-def _(n: Extent) -> Cases:
+def lgamma_cases(n: Extent) -> Cases:
     yield Case("small-and-negative", given([0.125, 0.5, -0.25, -1.125])).values_only()
 
 
@@ -130,11 +130,11 @@ def polygamma(x: Array, *, order: int) -> Any:
 
 
 @polygamma.vjp("x")
-def _(dy: Value, x: Value, order: int) -> Value:
+def polygamma_gradient(dy: Value, x: Value, order: int) -> Value:
     return dy * polygamma(x, order=order + 1)
 
 
 @polygamma.cases
-def _(n: Extent) -> Cases:
+def polygamma_cases(n: Extent) -> Cases:
     yield Case("digamma", _past_the_roots(n(5), n(3)), order=0)
     yield Case("second", uniform(n(5), n(3), low=0.5, high=9), order=2)

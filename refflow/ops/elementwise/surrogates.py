@@ -23,5 +23,5 @@ def straight_through(value: Value, stand_in: Value) -> Value:
 
 
 @straight_through.cases
-def _(n: Extent) -> Cases:
+def straight_through_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)), uniform(n(5), n(3))).at_kink()

@@ -19,5 +19,5 @@ def true_divide(a: Value, b: Value) -> Value:
 
 
 @true_divide.cases
-def _(n: Extent) -> Cases:
+def true_divide_cases(n: Extent) -> Cases:
     yield Case("by-zero", given([3, -3, 0]), given([0, 0, 0])).only(int32, int64)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import ALL, NUMBERS, Array, DTypeError, int32, int64
 from refflow.core.errors import RangeError, require
 from refflow.core.op import Kind, composite, primitive
-from refflow.core.sharding import WHOLE, B, P, Shard, Signature, Window, linear, split, splits
+from refflow.core.sharding import B, P, Shard, Signature, Window, linear, split, splits
 from refflow.core.traits import FOLLOWS, Family, Index, IndexArray, Like
 from refflow.core.value import Shape, TensorType, Value
-from refflow.ops._shapes import factors_except, normal_axis, replaced, valid_shape
-from refflow.ops.elementwise._declare import broadcast_splits
+from refflow.ops._shapes import normal_axis, replaced, valid_shape
 from refflow.ops.logic import where
 from refflow.ops.shape.shaping import as_dtype, full, reshape
 from refflow.ops.shape.slicing import narrow
@@ -38,25 +38,23 @@ def check_integers(index: TensorType) -> None:
         raise DTypeError("indices must be integers")
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=[int32, int64])
+@primitive(Kind.INDEX, family=_FAMILY, axes=EACH, dtypes=[int32, int64])
 def checked_index(index: IndexArray, *, size: int) -> Any:
     """The indices themselves, once each is known to lie in an axis of that size."""
     return _in_range(index, size)
 
 
+checked_index.shards_by_axes()
+
+
 @checked_index.result_type
-def _(index: TensorType, *, size: int) -> TensorType:
+def checked_index_type(index: TensorType, *, size: int) -> TensorType:
     check_integers(index)
     return index
 
 
-@checked_index.sharding
-def _(index: TensorType, *, size: int) -> list[Signature]:
-    return broadcast_splits(index)
-
-
 @checked_index.cases
-def _(n: Extent) -> Cases:
+def checked_index_cases(n: Extent) -> Cases:
     yield Case("inside", given([[0, 4, 2], [1, 1, 3]]), size=5)
     yield Case("past-the-end", given([0, 5]), size=5).refused()
 
@@ -67,25 +65,29 @@ def localized(index: Value, window: Window, axis: int) -> tuple[Value, Value]:
     return index, (index >= 0) & (index < window.shape[axis])
 
 
-@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
+def _gather_axes(x: TensorType, index: TensorType, *, axis: int) -> str:
+    return f"*rest n@axis, *picks -> *rest *picks@{axis % x.ndim}"
+
+
+@primitive(Kind.COPY, family=_FAMILY, axes=_gather_axes, dtypes=ALL)
 def gather(x: Array, index: IndexArray, *, axis: int = 0) -> Any:
     """The slices of x along `axis` that the indices name. Their shape takes that axis's place."""
     return np.take(x, _in_range(index, x.shape[axis]), axis)
 
 
 @gather.result_type
-def _(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+def gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
     check_integers(index)
     return TensorType(replaced(x.shape, axis, *index.shape), x.dtype)
 
 
 @gather.vjp("x")
-def _(dy: Value, index: Value, x: Value, axis: int) -> Value:
+def gather_gradient(dy: Value, index: Value, x: Value, axis: int) -> Value:
     return segment_sum_like(dy, index, x, axis=axis % x.ndim)
 
 
 @gather.sharding
-def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
+def gather_sharding(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
     """From a split table, each rank supplies the slices that it has, and zeros for the rest."""
     axis = normal_axis(axis, x.ndim)
     picks = range(x.ndim, x.ndim + index.ndim)
@@ -94,7 +96,7 @@ def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
 
 
 @gather.on_shard
-def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
+def gather_on_shard(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
     table, axis = shard.inputs[0], normal_axis(axis, x.ndim)
     if not table.is_split(axis):
         return gather(x, index, axis=axis)
@@ -106,7 +108,7 @@ def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
 
 
 @gather.cases
-def _(n: Extent) -> Cases:
+def gather_cases(n: Extent) -> Cases:
     table = uniform(n(5), n(3))
     yield Case("rows", table, indices(n(7), below=n(5)))
     yield Case("matrix-of-indices", table, indices(n(2), n(4), below=n(3)).of(int32), axis=-1)
@@ -116,7 +118,9 @@ def _(n: Extent) -> Cases:
     yield Case("below-the-range", table, given([-n(5) - 1], int64)).refused()
 
 
-@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
+@primitive(
+    Kind.SUM, family=_FAMILY, axes="... *picks@axis, *picks -> ... size@axis", dtypes=NUMBERS
+)
 def segment_sum(x: Array, index: IndexArray, *, size: int, axis: int = 0) -> Any:
     """Adds each slice of x to the one of `size` slices that its index names: `gather`'s adjoint.
 
@@ -131,8 +135,11 @@ def segment_sum(x: Array, index: IndexArray, *, size: int, axis: int = 0) -> Any
     return result.reshape(*before, size, *after)
 
 
+segment_sum.shards_by_axes(linear_in=["x"])
+
+
 @segment_sum.result_type
-def _(x: TensorType, index: TensorType, *, size: int, axis: int) -> TensorType:
+def segment_sum_type(x: TensorType, index: TensorType, *, size: int, axis: int) -> TensorType:
     check_integers(index)
     segment_sum.check_dtype(x.dtype)
     end = axis + index.ndim
@@ -140,7 +147,9 @@ def _(x: TensorType, index: TensorType, *, size: int, axis: int) -> TensorType:
     return TensorType(valid_shape((*x.shape[:axis], size, *x.shape[end:])), x.dtype)
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(
+    family=_FAMILY, axes="... *picks@axis, *picks, ... size@axis -> ... size@axis", dtypes=NUMBERS
+)
 def segment_sum_like(x: Value, index: Index, like: Like, *, axis: int = 0) -> Value:
     """`segment_sum` into the shape of `like`. If that is split, each rank sums its own segments."""
     result = segment_sum(x, index, size=like.shape[normal_axis(axis, like.ndim)], axis=axis)
@@ -150,29 +159,26 @@ def segment_sum_like(x: Value, index: Index, like: Like, *, axis: int = 0) -> Va
 
 @segment_sum.vjp("x")
 @segment_sum_like.vjp("x")
-def _(dy: Value, index: Value, axis: int) -> Value:
+def segment_sum_and_segment_sum_like_gradient(dy: Value, index: Value, axis: int) -> Value:
     return gather(dy, index, axis=axis)
 
 
-@segment_sum.sharding
-def _segment_signatures(
-    x: TensorType, index: TensorType, *, axis: int, **_: Any
-) -> list[Signature]:
-    dims, end = range(x.ndim), axis + index.ndim
-    return splits([dims, dims[axis:end]], [*dims[:axis], WHOLE, *dims[end:]]) + linear(P, B)
-
-
 @segment_sum_like.sharding
-def _(x: TensorType, index: TensorType, like: TensorType, *, axis: int) -> list[Signature]:
+def segment_sum_like_sharding(
+    x: TensorType, index: TensorType, like: TensorType, *, axis: int
+) -> list[Signature]:
     own_segments = Signature((B, B), (split(axis),))
+    summing = segment_sum.axis_roles((x, index), {"axis": axis}).signatures().values()
     return [
         Signature((*inputs, B if result is P else result), (result,))
-        for inputs, (result,), *_ in [*_segment_signatures(x, index, axis=axis), own_segments]
+        for inputs, (result,), *_ in [*summing, *linear(P, B), own_segments]
     ]
 
 
 @segment_sum_like.on_shard
-def _(shard: Shard, x: Value, index: Value, like: Value, *, axis: int) -> Value:
+def segment_sum_like_on_shard(
+    shard: Shard, x: Value, index: Value, like: Value, *, axis: int
+) -> Value:
     result = shard.outputs[0]
     held = result.shape[axis]
     if not result.is_split(axis):
@@ -183,12 +189,12 @@ def _(shard: Shard, x: Value, index: Value, like: Value, *, axis: int) -> Value:
 
 
 @segment_sum_like.cases
-def _(n: Extent) -> Cases:
+def segment_sum_like_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(7), n(3)), indices(n(7), below=n(5)), uniform(n(5), n(3)))
 
 
 @segment_sum.cases
-def _(n: Extent) -> Cases:
+def segment_sum_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(7), n(3)), indices(n(7), below=n(5)), size=n(5))
     index = indices(n(2), n(4), below=n(3))
     yield Case("matrix-of-indices", uniform(n(3), n(2), n(4)), index, size=n(3), axis=1)
@@ -204,26 +210,28 @@ def flat_places(index: Array, axis: int, size: int) -> Array:
     return rows if inner == 1 else rows * inner + np.arange(inner).reshape(after)
 
 
-@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
+@primitive(
+    Kind.COPY, family=_FAMILY, axes="... n@axis, ... picks@axis -> ... picks@axis", dtypes=ALL
+)
 def gather_along(x: Array, index: IndexArray, *, axis: int) -> Any:
     """For each index, the element of x that lies there along `axis`, and alike on other axes."""
     return np.take(x, flat_places(index, axis, x.shape[axis]))
 
 
 @gather_along.result_type
-def _(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+def gather_along_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
     check_integers(index)
     require(replaced(x.shape, axis) == replaced(index.shape, axis), "the other sizes differ")
     return TensorType(index.shape, x.dtype)
 
 
 @gather_along.vjp("x")
-def _(dy: Value, index: Value, x_shape: Shape, axis: int) -> Value:
+def gather_along_gradient(dy: Value, index: Value, x_shape: Shape, axis: int) -> Value:
     return scatter_sum_along(dy, index, axis=axis, size=x_shape[axis])
 
 
 @gather_along.sharding
-def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
+def gather_along_sharding(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
     dims = range(x.ndim)
     table = splits([dims, replaced(dims, axis, -1)], replaced(dims, axis, -1))
     across = table.pop(axis % x.ndim)._replace(automatic=False)
@@ -231,7 +239,7 @@ def _(x: TensorType, index: TensorType, *, axis: int) -> list[Signature]:
 
 
 @gather_along.on_shard
-def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
+def gather_along_on_shard(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
     if not shard.inputs[0].is_split(axis):
         return gather_along(x, index, axis=axis)
     index, is_held = localized(index, shard.inputs[0], axis)
@@ -241,13 +249,13 @@ def _(shard: Shard, x: Value, index: Value, *, axis: int) -> Value:
 
 
 @gather_along.cases
-def _(n: Extent) -> Cases:
+def gather_along_cases(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(5), n(3)), indices(n(5), n(4), below=n(3)), axis=-1)
     yield Case("first-axis", uniform(n(5), n(3)), indices(n(2), n(3), below=n(5)), axis=0)
     yield Case("past-the-end", uniform(2), given([2], int64), axis=0).refused()
 
 
-@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
+@primitive(Kind.SUM, family=_FAMILY, axes="... n@axis -> ... size@axis", dtypes=NUMBERS)
 def scatter_sum_along(x: Array, index: IndexArray, *, axis: int, size: int) -> Any:
     """Adds each element of x at its index along an axis of that size: `gather_along`'s adjoint."""
     result = np.zeros(replaced(x.shape, axis, size), x.dtype)
@@ -255,8 +263,11 @@ def scatter_sum_along(x: Array, index: IndexArray, *, axis: int, size: int) -> A
     return result
 
 
+scatter_sum_along.shards_by_axes(linear_in=["x"])
+
+
 @scatter_sum_along.result_type
-def _(x: TensorType, index: TensorType, *, axis: int, size: int) -> TensorType:
+def scatter_sum_along_type(x: TensorType, index: TensorType, *, axis: int, size: int) -> TensorType:
     check_integers(index)
     scatter_sum_along.check_dtype(x.dtype)
     require(x.shape == index.shape, "it needs one index per element")
@@ -264,17 +275,12 @@ def _(x: TensorType, index: TensorType, *, axis: int, size: int) -> TensorType:
 
 
 @scatter_sum_along.vjp("x")
-def _(dy: Value, index: Value, axis: int) -> Value:
+def scatter_sum_along_gradient(dy: Value, index: Value, axis: int) -> Value:
     return gather_along(dy, index, axis=axis)
 
 
-@scatter_sum_along.sharding
-def _(x: TensorType, index: TensorType, *, axis: int, size: int) -> list[Signature]:
-    return splits([range(x.ndim)] * 2, factors_except(x.ndim, axis)) + linear(P, B)
-
-
 @scatter_sum_along.cases
-def _(n: Extent) -> Cases:
+def scatter_sum_along_cases(n: Extent) -> Cases:
     x, index = uniform(n(5), n(4)), indices(n(5), n(4), below=n(3))
     yield Case("last-axis", x, index, axis=-1, size=n(3))
     yield Case("first-axis", x, index, axis=0, size=n(3))

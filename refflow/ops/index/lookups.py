@@ -29,7 +29,9 @@ def look_up(table: Value, index: Value, frozen: int | None = None, averages: boo
     return where(with_unit_axes(equal(index, frozen), index.ndim), stop_gradient(rows), rows)
 
 
-@composite(family=_FAMILY, precision=FLOAT32, widens=True)
+@composite(
+    family=_FAMILY, axes="[rows *width], [*picks] -> rows *width", precision=FLOAT32, widens=True
+)
 def shortened_rows(table: Value, index: Index, *, limit: float, order: float = 2) -> Value:
     """The table, with each named row whose norm exceeds the limit times limit / (norm + 1e-7)."""
     rows = gather(table, index)
@@ -38,7 +40,7 @@ def shortened_rows(table: Value, index: Index, *, limit: float, order: float = 2
 
 
 @shortened_rows.cases
-def _(n: Extent) -> Cases:
+def shortened_rows_cases(n: Extent) -> Cases:
     table, index = given([[3, 4], [0.5, -0.5], [-6, 8], [5, 12]]), given([2, 1, 0, 2], int64)
     yield Case("some", table, index, limit=2.0).values_only()
     yield Case("order-1", table, index, limit=8.0, order=1).values_only()

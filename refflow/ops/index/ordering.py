@@ -8,14 +8,16 @@ from refflow.core.cases import Case, Cases, Draw, Extent, distinct, given, unifo
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
-from refflow.core.sharding import WHOLE, Signature, splits
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value
-from refflow.ops._shapes import factors_except, normal_axis, replaced
+from refflow.ops._axes import (
+    ALONG_AXIS,
+    reducing,
+)
+from refflow.ops._shapes import normal_axis, replaced
 from refflow.ops.index.indexing import gather, gather_along
 from refflow.ops.logic import isfinite, isnan, where
-from refflow.ops.reductions import reduce_any, reduce_sum, reduction_splits
-from refflow.ops.reductions.scans import along_whole_axis
+from refflow.ops.reductions import reduce_any, reduce_sum
 from refflow.ops.shape.shaping import as_dtype, full, reshape, with_unit_axes
 from refflow.ops.shape.slicing import narrow
 
@@ -27,7 +29,7 @@ def _unequal(*shape: int) -> Draw:
     return distinct(*shape, low=0.25, high=30.25)
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.INDEX, family=_FAMILY, axes="... [n]@axis -> ...", dtypes=ALL)
 def argmax(x: Array, *, axis: int) -> Any:
     """The position of the first largest element along `axis`, which is removed.
 
@@ -36,7 +38,10 @@ def argmax(x: Array, *, axis: int) -> Any:
     return x.argmax(axis)
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=ALL)
+argmax.shards_by_axes()
+
+
+@primitive(Kind.INDEX, family=_FAMILY, axes="... [n]@axis -> ...", dtypes=ALL)
 def argmin(x: Array, *, axis: int) -> Any:
     """The position of the first smallest element along `axis`, which is removed.
 
@@ -45,17 +50,14 @@ def argmin(x: Array, *, axis: int) -> Any:
     return x.argmin(axis)
 
 
+argmin.shards_by_axes()
+
+
 @argmax.result_type
 @argmin.result_type
-def _(x: TensorType, *, axis: int) -> TensorType:
+def argmax_and_argmin_type(x: TensorType, *, axis: int) -> TensorType:
     require(x.shape[normal_axis(axis, x.ndim)], "an empty axis has no extreme")
     return TensorType(replaced(x.shape, axis), int64)
-
-
-@argmax.sharding
-@argmin.sharding
-def _(x: TensorType, *, axis: int) -> list[Signature]:
-    return reduction_splits(x, (axis,), keepdims=False, sums=False)
 
 
 def _axis_cases(n: Extent, **attrs: Any) -> Cases:
@@ -68,7 +70,7 @@ def _axis_cases(n: Extent, **attrs: Any) -> Cases:
 
 @argmax.cases
 @argmin.cases
-def _(n: Extent) -> Cases:
+def argmax_and_argmin_cases(n: Extent) -> Cases:
     yield from _axis_cases(n)
     yield Case("ties", given([[1, 3, 3, 0, 0], [2, 2, 2, 2, 2]]), axis=1)
     infinite = given([[-np.inf, -np.inf], [np.inf, np.inf], [-np.inf, np.inf]])
@@ -76,7 +78,7 @@ def _(n: Extent) -> Cases:
     yield Case("empty-axis", uniform(2, 0), axis=1).refused()
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.INDEX, family=_FAMILY, axes=ALONG_AXIS, dtypes=ALL)
 def argsort(x: Array, *, axis: int = -1, descending: bool = False) -> Any:
     """The positions that sort x along `axis`. NaN is largest.
 
@@ -87,23 +89,26 @@ def argsort(x: Array, *, axis: int = -1, descending: bool = False) -> Any:
     return x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, kind="stable"), axis)
 
 
+argsort.shards_by_axes()
+
+
 @argsort.result_type
-def _(x: TensorType, *, axis: int, descending: bool) -> TensorType:
+def argsort_type(x: TensorType, *, axis: int, descending: bool) -> TensorType:
     normal_axis(axis, x.ndim)
     return TensorType(x.shape, int64)
 
 
-argsort.sharding(along_whole_axis)
-
-
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... [n]@axis -> ... n@axis, ... n@axis", dtypes=ALL)
 def sort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
     """x sorted along `axis` in the order of `argsort`, and the positions that it came from."""
     index = argsort(x, axis=axis, descending=descending)
     return gather_along(x, index, axis=axis), index
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+sort.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes="... [n]@axis -> ... k@axis, ... k@axis", dtypes=ALL)
 def top_k(x: Value, *, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
     """The k largest or smallest elements along `axis`, the most extreme first, and their positions.
 
@@ -118,11 +123,7 @@ def top_k(x: Value, *, k: int, axis: int = -1, largest: bool = True) -> tuple[Va
     return gather_along(x, index, axis=axis), index
 
 
-@sort.sharding
-@top_k.sharding
-def _(x: TensorType, *, axis: int, **_: Any) -> list[Signature]:
-    rows = factors_except(x.ndim, axis)
-    return splits([rows], rows, rows)
+top_k.shards_by_axes()
 
 
 _WITH_NAN = given([3, np.nan, -1, np.inf, 2, -np.inf, 0.5])
@@ -130,7 +131,7 @@ _WITH_NAN = given([3, np.nan, -1, np.inf, 2, -np.inf, 0.5])
 
 @argsort.cases
 @sort.cases
-def _(n: Extent) -> Cases:
+def argsort_and_sort_cases(n: Extent) -> Cases:
     yield from _axis_cases(n)
     yield Case("descending", _unequal(n(6), n(5)), axis=0, descending=True).only(*NUMBERS)
     yield Case("ties", given([[2, 1, 2, 1, 2], [0, 0, 0, 0, 0]])).only(*NUMBERS).any_tie_order()
@@ -140,7 +141,7 @@ def _(n: Extent) -> Cases:
 
 
 @top_k.cases
-def _(n: Extent) -> Cases:
+def top_k_cases(n: Extent) -> Cases:
     yield from _axis_cases(n, k=2)
     yield Case("one", _unequal(n(5), n(6)), k=1).only(*NUMBERS)
     yield Case("smallest", _unequal(n(5), n(6)), k=3, largest=False).only(*NUMBERS)
@@ -156,19 +157,25 @@ def _picked(x: Value, index: Value, axis: int, keepdims: bool) -> tuple[Value, V
     return (values, kept) if keepdims else (reshape(values, shape=index.shape), index)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes=reducing("axis", results=2), dtypes=ALL)
 def max_with_index(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value]:
     """The element that `argmax` names, and its position. It alone takes the gradient."""
     return _picked(x, argmax(x, axis=axis), axis, keepdims)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+max_with_index.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=reducing("axis", results=2), dtypes=ALL)
 def min_with_index(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value]:
     """The element that `argmin` names, and its position. It alone takes the gradient."""
     return _picked(x, argmin(x, axis=axis), axis, keepdims)
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+min_with_index.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=reducing("axis", results=2), dtypes=NUMBERS)
 def median(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value]:
     """The lower middle element along `axis`, or NaN if there is one, and its position."""
     size = x.shape[normal_axis(axis, x.ndim)]
@@ -179,29 +186,24 @@ def median(x: Value, *, axis: int, keepdims: bool = False) -> tuple[Value, Value
     return _picked(x, index, axis, keepdims)
 
 
-@max_with_index.sharding
-@min_with_index.sharding
-@median.sharding
-def _(x: TensorType, *, axis: int, keepdims: bool) -> list[Signature]:
-    signatures = reduction_splits(x, (axis,), keepdims, sums=False)
-    return [signature._replace(outputs=signature.outputs * 2) for signature in signatures]
+median.shards_by_axes()
 
 
 @max_with_index.cases
 @min_with_index.cases
 @median.cases
-def _(n: Extent) -> Cases:
+def picked_cases(n: Extent) -> Cases:
     yield from _axis_cases(n)
     yield Case("keepdims", _unequal(n(4), n(3)), axis=0, keepdims=True).only(*NUMBERS)
     yield Case("empty-axis", uniform(2, 0), axis=1).refused()
 
 
 @median.cases
-def _(n: Extent) -> Cases:
+def median_cases(n: Extent) -> Cases:
     yield Case("nan", given([[1, np.nan, 2], [3, 1, 2]]), axis=1).only(*FLOATS).values_only()
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="batch [classes], batch -> batch")
 def in_top_k(predictions: Value, targets: Value, *, k: int) -> Value:
     """For each row, whether fewer than k predictions exceed that of its target class.
 
@@ -215,20 +217,22 @@ def in_top_k(predictions: Value, targets: Value, *, k: int) -> Value:
     return is_class & (better < k) & ~reduce_any(~isfinite(predictions), axes=(1,))
 
 
-@in_top_k.sharding
-def _(predictions: TensorType, targets: TensorType, *, k: int) -> list[Signature]:
-    return splits([["n", WHOLE], "n"], "n")
+in_top_k.shards_by_axes()
 
 
 @in_top_k.cases
-def _(n: Extent) -> Cases:
+def in_top_k_cases(n: Extent) -> Cases:
     predictions = given([[1, 3, 2], [2, 2, 2], [3, 1, 2], [1, np.nan, 0], [1, 2, 3]])
     yield Case("rows", predictions, given([2, 2, 1, 0, 3], int64), k=2).values_only()
     yield Case("finite", _unequal(4, 5), given([0, 1, 2, 4], int32), k=2)
     yield Case("other-size", uniform(2, 3), given([0], int64), k=1).refused()
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+def _search_axes(sequence: TensorType, values: TensorType, **_: Any) -> str:
+    return "[n], ... -> ..." if sequence.ndim == 1 else "*rows [n], *rows values -> *rows values"
+
+
+@composite(family=_FAMILY, axes=_search_axes, dtypes=NUMBERS)
 def searchsorted(sequence: Value, values: Value, *, right: bool = False) -> Value:
     """Where each value would enter an ascending sequence: before its equals, or `right` of them.
 
@@ -247,18 +251,15 @@ def searchsorted(sequence: Value, values: Value, *, right: bool = False) -> Valu
     return passed
 
 
+searchsorted.shards_by_axes()
+
+
 def _exceeds(a: Value, b: Value) -> Value:
     return (a > b) | (isnan(a) & ~isnan(b))
 
 
-@searchsorted.sharding
-def _(sequence: TensorType, values: TensorType, *, right: bool) -> list[Signature]:
-    dims = range(values.ndim)
-    return splits([[*range(sequence.ndim - 1), WHOLE], dims], dims)
-
-
 @searchsorted.cases
-def _(n: Extent) -> Cases:
+def searchsorted_cases(n: Extent) -> Cases:
     sequence, values = given([1, 3, 3, 3, 5, 8]), given([[0, 1, 2, 3], [4, 5, 8, 9]])
     yield Case("left", sequence, values)
     yield Case("right", sequence, values, right=True)

@@ -5,6 +5,7 @@ order, so no case depends on it.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from refflow.core.cases import Case, Cases, Draw, Extent, given, indices, unifor
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
-from refflow.core.sharding import WHOLE, B, P, Shard, Signature, linear, splits
+from refflow.core.sharding import Shard
 from refflow.core.traits import FOLLOWS, Family, Index, IndexArray
 from refflow.core.value import Shape, TensorType, Value
-from refflow.ops._shapes import common_dtype, factors_except, normal_axis, replaced, valid_shape
+from refflow.ops._shapes import common_dtype, normal_axis, replaced, valid_shape
 from refflow.ops.elementwise.arithmetic import maximum
 from refflow.ops.index.indexing import (
     check_integers,
@@ -42,7 +43,7 @@ def unrepeated(*shape: int, below: int) -> Draw:
     return given(np.argsort(draws)[..., : shape[-1]], int64)
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=[int32, int64])
+@primitive(Kind.INDEX, family=_FAMILY, axes="... [n]@axis -> ... size@axis", dtypes=[int32, int64])
 def last_writer(index: IndexArray, *, axis: int, size: int) -> Any:
     """For each of `size` places along `axis`, the last position whose index names it, or -1."""
     result = np.full(replaced(index.shape, axis, size), -1, np.int64)
@@ -52,20 +53,17 @@ def last_writer(index: IndexArray, *, axis: int, size: int) -> Any:
     return result
 
 
+last_writer.shards_by_axes()
+
+
 @last_writer.result_type
-def _(index: TensorType, *, axis: int, size: int) -> TensorType:
+def last_writer_type(index: TensorType, *, axis: int, size: int) -> TensorType:
     check_integers(index)
     return TensorType(valid_shape(replaced(index.shape, axis, size)), int64)
 
 
-@last_writer.sharding
-def _(index: TensorType, *, axis: int, size: int) -> list[Signature]:
-    kept = factors_except(index.ndim, axis)
-    return splits([kept], kept)
-
-
 @last_writer.cases
-def _(n: Extent) -> Cases:
+def last_writer_cases(n: Extent) -> Cases:
     yield Case("repeats", given([[3, 0, 3, 3], [1, 1, 4, 0]]), axis=-1, size=5)
     yield Case("first-axis", indices(n(6), n(3), below=n(4)), axis=0, size=n(4))
     yield Case("no-indices", indices(0, below=1), axis=0, size=n(3))
@@ -107,7 +105,7 @@ def _multiplied_along(x: Value, index: Value, updates: Value, axis: int) -> Valu
 _REDUCTIONS = {"none": _overwritten_along, "add": _added_along, "multiply": _multiplied_along}
 
 
-@composite(family=_FAMILY, dtypes=ALL, widens=True)
+@composite(family=_FAMILY, axes="[*shape], *shape', *_ -> *shape", dtypes=ALL, widens=True)
 def scatter_along(
     x: Value, index: Index, updates: Value, *, axis: int, reduce: str = "none"
 ) -> Value:
@@ -128,7 +126,7 @@ def scatter_along(
 
 
 @scatter_along.cases
-def _(n: Extent) -> Cases:
+def scatter_along_cases(n: Extent) -> Cases:
     x, once = uniform(n(3), n(5)), unrepeated(n(3), n(2), below=n(5))
     yield Case("overwrite", x, once, uniform(n(3), n(2)), axis=-1)
     yield Case("one-value", x, once, uniform(), axis=1)
@@ -146,7 +144,11 @@ def _check_slices(x: Value, index: Value, updates: Value, axis: int) -> int:
     return normal_axis(axis, x.ndim)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+def _slices_axes(x: TensorType, *others: TensorType, axis: int) -> str:
+    return f"*rest [n]@axis, [*picks], *rest *picks@{axis % x.ndim} -> *rest n@axis"
+
+
+@composite(family=_FAMILY, axes=_slices_axes, dtypes=ALL)
 def index_update(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value:
     """x with the updates in place of the slices along `axis` that `gather` would read."""
     axis = _check_slices(x, index, updates, axis)
@@ -158,7 +160,7 @@ def index_update(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Va
     return where(is_kept, x, gather(updates, maximum(writer, 0), axis=axis))
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS, widens=True)
+@composite(family=_FAMILY, axes=_slices_axes, dtypes=NUMBERS, widens=True)
 def index_add(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value:
     """x with the updates added to the slices along `axis` that `gather` would read."""
     axis = _check_slices(x, index, updates, axis)
@@ -167,7 +169,7 @@ def index_add(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value
 
 @index_update.cases
 @index_add.cases
-def _(n: Extent) -> Cases:
+def index_update_and_index_add_cases(n: Extent) -> Cases:
     x = uniform(n(5), n(4))
     yield Case("rows", x, unrepeated(n(3), below=n(5)), uniform(n(3), n(4)))
     yield Case("columns", x, unrepeated(n(2), below=n(4)), uniform(n(5), n(2)), axis=-1)
@@ -175,7 +177,7 @@ def _(n: Extent) -> Cases:
 
 
 @index_add.cases
-def _(n: Extent) -> Cases:
+def index_add_cases(n: Extent) -> Cases:
     yield Case("repeats", uniform(n(3), n(2)), indices(n(7), below=n(3)), uniform(n(7), n(2)))
 
 
@@ -191,41 +193,37 @@ def _raveled(index: Value, shape: Shape) -> tuple[Value, Shape]:
     return flat, (math.prod(shape[:depth]), *shape[depth:])
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+def _nd_axes(template: str, x: TensorType, index: TensorType, *_: TensorType, **attrs: Any) -> str:
+    """The `table` has an axis for each coordinate, and then those of a slice."""
+    return template.format(table="_ " * index.shape[-1] + "*rest")
+
+
+@composite(family=_FAMILY, axes=partial(_nd_axes, "{table}, *picks _ -> *picks *rest"), dtypes=ALL)
 def gather_nd(x: Value, index: Index) -> Value:
     """The slices of x that the rows of `index` name, each by its first coordinates."""
     flat, merged = _raveled(index, x.shape)
     return gather(reshape(x, shape=merged), flat)
 
 
+gather_nd.shards_by_axes(linear_in=["x"], offered="picks rest P")
+
+
 @gather_nd.vjp("x")
-def _(dy: Value, index: Value, x_shape: Shape) -> Value:
+def gather_nd_gradient(dy: Value, index: Value, x_shape: Shape) -> Value:
     return scatter_nd(dy, index, shape=x_shape)
 
 
-def _nd_factors(ndim: int, index: TensorType) -> tuple[list[Any], list[Any], list[Any]]:
-    """Those of the indexed tensor, of the indices and of the slices."""
-    depth = index.shape[-1]
-    rows, rest = range(ndim, ndim + index.ndim - 1), range(depth, ndim)
-    return [*WHOLE * depth, *rest], [*rows, WHOLE], [*rows, *rest]
-
-
-@gather_nd.sharding
-def _(x: TensorType, index: TensorType) -> list[Signature]:
-    table, rows, slices = _nd_factors(x.ndim, index)
-    signatures = splits([table, rows], slices)
-    return sorted(signatures, key=lambda s: s.outputs[0].axis or 0) + linear(P, B)
-
-
 @gather_nd.cases
-def _(n: Extent) -> Cases:
+def gather_nd_cases(n: Extent) -> Cases:
     x = uniform(n(3), n(3), n(4))
     yield Case("slices", x, indices(n(5), 2, below=n(3)))
     yield Case("elements", x, indices(n(2), n(2), 3, below=n(3)).of(int32))
     yield Case("one-coordinate-past-the-end", x, given([[0, n(3)]], int64)).refused()
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(
+    family=_FAMILY, axes=partial(_nd_axes, "*picks *rest, *picks _ -> {table}"), dtypes=NUMBERS
+)
 def scatter_nd(updates: Value, index: Index, *, shape: Shape) -> Value:
     """Zeros, with each update added to the slice that its row names: `gather_nd`'s adjoint."""
     flat, merged = _raveled(index, valid_shape(shape))
@@ -234,36 +232,42 @@ def scatter_nd(updates: Value, index: Index, *, shape: Shape) -> Value:
     return reshape(segment_sum(updates, flat, size=merged[0]), shape=shape)
 
 
+scatter_nd.shards_by_axes(linear_in=["updates"])
+
+
 @scatter_nd.vjp("updates")
-def _(dy: Value, index: Value) -> Value:
+def scatter_nd_gradient(dy: Value, index: Value) -> Value:
     return gather_nd(dy, index)
 
 
-@scatter_nd.sharding
-def _(updates: TensorType, index: TensorType, *, shape: Shape) -> list[Signature]:
-    table, rows, slices = _nd_factors(len(shape), index)
-    return splits([slices, rows], table) + linear(P, B)
-
-
 @scatter_nd.on_shard
-def _(shard: Shard, updates: Value, index: Value, *, shape: Shape) -> Value:
+def scatter_nd_on_shard(shard: Shard, updates: Value, index: Value, *, shape: Shape) -> Value:
     return scatter_nd(updates, index, shape=shard.outputs[0].shape)
 
 
 @scatter_nd.cases
-def _(n: Extent) -> Cases:
+def scatter_nd_cases(n: Extent) -> Cases:
     yield Case("repeats", uniform(n(7), n(4)), indices(n(7), 2, below=2), shape=(2, 3, n(4)))
     yield Case("past-the-end", uniform(1), given([[0, 3]], int64), shape=(2, 3)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(
+    family=_FAMILY,
+    axes=partial(_nd_axes, "{table}, [*picks] _, *picks *rest -> {table}"),
+    dtypes=ALL,
+)
 def scatter_nd_update(x: Value, index: Index, updates: Value) -> Value:
     """x with the updates in place of the slices that `gather_nd` would read."""
     flat, merged = _raveled(index, x.shape)
     return reshape(index_update(reshape(x, shape=merged), flat, updates), shape=x.shape)
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS, widens=True)
+@composite(
+    family=_FAMILY,
+    axes=partial(_nd_axes, "{table}, [*picks] _, *picks *rest -> {table}"),
+    dtypes=NUMBERS,
+    widens=True,
+)
 def scatter_nd_add(x: Value, index: Index, updates: Value) -> Value:
     """x with the updates added to the slices that `gather_nd` would read."""
     return x + scatter_nd(updates, index, shape=x.shape)
@@ -271,7 +275,7 @@ def scatter_nd_add(x: Value, index: Index, updates: Value) -> Value:
 
 @scatter_nd_update.cases
 @scatter_nd_add.cases
-def _(n: Extent) -> Cases:
+def scatter_nd_update_and_add_cases(n: Extent) -> Cases:
     x, index = uniform(2, 3, n(4)), given([[1, 2], [0, 1], [1, 0]], int32)
     yield Case("slices", x, index, uniform(3, n(4)))
     yield Case("other-shape", x, index, uniform(2, n(4))).refused()
@@ -284,7 +288,9 @@ def _across_batch(index: Value, size: int) -> Value:
     return as_dtype(checked_index(index, size=size), int64) + starts
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(
+    family=_FAMILY, axes="*batch [n] *rest, *batch [picks] -> *batch picks *rest", dtypes=ALL
+)
 def batch_gather(x: Value, index: Index) -> Value:
     """result[*batch, i] = x[*batch, index[*batch, i]]."""
     axis = index.ndim - 1
@@ -293,12 +299,17 @@ def batch_gather(x: Value, index: Index) -> Value:
     return gather(rows, _across_batch(index, x.shape[axis]))
 
 
+batch_gather.shards_by_axes(linear_in=["x"])
+
+
 @batch_gather.vjp("x")
-def _(dy: Value, index: Value, x_shape: Shape) -> Value:
+def batch_gather_gradient(dy: Value, index: Value, x_shape: Shape) -> Value:
     return batch_segment_sum(dy, index, size=x_shape[index.ndim - 1])
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(
+    family=_FAMILY, axes="*batch [picks] *rest, *batch picks -> *batch size *rest", dtypes=NUMBERS
+)
 def batch_segment_sum(x: Value, index: Index, *, size: int) -> Value:
     """Adds x[*batch, i] to result[*batch, index[*batch, i]]: `batch_gather`'s adjoint."""
     require(index.ndim, "the indices need a dimension")
@@ -306,24 +317,20 @@ def batch_segment_sum(x: Value, index: Index, *, size: int) -> Value:
     return reshape(total, shape=replaced(x.shape, index.ndim - 1, size))
 
 
+batch_segment_sum.shards_by_axes(linear_in=["x"])
+
+
 @batch_segment_sum.vjp("x")
-def _(dy: Value, index: Value) -> Value:
+def batch_segment_sum_gradient(dy: Value, index: Value) -> Value:
     return batch_gather(dy, index)
 
 
-@batch_gather.sharding
-@batch_segment_sum.sharding
-def _(x: TensorType, index: TensorType, **_: Any) -> list[Signature]:
-    kept = factors_except(x.ndim, index.ndim - 1)
-    return splits([kept, kept[: index.ndim]], kept) + linear(P, B)
-
-
 @batch_gather.cases
-def _(n: Extent) -> Cases:
+def batch_gather_cases(n: Extent) -> Cases:
     yield Case("slices", uniform(n(3), n(4), n(2)), indices(n(3), n(5), below=n(4)))
     yield Case("next-example", uniform(2, 3), given([[3], [0]], int64)).refused()
 
 
 @batch_segment_sum.cases
-def _(n: Extent) -> Cases:
+def batch_segment_sum_cases(n: Extent) -> Cases:
     yield Case("slices", uniform(n(3), n(5), n(2)), indices(n(3), n(5), below=n(4)), size=n(4))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, indices, mask, uniform
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, Scalar, bool_, float32, int32, int64
 from refflow.core.errors import require
@@ -37,26 +38,26 @@ from refflow.ops.shape.slicing import concat, narrow
 _FAMILY = Family("selection", FOLLOWS)
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=[bool_], is_dynamic=True)
+@primitive(Kind.INDEX, family=_FAMILY, axes="[...] -> count", dtypes=[bool_], is_dynamic=True)
 def flat_nonzero(x: Array) -> Any:
     """The places, in row-major order, of the elements that hold."""
     return np.flatnonzero(x)
 
 
 @flat_nonzero.result_type
-def _(x: TensorType) -> TensorType:
+def flat_nonzero_type(x: TensorType) -> TensorType:
     flat_nonzero.check_dtype(x.dtype)
     return TensorType((x.size,), int64)
 
 
 @flat_nonzero.cases
-def _(n: Extent) -> Cases:
+def flat_nonzero_cases(n: Extent) -> Cases:
     yield Case("matrix", mask(n(5), n(6)))
     yield Case("none", given([False, False]))
     yield Case("0d", given(True))
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="[...] -> count _", dtypes=ALL)
 def argwhere(x: Value) -> Value:
     """One row of coordinates for each element that is not zero, in row-major order."""
     places = flat_nonzero(as_dtype(x, bool_))
@@ -68,13 +69,13 @@ def argwhere(x: Value) -> Value:
 
 
 @argwhere.cases
-def _(n: Extent) -> Cases:
+def argwhere_cases(n: Extent) -> Cases:
     yield Case("cube", given([[[0, 2, 0], [1, 0, 0]], [[0, 0, 0], [3, 0, 1]]]))
     yield Case("none", given([[0, 0]]))
     yield Case("specials", given([math.nan, -0.0, math.inf, 0.5])).only(*FLOATS).values_only()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="[...] -> count", dtypes=ALL)
 def masked_select(x: Value, mask: Value) -> Value:
     """The elements where the mask holds, in row-major order. The two broadcast together."""
     shape = broadcast_shapes(x.shape, mask.shape)
@@ -82,7 +83,7 @@ def masked_select(x: Value, mask: Value) -> Value:
     return gather(flattened(broadcast_to(x, shape=shape)), places)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes=EACH, dtypes=ALL)
 def masked_fill(x: Value, mask: Value, *, fill: Scalar) -> Value:
     """x with `fill` where the mask holds. The mask broadcasts to x."""
     require(broadcast_shapes(x.shape, mask.shape) == x.shape, "the mask must broadcast to x")
@@ -90,19 +91,19 @@ def masked_fill(x: Value, mask: Value, *, fill: Scalar) -> Value:
 
 
 @masked_select.cases
-def _(n: Extent) -> Cases:
+def masked_select_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)), mask(n(5), n(3)))
     yield Case("row", uniform(n(5), 3), given([True, False, True], bool_))
 
 
 @masked_fill.cases
-def _(n: Extent) -> Cases:
+def masked_fill_cases(n: Extent) -> Cases:
     yield Case("row", uniform(n(5), n(6)), mask(n(6)), fill=1)
     hidden = given([math.nan, 1, math.inf]), given([True, False, True], bool_)
     yield Case("over-nan", *hidden, fill=-2.5).only(*FLOATS).at_kink()
 
 
-@composite(family=_FAMILY, precision=FLOAT32)
+@composite(family=_FAMILY, axes="n -> size", precision=FLOAT32)
 def bincount(index: Index, weights: Value | None = None, *, size: int) -> Value:
     """How often each of `size` values occurs, or the sum of the weights that go with it."""
     require(index.ndim == 1, "the indices must be a vector")
@@ -110,14 +111,14 @@ def bincount(index: Index, weights: Value | None = None, *, size: int) -> Value:
 
 
 @bincount.cases
-def _(n: Extent) -> Cases:
+def bincount_cases(n: Extent) -> Cases:
     index = indices(n(9), below=n(4))
     yield Case("counts", index, size=n(4) + 1).only(float32)
     yield Case("weights", index, uniform(n(9)), size=n(4)).values_only()
     yield Case("negative", given([1, -1], int64), size=2).refused()
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(family=_FAMILY, axes="[...] -> count, ..., count", dtypes=NUMBERS)
 def unique(x: Value, *, ascending: bool = True) -> tuple[Value, Value, Value]:
     """The distinct values, each element's place among them, and how often each occurs.
 
@@ -136,14 +137,14 @@ def unique(x: Value, *, ascending: bool = True) -> tuple[Value, Value, Value]:
 
 
 @unique.cases
-def _(n: Extent) -> Cases:
+def unique_cases(n: Extent) -> Cases:
     x = given([[5, 1, 5, 3], [1, 1, 9, 3]])
     yield Case("ascending", x).values_only()
     yield Case("by-appearance", x, ascending=False).values_only()
     yield Case("empty", uniform(0)).values_only()
 
 
-@composite(family=_FAMILY, dtypes=[int32, int64])
+@composite(family=_FAMILY, axes="[*keys], [table], *_ -> *keys, table, *_", dtypes=[int32, int64])
 def categorical_ordinal_encode(
     keys: Value, table: Value, size: Value
 ) -> tuple[Value, Value, Value]:
@@ -170,7 +171,7 @@ def categorical_ordinal_encode(
 
 
 @categorical_ordinal_encode.cases
-def _(n: Extent) -> Cases:
+def categorical_ordinal_encode_cases(n: Extent) -> Cases:
     table, size = given([0, 0, 70, 1, 0, 0, 0, 0]), given([1])
     yield Case("known-and-new", given([[9, 70, 0], [-4, 9, 70]]), table, size)
     yield Case("full", given([1, 2, 3, 4]), table, size).refused()
@@ -184,7 +185,7 @@ def _overlaps(boxes: Value) -> Value:
     return shared / (with_unit_axes(areas, 1) + areas - shared)
 
 
-@composite(family=_FAMILY, precision=FLOAT32, widens=True)
+@composite(family=_FAMILY, axes="[boxes] 4, boxes -> kept", precision=FLOAT32, widens=True)
 def nms(boxes: Value, scores: Value, *, threshold: float) -> Value:
     """The boxes (x1, y1, x2, y2) that no better kept box overlaps, as indices from the best down.
 
@@ -203,7 +204,7 @@ def nms(boxes: Value, scores: Value, *, threshold: float) -> Value:
 
 
 @nms.cases
-def _(n: Extent) -> Cases:
+def nms_cases(n: Extent) -> Cases:
     chain = given([[2, 0, 6, 4], [0, 0, 4, 4], [1, 0, 5, 4], [8, 8, 9, 9]])
     yield Case("suppressed-box-spares-the-next", chain, given([2, 4, 3, 1]), threshold=0.5)
     yield Case("other-count", chain, given([1, 2]), threshold=0.5).refused()

@@ -5,17 +5,15 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from refflow.core import sharding
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import bool_, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, P, Signature, splits
 from refflow.core.traits import FLOAT32, FOLLOWS, HALF, Base, Family, Result
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._checks import refuse_where
 from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
-from refflow.ops.elementwise._declare import broadcast_splits
 from refflow.ops.elementwise.arithmetic import abs_
 from refflow.ops.index.indexing import gather_along
 from refflow.ops.index.ordering import argmax
@@ -38,22 +36,22 @@ from refflow.ops.shape.slicing import concat, narrow
 _FAMILY = Family("contractions", HALF)
 
 
-@composite(family=_FAMILY, precision=FOLLOWS, dtypes=matmul.dtypes)
+@composite(family=_FAMILY, axes=EACH, precision=FOLLOWS, dtypes=matmul.dtypes)
 def add_to(base: Base, term: Value) -> Value:
     """base + term, split as `base` is: a partial base stays partial, and gets the term once."""
     return base + term
 
 
-add_to.sharding(lambda base, term: broadcast_splits(base, term) + sharding.linear(P, P))
+add_to.shards_by_axes(linear_in=["base term"])
 
 
 @add_to.vjp("base", "term")
-def _(dy: Value) -> Value:
+def add_to_gradient(dy: Value) -> Value:
     return dy
 
 
 @add_to.cases
-def _(n: Extent) -> Cases:
+def add_to_cases(n: Extent) -> Cases:
     yield Case("row", uniform(n(5), n(3)), uniform(n(3)))
 
 
@@ -63,7 +61,9 @@ def _rows_times(x: Value, matrix: Value) -> Value:
     )
 
 
-@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
+@composite(
+    family=_FAMILY, axes="*batch [in], out in, out -> *batch out", dtypes=matmul.dtypes, widens=True
+)
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     """x times the transpose of the weight, plus the bias: a weight has one row per output."""
     require(x.ndim and weight.ndim == 2, "x needs an axis, and the weight must be a matrix")
@@ -75,22 +75,22 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
 
 
 @linear.vjp("x")
-def _(dy: Value, weight: Value) -> Value:
+def linear_x_gradient(dy: Value, weight: Value) -> Value:
     return _rows_times(dy, weight)
 
 
 @linear.vjp("weight")
-def _(dy: Value, x: Value) -> Value:
+def linear_weight_gradient(dy: Value, x: Value) -> Value:
     return outer_sum(dy, x)
 
 
 @linear.vjp("bias")
-def _(dy: Value) -> Value:
+def linear_bias_gradient(dy: Value) -> Value:
     return dy
 
 
 @linear.cases
-def _(n: Extent) -> Cases:
+def linear_cases(n: Extent) -> Cases:
     weight, bias = uniform(n(3), n(4)), uniform(n(3))
     yield Case("rows", uniform(n(5), n(4)), weight, bias)
     yield Case("sequence-no-bias", uniform(n(2), n(5), n(4)), weight)
@@ -98,7 +98,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 5), uniform(3, 4)).refused()
 
 
-@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, axes="n, n -> ()", dtypes=matmul.dtypes, widens=True)
 def dot(a: Value, b: Value) -> Value:
     """The sum of the products of two vectors' elements."""
     require(a.ndim == 1 and a.shape == b.shape, "it needs two vectors of one size")
@@ -106,13 +106,13 @@ def dot(a: Value, b: Value) -> Value:
 
 
 @dot.cases
-def _(n: Extent) -> Cases:
+def dot_cases(n: Extent) -> Cases:
     yield Case("vectors", uniform(n(7)), uniform(n(7)))
     yield Case("empty", uniform(0), uniform(0))
     yield Case("other-size", uniform(3), uniform(1)).refused()
 
 
-@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
+@composite(family=_FAMILY, axes="... 3@axis -> ... 3@axis", dtypes=matmul.dtypes, widens=True)
 def cross(a: Value, b: Value, *, axis: int = -1) -> Value:
     """The cross product of the 3-vectors along `axis` of a and b, which broadcast."""
     ndim = len(broadcast_shapes(a.shape, b.shape))
@@ -127,7 +127,7 @@ def cross(a: Value, b: Value, *, axis: int = -1) -> Value:
 
 
 @cross.cases
-def _(n: Extent) -> Cases:
+def cross_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), 3), uniform(n(5), 3))
     yield Case("broadcast", uniform(3, n(4)), uniform(3, 1), axis=0)
     yield Case("other-size", uniform(2, 4), uniform(2, 4)).refused()
@@ -208,10 +208,26 @@ def _labels(subscripts: str, dots: int) -> list[Hashable]:
     return [*before, *range(-dots if ellipsis else 0, 0), *after]
 
 
-@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
+def _sides(equation: str) -> tuple[str, str]:
+    """Without an arrow, the result has the subscripts that occur once."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    once = sorted(c for c in left if c.isalpha() and left.count(c) == 1)
+    return left, right if arrow else "..." + "".join(once)
+
+
+def _einsum_axes(*operands: TensorType, equation: str) -> str:
+    """A subscript that one operand repeats takes a diagonal, and needs its axes whole."""
+    left, right = _sides(equation)
+    repeated = {c for term in left.split(",") for c in term if term.count(c) > 1}
+    return re.sub(
+        "[a-zA-Z]", lambda c: f" [{c[0]}] " if c[0] in repeated else f" {c[0]} ", f"{left}->{right}"
+    )
+
+
+@composite(family=_FAMILY, axes=_einsum_axes, dtypes=matmul.dtypes, widens=True)
 def einsum(*operands: Value, equation: str) -> Value:
     """The sum of products that an equation such as `bij,bjk->bik` names, in numpy's notation."""
-    left, arrow, right = equation.replace(" ", "").partition("->")
+    left, right = _sides(equation)
     require(left.count(",") + 1 == len(operands), "the equation needs one term per operand")
     terms, most_dots = [], 0
     for x, subscripts in zip(operands, left.split(","), strict=True):
@@ -219,8 +235,6 @@ def einsum(*operands: Value, equation: str) -> Value:
         terms.append(_Term(x, _labels(subscripts, dots)))
         require(len(terms[-1].labels) == x.ndim, f"{subscripts!r} does not name {x.ndim} axes")
         most_dots = max(most_dots, dots)
-    if not arrow:
-        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     result = _labels(right, most_dots)
     require(len(set(result)) == len(result), "a subscript of the result is repeated")
     require(set(right) <= {*left, "."}, "a subscript of the result is in no operand")
@@ -228,7 +242,7 @@ def einsum(*operands: Value, equation: str) -> Value:
 
 
 @einsum.cases
-def _(n: Extent) -> Cases:
+def einsum_cases(n: Extent) -> Cases:
     i, j, k = n(2), n(3), n(4)
     yield Case("attention", uniform(i, j, 2, k), uniform(i, 5, 2, k), equation="bqhd,bkhd->bhqk")
     yield Case("bilinear", uniform(i, j), uniform(2, j, k), uniform(i, k), equation="bi,oij,bj->bo")
@@ -239,7 +253,12 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 3), uniform(4, 2), equation="ij,jk->ik").refused()
 
 
-@composite(family=_FAMILY, dtypes=matmul.dtypes, widens=True)
+@composite(
+    family=_FAMILY,
+    axes="*left *n@axes_a, *right *n@axes_b -> *left *right",
+    dtypes=matmul.dtypes,
+    widens=True,
+)
 def tensordot(a: Value, b: Value, *, axes_a: tuple[int, ...], axes_b: tuple[int, ...]) -> Value:
     """The sum of products over pairs of axes. The other axes of a come before those of b."""
     require(len(axes_a) == len(axes_b), "it needs as many axes of a as of b")
@@ -251,7 +270,7 @@ def tensordot(a: Value, b: Value, *, axes_a: tuple[int, ...], axes_b: tuple[int,
 
 
 @tensordot.cases
-def _(n: Extent) -> Cases:
+def tensordot_cases(n: Extent) -> Cases:
     a, b = uniform(n(2), n(3), n(4)), uniform(n(4), n(5), n(2))
     yield Case("two-pairs", a, b, axes_a=(0, -1), axes_b=(2, 0))
     yield Case("outer", uniform(n(3)), uniform(n(2), n(4)), axes_a=(), axes_b=())
@@ -264,7 +283,9 @@ def _rows_at(x: Value, index: Value) -> Value:
     )
 
 
-@composite(family=_FAMILY, precision=FLOAT32, dtypes=[float32, float64])
+@composite(
+    family=_FAMILY, axes="... [n n] -> ... n n", precision=FLOAT32, dtypes=[float32, float64]
+)
 def inverse(x: Value) -> Value:
     """The inverse of each matrix in the last two axes. A singular one is an error.
 
@@ -288,20 +309,17 @@ def inverse(x: Value) -> Value:
     return _rows_at(rest, concat(*pivots, axis=-2))
 
 
+inverse.shards_by_axes()
+
+
 @inverse.vjp("x")
-def _(dy: Value, y: Result) -> Value:
+def inverse_gradient(dy: Value, y: Result) -> Value:
     transposed = swap_axes(y, -1, -2)
     return -(transposed @ dy @ transposed)
 
 
-@inverse.sharding
-def _(x: TensorType) -> list[Signature]:
-    matrices = [*range(x.ndim - 2), WHOLE, WHOLE]
-    return splits([matrices], matrices)
-
-
 @inverse.cases
-def _(n: Extent) -> Cases:
+def inverse_cases(n: Extent) -> Cases:
     needs_pivoting = [[0, 3, 1], [5, 1, -1], [1, -2, 7]]
     yield Case("batch", given([needs_pivoting, [[3, 1, 1], [-1, 5, 2], [2, 1, -7]]]))
     yield Case("tiny-pivot", given([[1e-6, 3], [5, 1]]))

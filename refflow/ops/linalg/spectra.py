@@ -1,15 +1,13 @@
 """Fourier transforms. A complex number is a last axis of its real and imaginary parts."""
 
 import math
-from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.dtypes import float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, B, P, Signature, linear, never_chosen, splits
 from refflow.core.traits import FLOAT32, Family
-from refflow.core.value import TensorType, Value
+from refflow.core.value import Value
 from refflow.ops.elementwise.division import mod
 from refflow.ops.elementwise.elementary import cos, sin
 from refflow.ops.nn.windows import windows
@@ -20,7 +18,9 @@ from refflow.ops.shape.shaping import as_dtype
 _FAMILY = Family("spectra", FLOAT32)
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+@composite(
+    family=_FAMILY, axes="... [time], [window] -> ... bins frames 2", dtypes=[float32, float64]
+)
 def stft(
     x: Value, window: Value, *, hop: int, normalized: bool = False, onesided: bool = True
 ) -> Value:
@@ -39,14 +39,11 @@ def stft(
     return stack(*parts, axis=-1)
 
 
-@stft.sharding
-def _(x: TensorType, window: TensorType, **_: Any) -> list[Signature]:
-    signals = range(x.ndim - 1)
-    return splits([[*signals, WHOLE], WHOLE], signals) + never_chosen(linear(P, B) + linear(B, P))
+stft.shards_by_axes(linear_in=["x", "window"], offered="...")
 
 
 @stft.cases
-def _(n: Extent) -> Cases:
+def stft_cases(n: Extent) -> Cases:
     yield Case("batch", uniform(n(3), 12), uniform(5), hop=3)
     yield Case("two-sided", uniform(n(11)), uniform(3), hop=2, normalized=True, onesided=False)
     yield Case("short-signal", uniform(3), uniform(4), hop=1).refused()

@@ -6,9 +6,12 @@ from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, Shard, Signature, splits
+from refflow.core.sharding import Shard
 from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
+from refflow.ops._axes import (
+    loss_axes,
+)
 from refflow.ops._shapes import replaced
 from refflow.ops.elementwise._declare import positive
 from refflow.ops.elementwise.arithmetic import clip
@@ -38,7 +41,11 @@ def _class_axis(x: Value | TensorType) -> int:
     return 1 if x.ndim > 1 else 0
 
 
-@composite(family=_FAMILY)
+def _label_axes(log_probs: TensorType, *others: TensorType, **_: Any) -> str:
+    return f"*batch classes@{_class_axis(log_probs)}, *batch, classes -> *batch, *batch"
+
+
+@composite(family=_FAMILY, axes=_label_axes)
 def label_losses(
     log_probs: Value, labels: Value, weight: Value | None = None, *, ignore_index: int = -100
 ) -> tuple[Value, Value]:
@@ -56,16 +63,11 @@ def label_losses(
     return picked * weights, weights
 
 
-@label_losses.sharding
-def _(log_probs: TensorType, labels: TensorType, *weight: TensorType, **_: Any) -> list[Signature]:
-    """With the classes split, each rank supplies the examples whose class it holds."""
-    examples, axis = range(labels.ndim), _class_axis(log_probs)
-    inputs = [[*examples[:axis], "c", *examples[axis:]], examples, *["c" for _ in weight]]
-    return splits(inputs, examples, examples)
+label_losses.shards_by_axes()
 
 
 @label_losses.on_shard
-def _(
+def label_losses_on_shard(
     shard: Shard, log_probs: Value, labels: Value, *weight: Value, ignore_index: int
 ) -> tuple[Value, Value]:
     window, axis = shard.inputs[0], _class_axis(log_probs)
@@ -80,7 +82,7 @@ def _(
 
 
 @label_losses.cases
-def _(n: Extent) -> Cases:
+def label_losses_cases(n: Extent) -> Cases:
     operands = uniform(n(7), 3, n(2)), indices(n(7), n(2), below=3), positive(3)
     yield Case("weighted", *operands, ignore_index=1).values_only()
 
@@ -91,7 +93,15 @@ def _over_weights(losses: Value, weights: Value, reduction: str) -> Value:
     return reduced(losses, reduction)
 
 
-@composite(family=_FAMILY, widens=True)
+def _class_loss_axes(
+    x: TensorType, target: TensorType, *weight: TensorType, reduction: str, **_: Any
+) -> str:
+    scores = f"*batch [classes]@{_class_axis(x)}"
+    wanted = scores if target.dtype.is_floating_point else "*batch"
+    return loss_axes(f"{scores}, {wanted}, classes", "*batch", reduction)
+
+
+@composite(family=_FAMILY, axes=_class_loss_axes, widens=True)
 def nll_loss(
     log_probs: Value,
     labels: Value,
@@ -105,7 +115,7 @@ def nll_loss(
     return _over_weights(losses, weights, reduction)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_class_loss_axes, widens=True)
 def cross_entropy(
     logits: Value,
     target: Value,
@@ -147,7 +157,7 @@ _SOME_IGNORED = given([1, 1, 1, 0, 2, 1, 3], int64)
 
 @nll_loss.cases
 @cross_entropy.cases
-def _(n: Extent) -> Cases:
+def nll_loss_and_cross_entropy_cases(n: Extent) -> Cases:
     x, labels = uniform(n(5), n(4)), indices(n(5), below=n(4))
     yield Case("mean", x, labels)
     yield Case("weighted-sum", x, labels, positive(n(4)), reduction="sum")
@@ -163,7 +173,7 @@ def _(n: Extent) -> Cases:
 
 
 @cross_entropy.cases
-def _(n: Extent) -> Cases:
+def cross_entropy_cases(n: Extent) -> Cases:
     x, labels = uniform(n(5), n(4)), indices(n(5), below=n(4))
     yield Case("smoothed", x, labels, label_smoothing=0.25, reduction="none")
     ignored = uniform(7, 4), _SOME_IGNORED, positive(4)
@@ -173,7 +183,7 @@ def _(n: Extent) -> Cases:
     yield Case("large-logits", given([[500, -500], [300, 298]]), given([1, 0], int64)).at_kink()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="*rows [classes] -> *rows", widens=True)
 def softmax_cross_entropy(logits: Value, probabilities: Value) -> Value:
     """-sum(probabilities * log_softmax(logits)), with the classes along the last axis."""
     require(logits.shape == probabilities.shape, "the shapes differ")
@@ -181,38 +191,37 @@ def softmax_cross_entropy(logits: Value, probabilities: Value) -> Value:
 
 
 @softmax_cross_entropy.cases
-def _(n: Extent) -> Cases:
+def softmax_cross_entropy_cases(n: Extent) -> Cases:
     probabilities = given([[0.25, 0.5, 0.25], [0, 1, 0], [0.125, 0, 0.875]])
     yield Case("rows", uniform(3, 3), probabilities)
     yield Case("large-logits", uniform(3, 3, low=-200, high=200), probabilities).values_only()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="*rows [classes], *rows -> *rows", widens=True)
 def sparse_cross_entropy(probabilities: Value, labels: Value) -> Value:
     """-log(max(probabilities[label], 1e-20)), with the classes along the last axis."""
     return -log(clip(_at_labels(probabilities, labels, -1), low=1e-20))
 
 
+sparse_cross_entropy.shards_by_axes()
+
+
 @sparse_cross_entropy.cases
-def _(n: Extent) -> Cases:
+def sparse_cross_entropy_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6), low=0.125, high=0.75), indices(n(5), below=n(6)))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="*rows [classes], *rows -> *rows", widens=True)
 def sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Value:
     """-log(softmax(logits)[label]), with the classes along the last axis."""
     return -_at_labels(log_softmax(logits), labels, -1)
 
 
-@sparse_cross_entropy.sharding
-@sparse_softmax_cross_entropy.sharding
-def _(logits: TensorType, labels: TensorType) -> list[Signature]:
-    rows = range(labels.ndim)
-    return splits([[*rows, WHOLE], rows], rows)
+sparse_softmax_cross_entropy.shards_by_axes()
 
 
 @sparse_softmax_cross_entropy.cases
-def _(n: Extent) -> Cases:
+def sparse_softmax_cross_entropy_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6)), indices(n(5), below=n(6)))
     yield Case("sequence", uniform(n(2), n(3), n(4)), indices(n(2), n(3), below=n(4)).of(int32))
     yield Case("large-logits", given([[500, -500], [300, 298]]), given([1, 0], int64)).at_kink()

@@ -1,6 +1,7 @@
 """Connectionist temporal classification. Log-probabilities have axes (time, batch, class)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from refflow.core.dtypes import float32, float64, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, Family
-from refflow.core.value import Value
+from refflow.core.value import TensorType, Value
+from refflow.ops._axes import (
+    loss_axes,
+)
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise.arithmetic import clip
 from refflow.ops.elementwise.bitwise import bitwise_and
@@ -90,7 +94,11 @@ def _log_likelihoods(log_probs: Value, states: Value, times: Value, lengths: Val
     return _log_of_sum(where(is_final, alpha, -math.inf), 1)
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+def _ctc_axes(*inputs: TensorType, reduction: str, **_: Any) -> str:
+    return loss_axes("[time batch classes], *_, batch, batch", "batch", reduction)
+
+
+@composite(family=_FAMILY, axes=_ctc_axes, dtypes=[float32, float64])
 def ctc_loss(
     log_probs: Value,
     targets: Value,
@@ -138,7 +146,7 @@ def ctc_loss(
 
 
 @ctc_loss.cases
-def _(n: Extent) -> Cases:
+def ctc_loss_cases(n: Extent) -> Cases:
     x, rows = uniform(4, 3, 4, high=-0.5), given([[1, 1], [2, 1], [1, 2]], int64)
     lengths = given([4, 3, 2], int64), given([2, 2, 0], int64)
     none_empty = lengths[0], given([2, 2, 1], int64)
@@ -157,7 +165,11 @@ def _(n: Extent) -> Cases:
     yield Case("input-too-long", x, rows, given([4, 5, 2], int64), lengths[1]).refused()
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+@composite(
+    family=_FAMILY,
+    axes="[time] batch [classes], batch -> batch time, batch 1",
+    dtypes=[float32, float64],
+)
 def ctc_greedy_decoder(
     log_probs: Value, input_lengths: Value, *, merge_repeated: bool = True
 ) -> tuple[Value, Value]:
@@ -180,7 +192,7 @@ def ctc_greedy_decoder(
 
 
 @ctc_greedy_decoder.cases
-def _(n: Extent) -> Cases:
+def ctc_greedy_decoder_cases(n: Extent) -> Cases:
     paths = np.array([[1, 1, 3, 1, 2], [0, 2, 2, 3, 1], [3, 3, 3, 3, 3]]).T
     x = given(np.eye(4)[paths] * 2 - 3 + np.arange(5)[:, None, None] / 8)
     lengths = given([5, 4, 5], int32)

@@ -1,12 +1,10 @@
 """Classifiers whose classes are split over ranks. Only a few numbers per example cross them."""
 
-from typing import Any
-
 from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import bool_, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import B, P, Shard, Signature, Window, split, splits
+from refflow.core.sharding import B, P, Shard, Signature, Window, split
 from refflow.core.traits import FLOAT32, Family, Like
 from refflow.core.value import TensorType, Value
 from refflow.ops._checks import refuse_where
@@ -35,23 +33,26 @@ def _label_mask_in(window: Window, labels: Value) -> Value:
     return equal(with_unit_axes(columns, -1), iota(size=window.shape[-1]))
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="*rows classes, *rows -> *rows classes")
 def label_mask(like: Like, labels: Value) -> Value:
     """Whether each class, along the last axis of `like`, is its row's label. It is split alike."""
     return _label_mask_in(_all_of(like), labels)
 
 
+label_mask.shards_by_axes()
+
+
 @label_mask.on_shard
-def _(shard: Shard, like: Value, labels: Value) -> Value:
+def label_mask_on_shard(shard: Shard, like: Value, labels: Value) -> Value:
     return _label_mask_in(shard.inputs[0], labels)
 
 
 @label_mask.cases
-def _(n: Extent) -> Cases:
+def label_mask_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6)), indices(n(5), below=n(6)))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="*rows [classes], *rows -> *rows", widens=True)
 def distributed_sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Value:
     """-log(softmax(logits)[label]), computed where the classes along the last axis lie.
 
@@ -66,7 +67,7 @@ def distributed_sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Va
 
 
 @distributed_sparse_softmax_cross_entropy.cases
-def _(n: Extent) -> Cases:
+def distributed_sparse_softmax_cross_entropy_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(7)), indices(n(5), below=n(7)))
     yield Case("sequence", uniform(n(2), n(3), n(4)), indices(n(2), n(3), below=n(4)).of(int32))
     far_apart = given([[500, -500, 0], [-300, -298, -299]])
@@ -79,7 +80,7 @@ def _with_margin(x: Value, is_label: Value, m1: float, m2: float, m3: float) -> 
     return where(is_label, cos(acos(cosine) * m1 + m2) - m3, x)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="*rows classes, *rows -> *rows classes", widens=True)
 def combined_margin_loss(
     x: Value, labels: Value, *, m1: float = 1.0, m2: float = 0.0, m3: float = 0.0
 ) -> Value:
@@ -87,20 +88,17 @@ def combined_margin_loss(
     return _with_margin(x, label_mask(x, labels), m1, m2, m3)
 
 
+combined_margin_loss.shards_by_axes()
+
+
 @combined_margin_loss.on_shard
-def _(shard: Shard, x: Value, labels: Value, **margins: float) -> Value:
+def combined_margin_loss_on_shard(shard: Shard, x: Value, labels: Value, **margins: float) -> Value:
     wide = as_dtype(x, x.dtype.accumulator)
     return as_dtype(_with_margin(wide, _label_mask_in(shard.inputs[0], labels), **margins), x.dtype)
 
 
-@label_mask.sharding
-@combined_margin_loss.sharding
-def _(x: TensorType, labels: TensorType, **_: Any) -> list[Signature]:
-    return splits([range(x.ndim), range(labels.ndim)], range(x.ndim))
-
-
 @combined_margin_loss.cases
-def _(n: Extent) -> Cases:
+def combined_margin_loss_cases(n: Extent) -> Cases:
     x, labels = uniform(n(5), n(7), low=-0.9, high=0.9), indices(n(5), below=n(7))
     yield Case("all-margins", x, labels, m1=1.25, m2=0.3, m3=0.2)
     yield Case("others-at-one", given([[1, 0.5, -1]]), given([1], int32), m2=0.5).at_kink()
@@ -124,7 +122,7 @@ def _chosen(classes: Window, kept: Window, labels: Value, key: Value) -> tuple[V
     return as_dtype(places, labels.dtype), as_dtype(chosen, labels.dtype)
 
 
-@composite(family=_FAMILY, is_rank_dependent=True)
+@composite(family=_FAMILY, axes="classes *_, [batch], *_ -> batch, samples", is_rank_dependent=True)
 def partial_fc_classes(
     like: Like, labels: Value, key: Value, *, samples: int
 ) -> tuple[Value, Value]:
@@ -138,16 +136,22 @@ def partial_fc_classes(
 
 
 @partial_fc_classes.sharding
-def _(*inputs: TensorType, samples: int) -> list[Signature]:
+def partial_fc_classes_sharding(*inputs: TensorType, samples: int) -> list[Signature]:
     return [Signature((split(0), B, B), (P, split(0)))]
 
 
 @partial_fc_classes.on_shard
-def _(shard: Shard, like: Value, labels: Value, key: Value, *, samples: int) -> tuple[Value, Value]:
+def partial_fc_classes_on_shard(
+    shard: Shard, like: Value, labels: Value, key: Value, *, samples: int
+) -> tuple[Value, Value]:
     return _chosen(shard.inputs[0], shard.outputs[1], labels, key)
 
 
-@composite(family=_FAMILY, is_rank_dependent=True)
+@composite(
+    family=_FAMILY,
+    axes="classes [*width], [batch], *_ -> batch, samples, samples *width",
+    is_rank_dependent=True,
+)
 def partial_fc_sample(
     weight: Value, labels: Value, key: Value, *, samples: int
 ) -> tuple[Value, Value, Value]:
@@ -158,7 +162,7 @@ def partial_fc_sample(
 
 @partial_fc_classes.cases
 @partial_fc_sample.cases
-def _(n: Extent) -> Cases:
+def partial_fc_cases(n: Extent) -> Cases:
     weight, labels, key = uniform(12, n(3)), given([7, 2, 7, 11], int32), given(20, int64)
     yield Case("only-the-labels", weight, labels, key, samples=3)
     yield Case("with-others", weight, labels, key, samples=6)

@@ -1,13 +1,17 @@
 """Losses that compare tensors element by element, or row by row."""
 
 from functools import partial
+from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, Family
-from refflow.core.value import Value
+from refflow.core.value import TensorType, Value
+from refflow.ops._axes import (
+    loss_axes,
+)
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise._declare import elementwise_composite, positive
 from refflow.ops.elementwise.activations import sigmoid, softplus
@@ -31,19 +35,23 @@ _of_logits = elementwise_composite(
 )
 
 
-@composite(family=_FAMILY, widens=True)
+def _element_axes(*inputs: TensorType, reduction: str, **_: Any) -> str:
+    return loss_axes("...", "...", reduction)
+
+
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def l1_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
     """|x - target|."""
     return reduced(abs_(x - target), reduction)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def mse_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
     """(x - target)^2."""
     return reduced(square(x - target), reduction)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def smooth_l1_loss(x: Value, target: Value, *, beta: float = 1.0, reduction: str = "mean") -> Value:
     """With d = |x - target|: d^2 / (2 beta) below beta, and d - beta / 2 from there on."""
     require(beta >= 0, "beta must not be negative")
@@ -57,7 +65,7 @@ def smooth_l1_loss(x: Value, target: Value, *, beta: float = 1.0, reduction: str
 @l1_loss.cases
 @mse_loss.cases
 @smooth_l1_loss.cases
-def _(n: Extent) -> Cases:
+def distance_loss_cases(n: Extent) -> Cases:
     # The differences stay clear of the kinks at 0 and 1.
     x, target = signed(n(5), n(3), low=1.5, high=3), uniform(n(5), n(3), low=-0.25, high=0.25)
     for reduction in ("none", "sum", "mean"):
@@ -67,7 +75,7 @@ def _(n: Extent) -> Cases:
 
 
 @smooth_l1_loss.cases
-def _(n: Extent) -> Cases:
+def smooth_l1_loss_cases(n: Extent) -> Cases:
     x, target = given([-3, -1, 0.25, 1.5, 4]), given([0.5, 0, 0, 0.25, 1])
     yield Case("beta", x, target, beta=2.0, reduction="none")
     yield Case("zero-beta", x, target, beta=0.0)
@@ -88,19 +96,19 @@ def _logarithms(probability: Value) -> tuple[Value, Value]:
 
 
 @bernoulli_surprise.vjp("probability")
-def _(dy: Value, probability: Value, target: Value) -> Value:
+def bernoulli_surprise_probability_gradient(dy: Value, probability: Value, target: Value) -> Value:
     floor = max(1e-12, float(dy.dtype.limits.smallest_normal))
     yes, no = clip(probability, low=floor), clip(1 - probability, low=floor)
     return dy * ((1 - target) / no - target / yes)
 
 
 @bernoulli_surprise.vjp("target")
-def _(dy: Value, probability: Value) -> Value:
+def bernoulli_surprise_target_gradient(dy: Value, probability: Value) -> Value:
     log_yes, log_no = _logarithms(probability)
     return dy * (log_no - log_yes)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def binary_cross_entropy(
     probability: Value, target: Value, weight: Value | None = None, *, reduction: str = "mean"
 ) -> Value:
@@ -112,7 +120,7 @@ def binary_cross_entropy(
 
 
 @binary_cross_entropy.cases
-def _(n: Extent) -> Cases:
+def binary_cross_entropy_cases(n: Extent) -> Cases:
     x = _probability(n(5), n(3))
     yield Case("mean", x, x)
     yield Case("weighted", x, x, positive(n(3)), reduction="none")
@@ -128,7 +136,7 @@ def sigmoid_cross_entropy(logits: Value, target: Value) -> Value:
 
 
 @sigmoid_cross_entropy.variant
-def _(logits: Value, target: Value) -> Value:
+def sigmoid_cross_entropy_variant(logits: Value, target: Value) -> Value:
     """The usual form, with one logarithm. It cancels where a logit is very negative."""
     return (1 - target) * logits + softplus(-logits)
 
@@ -140,21 +148,21 @@ def sigmoid_residual(logits: Value, target: Value) -> Value:
 
 
 @sigmoid_residual.variant
-def _(logits: Value, target: Value) -> Value:
+def sigmoid_residual_variant(logits: Value, target: Value) -> Value:
     return sigmoid(logits) - target
 
 
 @sigmoid_cross_entropy.vjp("logits")
-def _(dy: Value, logits: Value, target: Value) -> Value:
+def sigmoid_cross_entropy_logits_gradient(dy: Value, logits: Value, target: Value) -> Value:
     return dy * sigmoid_residual(logits, target)
 
 
 @sigmoid_cross_entropy.vjp("target")
-def _(dy: Value, logits: Value) -> Value:
+def sigmoid_cross_entropy_target_gradient(dy: Value, logits: Value) -> Value:
     return -dy * logits
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def binary_cross_entropy_with_logits(
     logits: Value,
     target: Value,
@@ -175,7 +183,7 @@ def binary_cross_entropy_with_logits(
 
 
 @binary_cross_entropy_with_logits.cases
-def _(n: Extent) -> Cases:
+def binary_cross_entropy_with_logits_cases(n: Extent) -> Cases:
     x, target = uniform(n(5), n(3)), _probability(n(5), n(3))
     yield Case("mean", x, target)
     yield Case("none", x, target, reduction="none")
@@ -186,7 +194,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-shape", uniform(2, 3), uniform(3)).refused()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def kl_divergence(
     log_probs: Value, target: Value, *, log_target: bool = False, reduction: str = "mean"
 ) -> Value:
@@ -207,7 +215,7 @@ def kl_divergence(
 
 
 @kl_divergence.cases
-def _(n: Extent) -> Cases:
+def kl_divergence_cases(n: Extent) -> Cases:
     x, target = uniform(n(5), n(3), high=0), _probability(n(5), n(3))
     yield Case("none", x, target, reduction="none")
     yield Case("batchmean", x, target, reduction="batchmean").only(float32, float64)
@@ -215,7 +223,7 @@ def _(n: Extent) -> Cases:
     yield Case("zero-target", given([-1, -2]), given([0, 1]), reduction="none").values_only()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=_element_axes, widens=True)
 def margin_ranking_loss(
     a: Value, b: Value, target: Value, *, margin: float = 0.0, reduction: str = "mean"
 ) -> Value:
@@ -224,13 +232,17 @@ def margin_ranking_loss(
 
 
 @margin_ranking_loss.cases
-def _(n: Extent) -> Cases:
+def margin_ranking_loss_cases(n: Extent) -> Cases:
     operands = given([1, 2, -1, 0.5, 3]), given([2, 0.5, -1.25, 3, 1]), given([1, 1, 1, -1, -1])
     yield Case("mean", *operands)
     yield Case("margin", *operands, margin=0.5, reduction="none")
 
 
-@composite(family=_FAMILY, widens=True)
+def _row_axes(*inputs: TensorType, reduction: str, **_: Any) -> str:
+    return loss_axes("... [width]", "...", reduction)
+
+
+@composite(family=_FAMILY, axes=_row_axes, widens=True)
 def triplet_margin_loss(
     anchor: Value,
     near: Value,
@@ -253,7 +265,7 @@ def triplet_margin_loss(
 
 
 @triplet_margin_loss.cases
-def _(n: Extent) -> Cases:
+def triplet_margin_loss_cases(n: Extent) -> Cases:
     anchor, near = given([[0, 1], [2, -1], [1, 1]]), given([[3, 4], [2.5, 0], [-1, 2]])
     far = given([[2, 3.5], [-4, 5], [1.5, 0]])
     yield Case("mean", anchor, near, far)

@@ -4,20 +4,21 @@ Both ends are rounded outward, so windows may overlap and may differ in size.
 """
 
 import math
-from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, distinct, given
 from refflow.core.dtypes import bool_, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import P, Signature, linear, never_chosen
 from refflow.core.traits import FOLLOWS, Family
-from refflow.core.value import Shape, TensorType, Value
+from refflow.core.value import Shape, Value
+from refflow.ops._axes import (
+    by_plane,
+)
 from refflow.ops.elementwise.arithmetic import minimum
 from refflow.ops.elementwise.division import floor_divide
 from refflow.ops.index.indexing import gather
 from refflow.ops.logic import where
-from refflow.ops.nn.pooling import by_plane, first_largest, flat_space, max_pool_gradient
+from refflow.ops.nn.pooling import first_largest, flat_space, max_pool_gradient
 from refflow.ops.reductions import reduce_max, reduce_mean, reduce_sum
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import as_dtype, full, move_axis, reshape
@@ -52,7 +53,7 @@ def _taps(x: Value, places: Value) -> Value:
     return move_axis(gather(flat_space(x), places, axis=2), 2, 0)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=by_plane, widens=True)
 def adaptive_avg_pool(x: Value, *, extents: Shape) -> Value:
     """The mean of each window of x[N, C, *space], giving [N, C, *extents]."""
     places, is_inside = _places(x, extents)
@@ -62,39 +63,37 @@ def adaptive_avg_pool(x: Value, *, extents: Shape) -> Value:
     return reduce_sum(where(is_inside, _taps(x, places), 0), axes=(0,)) / as_dtype(counts, x.dtype)
 
 
-@composite(family=_FAMILY)
+adaptive_avg_pool.shards_by_axes(linear_in=["x"], offered="batch channels")
+
+
+@composite(family=_FAMILY, axes=by_plane)
 def adaptive_max_pool(x: Value, *, extents: Shape) -> Value:
     """The largest element of each window, or NaN. The first of equal ones gets the gradient."""
     return reduce_max(_taps(x, _places(x, extents)[0]), axes=(0,))
 
 
-@composite(family=_FAMILY)
+adaptive_max_pool.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=by_plane)
 def adaptive_max_pool_indices(x: Value, *, extents: Shape) -> Value:
     """Where `adaptive_max_pool` finds each result, in the row-major order of the spatial axes."""
     places, size = _places(x, extents)[0], math.prod(x.shape[2:])
     return first_largest(_taps(x, places), size - places, size)
 
 
+adaptive_max_pool_indices.shards_by_axes()
+
+
 @adaptive_max_pool.vjp("x")
-def _(dy: Value, x: Value, extents: Shape) -> Value:
+def adaptive_max_pool_gradient(dy: Value, x: Value, extents: Shape) -> Value:
     return max_pool_gradient(dy, adaptive_max_pool_indices(x, extents=extents), extents=x.shape[2:])
-
-
-@adaptive_avg_pool.sharding
-def _(x: TensorType, **_: Any) -> list[Signature]:
-    return by_plane(x) + never_chosen(linear(P))
-
-
-@adaptive_max_pool.sharding
-@adaptive_max_pool_indices.sharding
-def _(x: TensorType, **_: Any) -> list[Signature]:
-    return by_plane(x)
 
 
 @adaptive_avg_pool.cases
 @adaptive_max_pool.cases
 @adaptive_max_pool_indices.cases
-def _(n: Extent) -> Cases:
+def adaptive_pool_cases(n: Extent) -> Cases:
     yield Case("overlapping", distinct(n(2), n(3), 5, 4), extents=(3, 2))
     yield Case("global", distinct(2, 2, n(3), 4), extents=(1, 1))
     yield Case("1d-growing", distinct(1, 2, 3), extents=(5,))

@@ -3,12 +3,16 @@
 import math
 from typing import Any
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import float32, float64, int64
 from refflow.core.op import composite
 from refflow.core.sharding import B, P, Shard, Signature, never_chosen, split, splits
 from refflow.core.traits import FOLLOWS, Family, Parameter
 from refflow.core.value import TensorType, Value
+from refflow.ops._axes import (
+    PER_CHANNEL,
+)
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.activations import relu
 from refflow.ops.elementwise.arithmetic import maximum
@@ -22,9 +26,10 @@ from refflow.ops.shape.slicing import narrow
 _FAMILY = Family("batch_normalization", FOLLOWS)
 
 Trained = tuple[Value, Value, Value]
+_BY_CHANNEL = "[...] channels@axis, channels -> ... channels@axis, channels, channels"
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=PER_CHANNEL, widens=True)
 def batch_norm(
     x: Value,
     mean: Parameter,
@@ -41,7 +46,9 @@ def batch_norm(
 
 
 @batch_norm.variant
-def _(x: Value, mean: Value, variance: Value, *affine: Value, axis: int, epsilon: float) -> Value:
+def batch_norm_variant(
+    x: Value, mean: Value, variance: Value, *affine: Value, axis: int, epsilon: float
+) -> Value:
     """One multiplication and one addition per element."""
     gamma, beta = (*affine, None, None)[:2]
     scale = rsqrt(along(variance, x, axis) + epsilon)
@@ -50,14 +57,16 @@ def _(x: Value, mean: Value, variance: Value, *affine: Value, axis: int, epsilon
 
 
 @batch_norm.sharding
-def _(x: TensorType, *vectors: TensorType, axis: int, epsilon: float) -> list[Signature]:
+def batch_norm_sharding(
+    x: TensorType, *vectors: TensorType, axis: int, epsilon: float
+) -> list[Signature]:
     dims = range(x.ndim)
     by_batch, *others = splits([dims, *[[dims[axis]]] * len(vectors)], dims)
     return [by_batch, *never_chosen(others)]
 
 
 @batch_norm.cases
-def _(n: Extent) -> Cases:
+def batch_norm_cases(n: Extent) -> Cases:
     mean, variance = uniform(n(3)), uniform(n(3), low=0.25, high=2)
     yield Case("nchw", uniform(n(2), n(3), 2, 2), mean, variance, mean, mean)
     yield Case("last-axis", uniform(n(5), n(3)), mean, variance, axis=-1, epsilon=0.5)
@@ -93,7 +102,7 @@ def _trained(
     return y, reported(mean), reported(variance + variance / freedom)
 
 
-@composite(family=_FAMILY, widens=True, least_size=2)
+@composite(family=_FAMILY, axes=_BY_CHANNEL, widens=True, least_size=2)
 def sync_batch_norm(
     x: Value,
     gamma: Parameter | None = None,
@@ -109,7 +118,7 @@ def sync_batch_norm(
     return _trained(x, gamma, beta, axis, epsilon, per_rank=False)
 
 
-@composite(family=_FAMILY, widens=True, is_rank_dependent=True, least_size=2)
+@composite(family=_FAMILY, axes=_BY_CHANNEL, widens=True, is_rank_dependent=True, least_size=2)
 def batch_norm_training(
     x: Value,
     gamma: Parameter | None = None,
@@ -130,13 +139,15 @@ def batch_norm_training(
 
 
 @batch_norm_training.sharding
-def _(x: TensorType, *affine: TensorType, axis: int, epsilon: float) -> list[Signature]:
+def batch_norm_training_sharding(
+    x: TensorType, *affine: TensorType, axis: int, epsilon: float
+) -> list[Signature]:
     by_batch = Signature((split(0), *[B] * len(affine)), (split(0), P, P))
     return [by_batch] if axis % x.ndim else []
 
 
 @batch_norm_training.on_shard
-def _(shard: Shard, x: Value, *affine: Value, **attrs: Any) -> Trained:
+def batch_norm_training_on_shard(shard: Shard, x: Value, *affine: Value, **attrs: Any) -> Trained:
     y, mean, variance = batch_norm_training(x, *affine, **attrs)
     if shard.inputs[0].start[0]:
         return y, full_like(mean, 0), full_like(variance, 0)
@@ -145,7 +156,7 @@ def _(shard: Shard, x: Value, *affine: Value, **attrs: Any) -> Trained:
 
 @sync_batch_norm.cases
 @batch_norm_training.cases
-def _(n: Extent) -> Cases:
+def batch_norm_training_cases(n: Extent) -> Cases:
     affine = uniform(n(3)), uniform(n(3))
     yield Case("nchw", uniform(n(4), n(3), 2, 2), *affine).at_kink()
     yield Case("last-axis", uniform(n(6), n(3)), axis=-1, epsilon=0.5).at_kink()
@@ -153,7 +164,9 @@ def _(n: Extent) -> Cases:
     yield Case("other-size", uniform(2, 4), uniform(3), uniform(3)).refused()
 
 
-@composite(family=_FAMILY, is_rank_dependent=True)
+@composite(
+    family=_FAMILY, axes="[...] c@axis, ... c@axis, c -> ... c@axis, c, c", is_rank_dependent=True
+)
 def normalization_add_relu(
     x: Value,
     addend: Value,
@@ -169,17 +182,17 @@ def normalization_add_relu(
 
 
 @normalization_add_relu.cases
-def _(n: Extent) -> Cases:
+def normalization_add_relu_cases(n: Extent) -> Cases:
     far_from_zero = given([[8, -8], [-8, 8], [8, 8], [-8, -8]])
     yield Case("matrix", uniform(4, 2), far_from_zero, uniform(2), uniform(2)).at_kink()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=EACH, widens=True)
 def moving_statistic(old: Value, new: Parameter, *, momentum: float) -> Value:
     """(1 - momentum) * old + momentum * new, in the dtype of `old`."""
     return old * (1 - momentum) + as_dtype(new, old.dtype) * momentum
 
 
 @moving_statistic.cases
-def _(n: Extent) -> Cases:
+def moving_statistic_cases(n: Extent) -> Cases:
     yield Case("vector", uniform(n(5)), uniform(n(5)), momentum=0.1)

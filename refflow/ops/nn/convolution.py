@@ -5,14 +5,17 @@ each are the other two.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
 from refflow.core.op import Composite, composite
-from refflow.core.sharding import WHOLE, B, P, Signature, linear, never_chosen, splits
 from refflow.core.traits import HALF, Family
 from refflow.core.value import Shape, TensorType, Value
+from refflow.ops._axes import (
+    channel_axis,
+)
 from refflow.ops._shapes import common_dtype
 from refflow.ops.nn.normalization import bias_add
 from refflow.ops.nn.windows import Sizes, channels_first, in_layout, overlap_add, reach, windows
@@ -77,7 +80,12 @@ def filter_rows(weight: Value, groups: int) -> Value:
 def _declare(rank: int) -> Composite[Value]:
     ones, no_pads = (1,) * rank, ((0, 0),) * rank
 
-    @composite(family=_FAMILY, name=f"conv{rank}d", widens=True)
+    @composite(
+        family=_FAMILY,
+        name=f"conv{rank}d",
+        axes=partial(_axes, "{image}, {filters} -> {result}"),
+        widens=True,
+    )
     def conv(
         x: Value,
         weight: Value,
@@ -103,7 +111,7 @@ def _declare(rank: int) -> Composite[Value]:
 
     conv.vjp("x")(_image_gradient)
     conv.vjp("weight")(_filter_gradient)
-    conv.sharding(_conv_signatures)
+    conv.shards_by_axes(linear_in=["x", "weight"], offered="batch")
     return conv
 
 
@@ -126,27 +134,15 @@ def _filter_gradient(dy: Value, x: Value, weight_shape: Shape, attrs: dict[str, 
     return conv_filter_gradient(x, dy, kernel=_space(weight_shape, attrs["channels_last"]), **attrs)
 
 
-def _factors(ndim: int, groups: int, channels_last: bool) -> tuple[str, str, str]:
-    """Those of the image, of the filters and of the result."""
-    c, o = ("c", "o") if groups == 1 else (WHOLE, WHOLE)
-    space = WHOLE * (ndim - 2)
-    image, filters, result = (
-        first + (space + channel if channels_last else channel + space)
-        for first, channel in (("n", c), (o, c), ("n", o))
+def _axes(template: str, *inputs: TensorType, groups: int, channels_last: bool, **_: Any) -> str:
+    """Those of the image, the filters and the result, in the order of the template."""
+    at = channel_axis(channels_last)
+    ins, depth, outs = ("in", "in", "out") if groups == 1 else ("[in]", "in'", "[out]")
+    return template.format(
+        image=f"batch {ins}@{at} [*space]",
+        filters=f"{outs} {depth}@{at} *space'",
+        result=f"batch {outs}@{at} *space''",
     )
-    return image, filters, result
-
-
-def _by_batch(first: str, second: str, result: str) -> list[Signature]:
-    """OneFlow splits only the batch."""
-    by_batch, *by_channel = splits([first, second], result)
-    return [by_batch, *never_chosen(by_channel + linear(P, B) + linear(B, P))]
-
-
-def _conv_signatures(
-    x: TensorType, weight: TensorType, *, groups: int, channels_last: bool, **_: Any
-) -> list[Signature]:
-    return _by_batch(*_factors(x.ndim, groups, channels_last))
 
 
 conv1d, conv2d, conv3d = _CONVOLUTIONS = _declare(1), _declare(2), _declare(3)
@@ -161,14 +157,14 @@ def convolve(x: Value, weight: Value, bias: Value | None = None, **attrs: Any) -
 
 
 @conv1d.cases
-def _(n: Extent) -> Cases:
+def conv1d_cases(n: Extent) -> Cases:
     yield Case("padded", uniform(n(2), 2, n(6)), uniform(3, 2, 3), strides=(2,), pads=((2, 1),))
     x, weight = uniform(2, n(7), 3), uniform(6, 2, 1)
     yield Case("depthwise-nwc", x, weight, dilations=(3,), groups=3, channels_last=True)
 
 
 @conv2d.cases
-def _(n: Extent) -> Cases:
+def conv2d_cases(n: Extent) -> Cases:
     x = uniform(n(3), 2, 4, 5)
     yield Case("plain", x, uniform(3, 2, 2, 3))
     yield Case("strided-padded", x, uniform(2, 2, 3, 3), strides=(2, 3), pads=((1, 0), (1, 2)))
@@ -187,12 +183,12 @@ def _(n: Extent) -> Cases:
 
 
 @conv3d.cases
-def _(n: Extent) -> Cases:
+def conv3d_cases(n: Extent) -> Cases:
     x, weight = uniform(n(2), 2, 3, 3, 4), uniform(2, 2, 2, 1, 3)
     yield Case("strided-padded", x, weight, strides=(1, 2, 2), pads=((0, 1), (0, 0), (1, 1)))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=partial(_axes, "{result}, {filters} -> {image}"), widens=True)
 def conv_transpose(
     x: Value,
     weight: Value,
@@ -223,6 +219,9 @@ def conv_transpose(
     return in_layout(pad(y, pads=cuts), channels_last)
 
 
+conv_transpose.shards_by_axes(linear_in=["x", "weight"], offered="batch")
+
+
 def _net_pads(pads: Pads, output_padding: Sizes) -> Pads:
     pairs = zip(pads, output_padding, strict=True)
     return tuple((before, after - extra) for (before, after), extra in pairs)
@@ -233,21 +232,15 @@ def _as_convolution(output_padding: Sizes, pads: Pads, **attrs: Any) -> dict[str
 
 
 @conv_transpose.vjp("x")
-def _(dy: Value, weight: Value, attrs: dict[str, Any]) -> Value:
+def conv_transpose_x_gradient(dy: Value, weight: Value, attrs: dict[str, Any]) -> Value:
     return _CONVOLUTIONS[dy.ndim - 3](dy, weight, **_as_convolution(**attrs))
 
 
 @conv_transpose.vjp("weight")
-def _(dy: Value, x: Value, weight_shape: Shape, attrs: dict[str, Any]) -> Value:
+def conv_transpose_weight_gradient(
+    dy: Value, x: Value, weight_shape: Shape, attrs: dict[str, Any]
+) -> Value:
     return _filter_gradient(x, dy, weight_shape, _as_convolution(**attrs))
-
-
-@conv_transpose.sharding
-def _(
-    x: TensorType, weight: TensorType, *, groups: int, channels_last: bool, **_: Any
-) -> list[Signature]:
-    image, filters, result = _factors(x.ndim, groups, channels_last)
-    return _by_batch(result, filters, image)
 
 
 def _geometry(strides: Sizes, pads: Pads, dilations: Sizes) -> dict[str, Any]:
@@ -255,7 +248,7 @@ def _geometry(strides: Sizes, pads: Pads, dilations: Sizes) -> dict[str, Any]:
 
 
 @conv_transpose.cases
-def _(n: Extent) -> Cases:
+def conv_transpose_cases(n: Extent) -> Cases:
     line = _geometry((1,), ((1, 0),), (3,))
     yield Case("1d-dilated", uniform(2, 2, n(4)), uniform(2, 3, 2), output_padding=(2,), **line)
     plane = _geometry((2, 3), ((1, 1), (0, 1)), (1, 1)) | {"output_padding": (1, 0)}
@@ -267,7 +260,7 @@ def _(n: Extent) -> Cases:
     yield Case("other-channels", uniform(1, 3, 3, 2), uniform(2, 2, 3, 2), **plane).refused()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=partial(_axes, "{image}, {result} -> {filters}"), widens=True)
 def conv_filter_gradient(
     x: Value,
     dy: Value,
@@ -289,30 +282,27 @@ def conv_filter_gradient(
     return in_layout(weight, channels_last)
 
 
+conv_filter_gradient.shards_by_axes(linear_in=["x", "dy"], offered="batch")
+
+
 def _without_kernel(kernel: Sizes, **attrs: Any) -> dict[str, Any]:
     return attrs
 
 
 @conv_filter_gradient.vjp("x")
-def _(filters: Value, dy: Value, x_shape: Shape, attrs: dict[str, Any]) -> Value:
+def conv_filter_gradient_x_gradient(
+    filters: Value, dy: Value, x_shape: Shape, attrs: dict[str, Any]
+) -> Value:
     return _image_gradient(dy, filters, x_shape, _without_kernel(**attrs))
 
 
 @conv_filter_gradient.vjp("dy")
-def _(filters: Value, x: Value, attrs: dict[str, Any]) -> Value:
+def conv_filter_gradient_dy_gradient(filters: Value, x: Value, attrs: dict[str, Any]) -> Value:
     return _CONVOLUTIONS[x.ndim - 3](x, filters, **_without_kernel(**attrs))
 
 
-@conv_filter_gradient.sharding
-def _(
-    x: TensorType, dy: TensorType, *, groups: int, channels_last: bool, **_: Any
-) -> list[Signature]:
-    image, filters, result = _factors(x.ndim, groups, channels_last)
-    return _by_batch(image, result, filters)
-
-
 @conv_filter_gradient.cases
-def _(n: Extent) -> Cases:
+def conv_filter_gradient_cases(n: Extent) -> Cases:
     plane = _geometry((2, 1), ((1, 0), (0, 1)), (1, 2)) | {"kernel": (2, 2)}
     yield Case("strided-padded", uniform(n(3), 2, 4, 4), uniform(n(3), 3, 2, 3), **plane)
     grouped = uniform(n(2), 4, 4, 4), uniform(n(2), 2, 3, 2)

@@ -6,6 +6,9 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FOLLOWS, HALF, Family, Parameter
 from refflow.core.value import Value, literal
+from refflow.ops._axes import (
+    PER_CHANNEL,
+)
 from refflow.ops.elementwise.activations import gelu
 from refflow.ops.nn.normalization import bias_add
 from refflow.ops.nn.softmax import softmax
@@ -19,19 +22,24 @@ _FAMILY = Family("fused", FOLLOWS)
 _KEY = given(20, int64)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=PER_CHANNEL, widens=True)
 def fused_bias_add_gelu(x: Value, bias: Parameter, *, axis: int) -> Value:
     """gelu(bias_add(x, bias))."""
     return gelu(bias_add(x, bias, axis=axis))
 
 
 @fused_bias_add_gelu.cases
-def _(n: Extent) -> Cases:
+def fused_bias_add_gelu_cases(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(5), n(3)), uniform(n(3)), axis=-1)
     yield Case("middle-axis", uniform(n(2), n(3), n(3)), uniform(n(3)), axis=1)
 
 
-@composite(family=_FAMILY, widens=True, law="mask")
+@composite(
+    family=_FAMILY,
+    axes="[... channels@axis], channels, *_ -> ... channels@axis",
+    widens=True,
+    law="mask",
+)
 def fused_bias_add_dropout(
     x: Value, bias: Parameter, key: Value, *, axis: int, rate: float
 ) -> Value:
@@ -40,23 +48,25 @@ def fused_bias_add_dropout(
 
 
 @fused_bias_add_dropout.cases
-def _(n: Extent) -> Cases:
+def fused_bias_add_dropout_cases(n: Extent) -> Cases:
     x, bias = signed(n(7), n(6), low=1), uniform(n(6), low=-0.5, high=0.5)
     yield Case("last-axis", x, bias, _KEY, axis=-1, rate=0.3)
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(family=_FAMILY, axes="... [rows columns] -> ... rows columns", dtypes=NUMBERS)
 def fused_scale_tril(x: Value, *, diagonal: int = 0, fill: Scalar = 0, scale: Scalar = 1) -> Value:
     """tril(x * scale). The fill is not scaled."""
     return tril(x * literal(scale, x.dtype), diagonal=diagonal, fill=fill)
 
 
 @fused_scale_tril.cases
-def _(n: Extent) -> Cases:
+def fused_scale_tril_cases(n: Extent) -> Cases:
     yield Case("batch", uniform(n(2), n(4), n(5)), diagonal=1, fill=1, scale=3)
 
 
-@composite(family=_FAMILY, widens=True, law="mask")
+@composite(
+    family=_FAMILY, axes="[... rows columns], *_ -> ... rows columns", widens=True, law="mask"
+)
 def fused_scale_tril_softmax_dropout(
     x: Value, key: Value, *, diagonal: int = 0, fill: float = 0.0, scale: float = 1.0, rate: float
 ) -> tuple[Value, Value]:
@@ -66,11 +76,16 @@ def fused_scale_tril_softmax_dropout(
 
 
 @fused_scale_tril_softmax_dropout.cases
-def _(n: Extent) -> Cases:
+def fused_scale_tril_softmax_dropout_cases(n: Extent) -> Cases:
     yield Case("causal", uniform(n(2), n(4), n(4)), _KEY, fill=-10000.0, scale=0.5, rate=0.25)
 
 
-@composite(family=_FAMILY, precision=HALF, widens=True)
+@composite(
+    family=_FAMILY,
+    axes="[time] batch [width] -> batch heads time time, batch heads time head_size",
+    precision=HALF,
+    widens=True,
+)
 def fused_self_attention_query_mul_key_and_value(
     x: Value, *, head_size: int, alpha: float = 1.0
 ) -> tuple[Value, Value]:
@@ -87,6 +102,6 @@ def fused_self_attention_query_mul_key_and_value(
 
 
 @fused_self_attention_query_mul_key_and_value.cases
-def _(n: Extent) -> Cases:
+def fused_self_attention_query_mul_key_and_value_cases(n: Extent) -> Cases:
     yield Case("three-heads", uniform(n(3), n(2), 18), head_size=2, alpha=0.5)
     yield Case("other-width", uniform(2, 2, 8), head_size=2).refused()

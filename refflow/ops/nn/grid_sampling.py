@@ -3,15 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import DType, bool_, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, B, Signature, split, splits
 from refflow.core.traits import FLOAT32, HALF, Family
-from refflow.core.value import Shape, TensorType, Value
+from refflow.core.value import Shape, Value
 from refflow.ops._shapes import common_dtype
 from refflow.ops.elementwise.activations import relu
 from refflow.ops.elementwise.arithmetic import clip, minimum
@@ -40,7 +38,7 @@ _FAMILY = Family("sampling", FLOAT32)
 _PADDINGS = ("zeros", "border", "reflection")
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="batch _ _ -> batch *_", widens=True)
 def affine_grid(theta: Value, *, extents: Shape, align_corners: bool = False) -> Value:
     """Each map theta[N, k, k + 1] applied to the points (x, y, ..., 1) of a grid: [N, *extents, k].
 
@@ -60,8 +58,11 @@ def affine_grid(theta: Value, *, extents: Shape, align_corners: bool = False) ->
     return reshape(moved, shape=(theta.shape[0], *extents, rank))
 
 
+affine_grid.shards_by_axes()
+
+
 @affine_grid.cases
-def _(n: Extent) -> Cases:
+def affine_grid_cases(n: Extent) -> Cases:
     yield Case("2d", uniform(n(3), 2, 3), extents=(3, 4))
     yield Case("3d-aligned", uniform(n(2), 3, 4), extents=(2, 3, 2), align_corners=True)
     yield Case("other-shape", uniform(1, 2, 2), extents=(3, 4)).refused()
@@ -102,7 +103,11 @@ def _sampled(
     return swap_axes(sum(terms[1:], terms[0]), 1, 2)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(
+    family=_FAMILY,
+    axes="batch [channels *space], batch *space' _ -> batch channels *space'",
+    widens=True,
+)
 def grid_sample(
     x: Value,
     grid: Value,
@@ -131,14 +136,11 @@ def grid_sample(
     return reshape(_sampled(x, points, mode, padding, align_corners), shape=x.shape[:2] + extents)
 
 
-@affine_grid.sharding
-@grid_sample.sharding
-def _(*inputs: TensorType, **_: Any) -> list[Signature]:
-    return splits(["n" + WHOLE * (x.ndim - 1) for x in inputs], "n")
+grid_sample.shards_by_axes()
 
 
 @grid_sample.cases
-def _(n: Extent) -> Cases:
+def grid_sample_cases(n: Extent) -> Cases:
     x, grid = uniform(n(2), 2, 3, 4), uniform(n(2), 2, 3, 2, low=-1.5, high=1.5)
     for padding in _PADDINGS:
         yield Case(f"bilinear-{padding}", x, grid, padding=padding)
@@ -150,7 +152,12 @@ def _(n: Extent) -> Cases:
     yield Case("other-batch", uniform(2, 1, 2, 2), uniform(1, 2, 2, 2)).refused()
 
 
-@composite(family=_FAMILY, precision=HALF, widens=True)
+@composite(
+    family=_FAMILY,
+    axes="batch [in *space], [out] in' *space', batch _ *space'' -> batch out *space''",
+    precision=HALF,
+    widens=True,
+)
 def deform_conv2d(
     x: Value,
     weight: Value,
@@ -192,13 +199,11 @@ def deform_conv2d(
     return reshape(filter_rows(weight, groups) @ columns, shape=(batch, weight.shape[0], *counts))
 
 
-@deform_conv2d.sharding
-def _(x: TensorType, weight: TensorType, *per_example: TensorType, **_: Any) -> list[Signature]:
-    return [Signature((split(0), B, *[split(0)] * len(per_example)), (split(0),))]
+deform_conv2d.shards_by_axes()
 
 
 @deform_conv2d.cases
-def _(n: Extent) -> Cases:
+def deform_conv2d_cases(n: Extent) -> Cases:
     x = uniform(n(2), 2, 3, 4)
     yield Case("plain", x, uniform(3, 2, 2, 2), uniform(n(2), 8, 2, 3))
     grouped = uniform(2, 1, 2, 1), uniform(n(2), 8, 3, 2), uniform(n(2), 4, 3, 2)

@@ -7,9 +7,12 @@ from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.dtypes import NUMBERS, float16, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, P, Signature, linear, never_chosen, splits
+from refflow.core.sharding import WHOLE, Signature, splits
 from refflow.core.traits import FLOAT32, FOLLOWS, Family, Parameter
 from refflow.core.value import TensorType, Value
+from refflow.ops._axes import (
+    PER_CHANNEL,
+)
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.elementary import rsqrt
 from refflow.ops.reductions import reduce_mean, reduce_sum, reduced_count
@@ -25,48 +28,45 @@ def along(vector: Value, x: Value, axis: int) -> Value:
     return reshape(vector, shape=vector.shape + (1,) * (x.ndim - axis - 1))
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(family=_FAMILY, axes=PER_CHANNEL, dtypes=NUMBERS)
 def bias_add(x: Value, bias: Parameter, *, axis: int) -> Value:
     """x plus a vector that runs along `axis`."""
     return x + along(bias, x, axis)
 
 
+bias_add.shards_by_axes(linear_in=["x bias"])
+
+
 @bias_add.vjp("x")
-def _(dy: Value) -> Value:
+def bias_add_x_gradient(dy: Value) -> Value:
     return dy
 
 
 @bias_add.vjp("bias")
-def _(dy: Value, axis: int) -> Value:
+def bias_add_bias_gradient(dy: Value, axis: int) -> Value:
     return reduce_sum(dy, axes=tuple(i for i in range(dy.ndim) if i != axis % dy.ndim))
 
 
-@bias_add.sharding
-def _(x: TensorType, bias: TensorType, *, axis: int) -> list[Signature]:
-    dims = range(x.ndim)
-    return splits([dims, [dims[axis]]], dims) + linear(P, P)
-
-
 @bias_add.cases
-def _(n: Extent) -> Cases:
+def bias_add_cases(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(5), n(3)), uniform(n(3)), axis=-1)
     yield Case("channels", uniform(n(2), n(3), n(3), n(2)), uniform(n(3)), axis=1)
     yield Case("other-size", uniform(2, 3), uniform(2), axis=1).refused()
 
 
-@composite(family=_FAMILY, precision=FLOAT32, widens=True)
+@composite(family=_FAMILY, axes="... [*n]@axes -> ... *n'@axes", precision=FLOAT32, widens=True)
 def mean_square(x: Value, *, axes: tuple[int, ...]) -> Value:
     """The mean of x * x over `axes`, which are kept with size one."""
     return reduce_mean(x * x, axes=axes, keepdims=True)
 
 
 @mean_square.vjp("x")
-def _(dy: Value, x: Value, axes: tuple[int, ...]) -> Value:
+def mean_square_gradient(dy: Value, x: Value, axes: tuple[int, ...]) -> Value:
     return x * (dy * (2 / max(reduced_count(x.shape, axes), 1)))
 
 
 @mean_square.cases
-def _(n: Extent) -> Cases:
+def mean_square_cases(n: Extent) -> Cases:
     yield Case("outer-axes", uniform(n(2), n(3), n(4)), axes=(0, -1))
 
 
@@ -99,7 +99,9 @@ def _last_axes(x: Value, begin_axis: int, *parameters: Value | None) -> tuple[in
     return tuple(range(normal_axis(begin_axis, x.ndim), x.ndim))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(
+    family=_FAMILY, axes="... [*features]@begin_axis, *features -> ... *features", widens=True
+)
 def layer_norm(
     x: Value,
     gamma: Parameter | None = None,
@@ -117,7 +119,9 @@ def layer_norm(
     return y if beta is None else y + beta
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(
+    family=_FAMILY, axes="... [*features]@begin_axis, *features -> ... *features", widens=True
+)
 def rms_norm(
     x: Value, gamma: Parameter | None = None, *, begin_axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
@@ -127,21 +131,23 @@ def rms_norm(
 
 
 @rms_norm.cases
-def _(n: Extent) -> Cases:
+def rms_norm_cases(n: Extent) -> Cases:
     yield Case("scaled", uniform(n(5), n(6)), uniform(n(6)))
     yield Case("large-epsilon", uniform(n(3), n(2), n(4)), begin_axis=1, epsilon=0.5)
 
 
 @layer_norm.sharding
 @rms_norm.sharding
-def _(x: TensorType, *parameters: TensorType, begin_axis: int, **_: Any) -> list[Signature]:
+def layer_norm_and_rms_norm_sharding(
+    x: TensorType, *parameters: TensorType, begin_axis: int, **_: Any
+) -> list[Signature]:
     rows = normal_axis(begin_axis, x.ndim)
     dims = [*range(rows), *WHOLE * (x.ndim - rows)]
     return splits([dims, *(dims[x.ndim - p.ndim :] for p in parameters)], dims)
 
 
 @layer_norm.cases
-def _(n: Extent) -> Cases:
+def layer_norm_cases(n: Extent) -> Cases:
     yield Case("affine", uniform(n(5), n(6)), uniform(n(6)), uniform(n(6)))
     yield Case("two-axes", uniform(n(3), n(2), n(4)), begin_axis=1)
     yield Case("large-epsilon", uniform(n(3), n(6)), uniform(n(6)), epsilon=0.5)
@@ -151,12 +157,14 @@ def _(n: Extent) -> Cases:
 
 @layer_norm.cases
 @rms_norm.cases
-def _(n: Extent) -> Cases:
+def layer_norm_and_rms_norm_cases(n: Extent) -> Cases:
     large = uniform(2, 6, low=-900, high=900)
     yield Case("squares-past-float16", large).only(float16).values_only()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(
+    family=_FAMILY, axes="batch [channels *space], channels -> batch channels *space", widens=True
+)
 def group_norm(
     x: Value,
     gamma: Parameter | None = None,
@@ -176,7 +184,15 @@ def group_norm(
     return scaled_and_shifted(y, None, gamma, beta, 1)
 
 
-@composite(family=_FAMILY, widens=True, least_size=2)
+group_norm.shards_by_axes()
+
+
+@composite(
+    family=_FAMILY,
+    axes="batch channels [*space], channels -> batch channels *space",
+    widens=True,
+    least_size=2,
+)
 def instance_norm(
     x: Value,
     gamma: Parameter | None = None,
@@ -190,17 +206,7 @@ def instance_norm(
     return scaled_and_shifted(y, None, gamma, beta, 1)
 
 
-@group_norm.sharding
-def _(x: TensorType, *affine: TensorType, **_: Any) -> list[Signature]:
-    dims = "n" + WHOLE * (x.ndim - 1)
-    return splits([dims, *WHOLE * len(affine)], dims)
-
-
-@instance_norm.sharding
-def _(x: TensorType, *affine: TensorType, **_: Any) -> list[Signature]:
-    dims = "nc" + WHOLE * (x.ndim - 2)
-    by_batch, *by_channel = splits([dims, *"c" * len(affine)], dims)
-    return [by_batch, *never_chosen(by_channel)]
+instance_norm.shards_by_axes(offered="batch")
 
 
 def _channel_cases(n: Extent, **attrs: Any) -> Cases:
@@ -211,7 +217,7 @@ def _channel_cases(n: Extent, **attrs: Any) -> Cases:
 
 
 @group_norm.cases
-def _(n: Extent) -> Cases:
+def group_norm_cases(n: Extent) -> Cases:
     yield from _channel_cases(n, groups=2)
     yield Case("other-groups", uniform(2, 4, 3), groups=3).refused()
 

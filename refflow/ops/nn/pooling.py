@@ -7,9 +7,11 @@ from refflow.core.cases import Case, Cases, Extent, distinct, given, uniform
 from refflow.core.dtypes import int8, int16, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, B, P, Signature, linear, never_chosen, splits
 from refflow.core.traits import FOLLOWS, Family, Index
-from refflow.core.value import Shape, TensorType, Value
+from refflow.core.value import Shape, Value
+from refflow.ops._axes import (
+    by_plane,
+)
 from refflow.ops.elementwise.arithmetic import maximum, minimum
 from refflow.ops.index.indexing import scatter_sum_along
 from refflow.ops.index.scattering import scatter_along, unrepeated
@@ -58,7 +60,7 @@ def _lowest(x: Value) -> float:
     return -math.inf if x.dtype.is_floating_point else x.dtype.limits.min
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes=by_plane)
 def max_pool(
     x: Value,
     *,
@@ -80,6 +82,9 @@ def max_pool(
     return in_layout(reduce_max(taps, axes=(0,)), channels_last)
 
 
+max_pool.shards_by_axes()
+
+
 def _countdown(extents: Shape) -> Value:
     """Each place's distance from the end, as [1, 1, *extents] in the narrowest fit dtype."""
     size = math.prod(extents)
@@ -98,7 +103,7 @@ def first_largest(taps: Value, countdowns: Value, size: int) -> Value:
     return as_dtype(size - furthest, int64)
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes=by_plane)
 def max_pool_indices(
     x: Value,
     *,
@@ -121,11 +126,14 @@ def max_pool_indices(
     return in_layout(index, channels_last)
 
 
+max_pool_indices.shards_by_axes()
+
+
 def flat_space(x: Value) -> Value:
     return reshape(x, shape=(*x.shape[:2], math.prod(x.shape[2:])))
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes=by_plane)
 def max_pool_gradient(dy: Value, index: Index, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of dy added at the place that it names."""
     places = flat_space(index)
@@ -133,8 +141,13 @@ def max_pool_gradient(dy: Value, index: Index, *, extents: Shape) -> Value:
     return reshape(total, shape=(*dy.shape[:2], *extents))
 
 
+max_pool_gradient.shards_by_axes(linear_in=["dy"], offered="batch channels")
+
+
 @max_pool.vjp("x")
-def _(dy: Value, x: Value, pads: Pads, channels_last: bool, attrs: dict[str, Any]) -> Value:
+def max_pool_x_gradient(
+    dy: Value, x: Value, pads: Pads, channels_last: bool, attrs: dict[str, Any]
+) -> Value:
     index = channels_first(max_pool_indices(x, **attrs), channels_last)
     dy, extents = channels_first(dy, channels_last), channels_first(x, channels_last).shape[2:]
     if any(map(any, pads)):  # a window may hold nothing but padding
@@ -143,7 +156,7 @@ def _(dy: Value, x: Value, pads: Pads, channels_last: bool, attrs: dict[str, Any
     return in_layout(max_pool_gradient(dy, index, extents=extents), channels_last)
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes=by_plane)
 def max_unpool(x: Value, index: Index, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of x at the place that it names."""
     require(x.shape == index.shape and x.ndim == len(extents) + 2, "it needs one index per element")
@@ -152,7 +165,10 @@ def max_unpool(x: Value, index: Index, *, extents: Shape) -> Value:
     return reshape(filled, shape=(*x.shape[:2], *extents))
 
 
-@composite(family=_FAMILY, widens=True)
+max_unpool.shards_by_axes(linear_in=["x"], offered="batch channels")
+
+
+@composite(family=_FAMILY, axes=by_plane, widens=True)
 def avg_pool(
     x: Value,
     *,
@@ -182,28 +198,7 @@ def avg_pool(
     return in_layout(total / as_dtype(maximum(counts, 1), x.dtype), channels_last)
 
 
-def by_plane(x: TensorType, *others: TensorType, channels_last: bool = False) -> list[Signature]:
-    """Each example's each channel is worked on alone."""
-    space = WHOLE * (x.ndim - 2)
-    factors = f"n{space}c" if channels_last else f"nc{space}"
-    return splits([factors] * (1 + len(others)), factors)
-
-
-@max_pool.sharding
-@max_pool_indices.sharding
-def _(x: TensorType, *, channels_last: bool, **_: Any) -> list[Signature]:
-    return by_plane(x, channels_last=channels_last)
-
-
-@avg_pool.sharding
-def _(x: TensorType, *, channels_last: bool, **_: Any) -> list[Signature]:
-    return by_plane(x, channels_last=channels_last) + never_chosen(linear(P))
-
-
-@max_pool_gradient.sharding
-@max_unpool.sharding
-def _(x: TensorType, index: TensorType, **_: Any) -> list[Signature]:
-    return by_plane(x, index) + never_chosen(linear(P, B))
+avg_pool.shards_by_axes(linear_in=["x"], offered="batch channels")
 
 
 def _geometry(kernel: Sizes, strides: Sizes, *pads: int) -> dict[str, Any]:
@@ -228,7 +223,7 @@ def _pooling_cases(n: Extent, takes_dilations: bool) -> Cases:
 
 @max_pool.cases
 @max_pool_indices.cases
-def _(n: Extent) -> Cases:
+def max_pool_and_max_pool_indices_cases(n: Extent) -> Cases:
     yield from _pooling_cases(n, takes_dilations=True)
     yield Case("dilated", distinct(1, 2, 5, 5), dilations=(2, 3), **_geometry((2, 2), (1, 1)))
     pairs = _geometry((2,), (2,)) | {"dilations": (1,)}
@@ -238,7 +233,7 @@ def _(n: Extent) -> Cases:
 
 
 @avg_pool.cases
-def _(n: Extent) -> Cases:
+def avg_pool_cases(n: Extent) -> Cases:
     yield from _pooling_cases(n, takes_dilations=False)
     x, geometry = uniform(n(2), 1, 4, 4), _geometry((3, 3), (2, 2), 1, 1)
     yield Case("padding-not-counted", x, count_include_pad=False, ceil_mode=True, **geometry)
@@ -246,13 +241,13 @@ def _(n: Extent) -> Cases:
 
 
 @max_pool_gradient.cases
-def _(n: Extent) -> Cases:
+def max_pool_gradient_cases(n: Extent) -> Cases:
     index = given([[[[0, 4], [4, 5]], [[3, 3], [3, 1]]]], int64)
     yield Case("repeats", uniform(1, 2, 2, 2), index, extents=(2, 3))
 
 
 @max_unpool.cases
-def _(n: Extent) -> Cases:
+def max_unpool_cases(n: Extent) -> Cases:
     yield Case("1d", uniform(n(2), n(3), 3), unrepeated(n(2), n(3), 3, below=6), extents=(6,))
     index = given([[[[7, 2]]]], int64)
     yield Case("2d", uniform(1, 1, 1, 2), index, extents=(2, 4))

@@ -9,6 +9,8 @@
 A scale has one element, or one for each slice along the first axis.
 """
 
+from functools import partial
+
 from refflow.core.cases import Case, Cases, Extent, given
 from refflow.core.dtypes import bool_, float32, float64
 from refflow.core.errors import require
@@ -27,7 +29,7 @@ from refflow.ops.shape.shaping import full_like, reshape, stop_gradient
 
 _FAMILY = Family("quantization", FLOAT32)
 
-_quantizing = composite(family=_FAMILY, dtypes=[float32, float64])
+_quantizing = partial(composite, family=_FAMILY, dtypes=[float32, float64])
 
 
 def _is_affine(bits: int, scheme: str, formula: str) -> bool:
@@ -54,7 +56,7 @@ def _grid(high: Value, low: Value, bits: int, scheme: str, formula: str) -> tupl
     return high / (2 ** (bits - 1) - 1), full_like(high, 0)
 
 
-@_quantizing
+@_quantizing(axes="[...] -> _")
 def min_max_observer(
     x: Value,
     *,
@@ -68,7 +70,7 @@ def min_max_observer(
     return _grid(*_range(x, _is_affine(bits, scheme, formula), per_layer), bits, scheme, formula)
 
 
-@_quantizing
+@_quantizing(axes="[...], *_ -> *_")
 def moving_min_max_observer(
     x: Value,
     moving_max: Value,
@@ -117,7 +119,7 @@ def _levels(
     return clip(round_(steps), low=-(2 ** (bits - 1)), high=2 ** (bits - 1) - 1), scale, 0
 
 
-@_quantizing
+@_quantizing(axes="[...], *_ -> ...")
 def quantize(
     x: Value,
     scale: Value,
@@ -131,7 +133,7 @@ def quantize(
     return _levels(x, scale, zero_point, bits, scheme, formula)[0]
 
 
-@_quantizing
+@_quantizing(axes="[...], *_ -> ...")
 def fake_quantize(
     x: Value,
     scale: Value,
@@ -153,7 +155,7 @@ _SAMPLE = given([[-1.3, 0.2, 2.9], [0.6, -5.1, 0.05]])
 
 
 @min_max_observer.cases
-def _(n: Extent) -> Cases:
+def min_max_observer_cases(n: Extent) -> Cases:
     yield Case("symmetric", _SAMPLE).values_only()
     yield Case(
         "affine-per-channel", _SAMPLE, bits=4, scheme="affine", per_layer=False
@@ -163,7 +165,7 @@ def _(n: Extent) -> Cases:
 
 
 @moving_min_max_observer.cases
-def _(n: Extent) -> Cases:
+def moving_min_max_observer_cases(n: Extent) -> Cases:
     on, off, averages = given(True, bool_), given(False, bool_), (given([2.0]), given([-1.5]))
     yield Case("first-step", _SAMPLE, given([0]), given([0]), on).values_only()
     yield Case("affine", _SAMPLE, *averages, on, momentum=0.75, scheme="affine").values_only()
@@ -172,7 +174,7 @@ def _(n: Extent) -> Cases:
 
 @quantize.cases
 @fake_quantize.cases
-def _(n: Extent) -> Cases:
+def quantize_and_fake_quantize_cases(n: Extent) -> Cases:
     yield Case("symmetric-clipped", _SAMPLE, given([0.25]), given([0]), bits=4).at_kink()
     per_channel = given([0.125, 0.5]), given([3, 12])
     yield Case("affine-per-channel", _SAMPLE, *per_channel, bits=4, scheme="affine").at_kink()

@@ -19,7 +19,7 @@ def _gates(sums: Value, state: Value, count: int) -> list[Value]:
     return [narrow(sums, 1, gate * width, width) for gate in range(count)]
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="batch [gates], batch [width] -> batch width", widens=True)
 def lstm_step(sums: Value, cell: Value) -> tuple[Value, Value]:
     """The next hidden state and cell. The gates are input, forget, candidate and output.
 
@@ -32,12 +32,14 @@ def lstm_step(sums: Value, cell: Value) -> tuple[Value, Value]:
 
 
 @lstm_step.cases
-def _(n: Extent) -> Cases:
+def lstm_step_cases(n: Extent) -> Cases:
     yield Case("batch", uniform(n(3), 4 * n(2)), uniform(n(3), n(2)))
     yield Case("three-gates", uniform(3, 6), uniform(3, 2)).refused()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(
+    family=_FAMILY, axes="batch [gates], batch gates, batch [width] -> batch width", widens=True
+)
 def gru_step(from_input: Value, from_hidden: Value, hidden: Value) -> Value:
     """The next hidden state. The gates are reset, update and candidate, each in two parts.
 
@@ -51,5 +53,5 @@ def gru_step(from_input: Value, from_hidden: Value, hidden: Value) -> Value:
 
 
 @gru_step.cases
-def _(n: Extent) -> Cases:
+def gru_step_cases(n: Extent) -> Cases:
     yield Case("batch", uniform(n(3), 3 * n(2)), uniform(n(3), 3 * n(2)), uniform(n(3), n(2)))

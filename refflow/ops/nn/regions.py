@@ -1,15 +1,13 @@
 """Features of boxes in images."""
 
 import itertools
-from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import float32, float64, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import B, P, Signature, linear, never_chosen, split
 from refflow.core.traits import FLOAT32, Family, Index
-from refflow.core.value import Shape, TensorType, Value
+from refflow.core.value import Shape, Value
 from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise.arithmetic import clip
 from refflow.ops.elementwise.rounding import ceil, floor
@@ -39,7 +37,11 @@ def _reads(start: Value, length: Value, size: int, bins: int, count: Value, most
     return [(index, weight * (1 - fraction)), (clip(index + 1, high=size - 1), weight * fraction)]
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+@composite(
+    family=_FAMILY,
+    axes="[images] channels [*space], boxes 4, boxes -> boxes channels *space'",
+    dtypes=[float32, float64],
+)
 def roi_align(
     x: Value,
     boxes: Value,
@@ -83,14 +85,11 @@ def roi_align(
     return move_axis(sum(terms[1:], terms[0]), -1, 1)
 
 
-@roi_align.sharding
-def _(*inputs: TensorType, **_: Any) -> list[Signature]:
-    unoffered = [Signature((split(1), B, B), (split(1),)), *linear(P, B, B)]
-    return [Signature((B, split(0), split(0)), (split(0),)), *never_chosen(unoffered)]
+roi_align.shards_by_axes(linear_in=["x"], offered="boxes")
 
 
 @roi_align.cases
-def _(n: Extent) -> Cases:
+def roi_align_cases(n: Extent) -> Cases:
     x, index = uniform(2, n(2), 4, 5), given([1, 0, 1], int64)
     boxes = given([[0.31, 0.63, 3.52, 2.71], [-2.3, 1.2, 6.47, 1.5], [2.23, 0.3, 4.69, 5.57]])
     yield Case("plain", x, boxes, index, extents=(2, 3))

@@ -1,18 +1,18 @@
 """Resizing images, and the interpolation weights that all sampling shares."""
 
 from fractions import Fraction
-from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import P, Signature, linear, never_chosen
 from refflow.core.traits import FOLLOWS, Family
-from refflow.core.value import Shape, TensorType, Value
+from refflow.core.value import Shape, Value
+from refflow.ops._axes import (
+    by_plane,
+)
 from refflow.ops.elementwise.arithmetic import clip
 from refflow.ops.elementwise.division import floor_divide
 from refflow.ops.index.indexing import gather
-from refflow.ops.nn.pooling import by_plane
 from refflow.ops.nn.windows import channels_first, in_layout
 from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, reshape
@@ -54,7 +54,7 @@ def _resized(x: Value, axis: int, count: int, step: Fraction, mode: str, centred
     return sum(others, first)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=by_plane, widens=True)
 def resize(
     x: Value,
     *,
@@ -91,14 +91,11 @@ def resize(
     return in_layout(x, channels_last)
 
 
-@resize.sharding
-def _(x: TensorType, *, channels_last: bool, **_: Any) -> list[Signature]:
-    by_batch, by_channel = by_plane(x, channels_last=channels_last)
-    return [by_batch, *never_chosen([by_channel, *linear(P)])]
+resize.shards_by_axes(linear_in=["x"], offered="batch")
 
 
 @resize.cases
-def _(n: Extent) -> Cases:
+def resize_cases(n: Extent) -> Cases:
     x = uniform(n(2), 2, 3, 4)
     for mode, name in zip(MODES, ("nearest", "bilinear", "bicubic"), strict=True):
         yield Case(name, x, extents=(5, 3), mode=mode)

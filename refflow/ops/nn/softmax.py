@@ -5,10 +5,13 @@ import numpy as np
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import float32, float64
 from refflow.core.op import composite
-from refflow.core.sharding import Signature, splits
 from refflow.core.traits import FLOAT32, FOLLOWS, Family, Result
-from refflow.core.value import TensorType, Value
-from refflow.ops._shapes import factors_except, normal_axis
+from refflow.core.value import Value
+from refflow.ops._axes import (
+    ALONG_AXIS,
+    reducing,
+)
+from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.elementary import exp, log
 from refflow.ops.logic import equal, isfinite, where
 from refflow.ops.reductions import (
@@ -35,51 +38,50 @@ def _total(x: Value, axis: int) -> Value:
     return reduce_sum(x, axes=(axis,), keepdims=True)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=ALONG_AXIS, widens=True)
 def softmax(x: Value, *, axis: int = -1) -> Value:
     """exp(x) / sum(exp(x)) along `axis`. One NaN makes its whole row NaN."""
     weights = exp(_below_zero(x, axis))
     return weights / _total(weights, axis)
 
 
+softmax.shards_by_axes()
+
+
 @softmax.vjp("x")
-def _(dy: Value, y: Result, axis: int) -> Value:
+def softmax_gradient(dy: Value, y: Result, axis: int) -> Value:
     return softmax_grad(y, dy, axis=axis)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=ALONG_AXIS, widens=True)
 def softmax_grad(y: Value, dy: Value, *, axis: int = -1) -> Value:
     """The gradient of a softmax's input, from its result y and the gradient dy of that."""
     return (dy - _total(dy * y, axis)) * y
 
 
 @softmax_grad.cases
-def _(n: Extent) -> Cases:
+def softmax_grad_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6), low=0, high=0.5), uniform(n(5), n(6)))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=ALONG_AXIS, widens=True)
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
     """x - log(sum(exp(x))) along `axis`."""
     shifted = _below_zero(x, axis)
     return shifted - log(_total(exp(shifted), axis))
 
 
+log_softmax.shards_by_axes()
+
+
 @log_softmax.vjp("x")
-def _(dy: Value, y: Result, axis: int) -> Value:
+def log_softmax_gradient(dy: Value, y: Result, axis: int) -> Value:
     return dy - exp(y) * _total(dy, axis)
-
-
-@softmax.sharding
-@log_softmax.sharding
-def _(x: TensorType, *, axis: int) -> list[Signature]:
-    rows = factors_except(x.ndim, axis)
-    return splits([rows], rows)
 
 
 @softmax.cases
 @log_softmax.cases
-def _(n: Extent) -> Cases:
+def softmax_and_log_softmax_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6)))
     yield Case("middle-axis", uniform(n(2), n(5), n(3)), axis=1)
     yield Case("large-logits", uniform(n(3), n(4), low=196, high=200))
@@ -88,7 +90,7 @@ def _(n: Extent) -> Cases:
     yield Case("axis-out-of-range", uniform(2, 3), axis=2).refused()
 
 
-@composite(family=_FAMILY, precision=FLOAT32, widens=True)
+@composite(family=_FAMILY, axes=reducing(), precision=FLOAT32, widens=True)
 def logsumexp(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """log(sum(exp(x))) over `axes`, without overflow. Where it is -inf, its gradient is zero."""
     if not reduced_count(x.shape, axes):
@@ -100,13 +102,13 @@ def logsumexp(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
 
 
 @logsumexp.vjp("x")
-def _(dy: Value, x: Value, y: Result, axes: Axes) -> Value:
+def logsumexp_gradient(dy: Value, x: Value, y: Result, axes: Axes) -> Value:
     y = unreduced(where(equal(y, -np.inf), 0, y), x.shape, axes)
     return unreduced(dy, x.shape, axes) * exp(x - y)
 
 
 @logsumexp.cases
-def _(n: Extent) -> Cases:
+def logsumexp_cases(n: Extent) -> Cases:
     yield from reduction_cases(n)
     yield Case("large-logits", uniform(n(3), n(4), low=196, high=200), axes=(1,)).only(
         float32, float64

@@ -13,7 +13,6 @@ from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.dtypes import ALL, Array
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
-from refflow.core.sharding import WHOLE, P, Signature, linear, splits
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._shapes import normal_axis
@@ -51,7 +50,11 @@ def in_layout(x: Value, channels_last: bool) -> Value:
     return move_axis(x, 1, -1) if channels_last else x
 
 
-@primitive(Kind.VIEW, family=_FAMILY)
+def _windows_axes(x: TensorType, *, kernel: Sizes, **_: Any) -> str:
+    return f"... [*space]@{-len(kernel)} -> ... *space' *space''"
+
+
+@primitive(Kind.VIEW, family=_FAMILY, axes=_windows_axes)
 def windows(x: Array, *, kernel: Sizes, strides: Sizes, dilations: Sizes) -> Any:
     """result[..., *tap, *place] = x[..., place * stride + tap * dilation], for whole windows."""
     lead = x.ndim - len(kernel)
@@ -61,37 +64,41 @@ def windows(x: Array, *, kernel: Sizes, strides: Sizes, dilations: Sizes) -> Any
     return as_strided(x, (*x.shape[:lead], *kernel, *counts), byte_strides, writeable=False)
 
 
+windows.shards_by_axes(linear_in=["x"])
+
+
 @windows.result_type
-def _(x: TensorType, *, kernel: Sizes, strides: Sizes, dilations: Sizes) -> TensorType:
+def windows_type(x: TensorType, *, kernel: Sizes, strides: Sizes, dilations: Sizes) -> TensorType:
     lead = max(x.ndim - len(kernel), 0)
     counts = window_counts(x.shape[lead:], kernel, strides, dilations)
     return TensorType((*x.shape[:lead], *kernel, *counts), x.dtype)
 
 
 @windows.vjp("x")
-def _(dy: Value, x_shape: Shape, strides: Sizes, dilations: Sizes) -> Value:
+def windows_gradient(dy: Value, x_shape: Shape, strides: Sizes, dilations: Sizes) -> Value:
     return overlap_add(dy, extents=x_shape[-len(strides) :], strides=strides, dilations=dilations)
 
 
-@windows.sharding
-def _(x: TensorType, *, kernel: Sizes, **_: Any) -> list[Signature]:
-    lead = range(x.ndim - len(kernel))
-    return splits([[*lead, *WHOLE * len(kernel)]], lead) + linear(P)
-
-
 @windows.cases
-def _(n: Extent) -> Cases:
+def windows_cases(n: Extent) -> Cases:
     yield Case("1d", uniform(n(3), 7), kernel=(3,), strides=(2,), dilations=(1,))
     yield Case("2d-dilated", uniform(n(2), 4, 5), kernel=(2, 2), strides=(1, 2), dilations=(2, 1))
 
 
-@primitive(Kind.SUM, family=_FAMILY)
+def _overlap_axes(x: TensorType, *, extents: Shape, **_: Any) -> str:
+    return f"*lead [*windows]@{-2 * len(extents)} -> *lead *_"
+
+
+@primitive(Kind.SUM, family=_FAMILY, axes=_overlap_axes)
 def overlap_add(x: Array, *, extents: Shape, strides: Sizes, dilations: Sizes) -> Any:
     """Adds every window back where it lies in axes of those extents: the adjoint of `windows`."""
     result = np.zeros((*x.shape[: -2 * len(extents)], *extents), x.dtype)
     for places, part in overlap_terms(x.shape, strides, dilations):
         result[places] += x[part]
     return result
+
+
+overlap_add.shards_by_axes(linear_in=["x"])
 
 
 def overlap_terms(shape: Shape, strides: Sizes, dilations: Sizes) -> Iterator[tuple[Any, Any]]:
@@ -108,7 +115,9 @@ def overlap_terms(shape: Shape, strides: Sizes, dilations: Sizes) -> Iterator[tu
 
 
 @overlap_add.result_type
-def _(x: TensorType, *, extents: Shape, strides: Sizes, dilations: Sizes) -> TensorType:
+def overlap_add_type(
+    x: TensorType, *, extents: Shape, strides: Sizes, dilations: Sizes
+) -> TensorType:
     rank = len(extents)
     counts = window_counts(extents, x.shape[-2 * rank : -rank], strides, dilations)
     require(counts == x.shape[-rank:], f"those extents hold {counts} windows")
@@ -116,25 +125,23 @@ def _(x: TensorType, *, extents: Shape, strides: Sizes, dilations: Sizes) -> Ten
 
 
 @overlap_add.vjp("x")
-def _(dy: Value, x_shape: Shape, strides: Sizes, dilations: Sizes) -> Value:
+def overlap_add_gradient(dy: Value, x_shape: Shape, strides: Sizes, dilations: Sizes) -> Value:
     kernel = x_shape[-2 * len(strides) : -len(strides)]
     return windows(dy, kernel=kernel, strides=strides, dilations=dilations)
 
 
-@overlap_add.sharding
-def _(x: TensorType, *, extents: Shape, **_: Any) -> list[Signature]:
-    lead = range(x.ndim - 2 * len(extents))
-    return splits([[*lead, *WHOLE * 2 * len(extents)]], lead) + linear(P)
-
-
 @overlap_add.cases
-def _(n: Extent) -> Cases:
+def overlap_add_cases(n: Extent) -> Cases:
     yield Case("1d", uniform(n(3), 3, 3), extents=(8,), strides=(2,), dilations=(1,))
     x = uniform(n(2), 2, 2, 2, 2)
     yield Case("2d-dilated", x, extents=(4, 5), strides=(1, 2), dilations=(2, 1))
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+def _unfolded_axes(x: TensorType, *, axis: int, **_: Any) -> str:
+    return f"... [n]@axis -> ... n'@{axis % x.ndim} size"
+
+
+@composite(family=_FAMILY, axes=_unfolded_axes, dtypes=ALL)
 def unfold_axis(x: Value, *, axis: int, size: int, step: int) -> Value:
     """The windows of that size, `step` apart along `axis`, with their elements along a new one."""
     axis = normal_axis(axis, x.ndim)
@@ -143,12 +150,12 @@ def unfold_axis(x: Value, *, axis: int, size: int, step: int) -> Value:
 
 
 @unfold_axis.cases
-def _(n: Extent) -> Cases:
+def unfold_axis_cases(n: Extent) -> Cases:
     yield Case("first-axis", uniform(n(6), n(2)), axis=-2, size=3, step=2)
     yield Case("too-long", uniform(2, 3), axis=0, size=3, step=1).refused()
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="batch [channels *space] -> batch rows places")
 def unfold(x: Value, *, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Sizes) -> Value:
     """The windows of x[N, C, *space], padded with zeros, as columns: [N, C * taps, places]."""
     require(x.ndim == len(kernel) + 2, "it needs a size per spatial axis")
@@ -157,7 +164,10 @@ def unfold(x: Value, *, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Si
     return reshape(patches, shape=(x.shape[0], rows, places))
 
 
-@composite(family=_FAMILY)
+unfold.shards_by_axes(linear_in=["x"])
+
+
+@composite(family=_FAMILY, axes="batch [rows places] -> batch channels *_")
 def fold(
     x: Value, *, extents: Shape, kernel: Sizes, strides: Sizes, pads: Pads, dilations: Sizes
 ) -> Value:
@@ -172,21 +182,18 @@ def fold(
     return pad(image, pads=tuple((-before, -after) for before, after in pads))
 
 
-@unfold.sharding
-@fold.sharding
-def _(x: TensorType, **_: Any) -> list[Signature]:
-    return splits(["n" + WHOLE * (x.ndim - 1)], "n") + linear(P)
+fold.shards_by_axes(linear_in=["x"])
 
 
 _PLANE = {"kernel": (2, 2), "strides": (2, 1), "pads": ((1, 1), (0, 0)), "dilations": (1, 2)}
 
 
 @unfold.cases
-def _(n: Extent) -> Cases:
+def unfold_cases(n: Extent) -> Cases:
     yield Case("strided-dilated", uniform(n(2), n(3), 3, 5), **_PLANE)
 
 
 @fold.cases
-def _(n: Extent) -> Cases:
+def fold_cases(n: Extent) -> Cases:
     yield Case("strided-dilated", uniform(n(2), 8, 6), extents=(3, 5), **_PLANE)
     yield Case("other-places", uniform(1, 8, 5), extents=(3, 5), **_PLANE).refused()

@@ -9,14 +9,13 @@ import math
 
 import numpy as np
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import float32, float64, int64, promote
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import Signature
 from refflow.core.traits import FLOAT32, Family
-from refflow.core.value import TensorType, Value
-from refflow.ops.elementwise._declare import broadcast_splits
+from refflow.core.value import Value
 from refflow.ops.elementwise.arithmetic import add, clip, sign, square
 from refflow.ops.logic import equal, isfinite, where
 from refflow.ops.reductions import reduce_sum
@@ -27,7 +26,7 @@ from refflow.ops.shape.slicing import concat
 _FAMILY = Family("training", FLOAT32)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=EACH, widens=True)
 def regularized_gradient(
     weight: Value, gradient: Value, scale: Value | None = None, *, l1: float = 0.0, l2: float = 0.0
 ) -> Value:
@@ -39,13 +38,11 @@ def regularized_gradient(
     return gradient + l2 * weight if l2 else gradient
 
 
-@regularized_gradient.sharding
-def _(*inputs: TensorType, l1: float, l2: float) -> list[Signature]:
-    return broadcast_splits(*inputs)
+regularized_gradient.shards_by_axes()
 
 
 @regularized_gradient.cases
-def _(n: Extent) -> Cases:
+def regularized_gradient_cases(n: Extent) -> Cases:
     weight, gradient = signed(n(5), n(3)), uniform(n(5), n(3))
     yield Case("all-terms", weight, gradient, 0.3, l1=0.25, l2=0.75).values_only()
     yield Case("zero-weight", given([-1, 0, 2]), uniform(3), l1=0.25).values_only()
@@ -57,13 +54,13 @@ def _widened(tensors: tuple[Value, ...]) -> list[Value]:
     return [as_dtype(x, dtype) for x in tensors]
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="*_ -> ()")
 def square_sum(*tensors: Value) -> Value:
     """The sum of the squares of all elements of all tensors. Half precision gives float32."""
     return functools.reduce(add, (reduce_sum(square(x)) for x in _widened(tensors)))
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="*_ -> ()")
 def global_norm(*tensors: Value, order: float = 2) -> Value:
     """The `vector_norm` of all elements of all tensors. Half precision gives float32."""
     norms = concat(
@@ -74,18 +71,18 @@ def global_norm(*tensors: Value, order: float = 2) -> Value:
 
 @square_sum.cases
 @global_norm.cases
-def _(n: Extent) -> Cases:
+def square_sum_and_global_norm_cases(n: Extent) -> Cases:
     yield Case("three", uniform(n(5), n(3)), uniform(n(4)), uniform())
     yield Case("squares-past-float16", uniform(n(6), low=300, high=400)).values_only()
 
 
 @global_norm.cases
-def _(n: Extent) -> Cases:
+def global_norm_cases(n: Extent) -> Cases:
     yield Case("order-1", signed(n(5), n(3)), signed(n(4)), order=1)
     yield Case("largest", given([[1, -3], [2, 0.5]]), given([2.5]), order=math.inf)
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="*_ -> *_")
 def clip_by_global_norm(
     *gradients: Value, limit: float, order: float = 2, epsilon: float = 0.0
 ) -> tuple[Value, ...]:
@@ -101,14 +98,14 @@ def clipping_factor(norm: Value, limit: float, epsilon: float = 0.0) -> Value:
 
 
 @clip_by_global_norm.cases
-def _(n: Extent) -> Cases:
+def clip_by_global_norm_cases(n: Extent) -> Cases:
     gradients = signed(n(5), n(3)), signed(n(4))
     yield Case("clipped", *gradients, limit=0.5).values_only()
     yield Case("within", *gradients, limit=1e4).values_only()
     yield Case("order-1", *gradients, limit=2.0, order=1, epsilon=1e-6).values_only()
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="*_ -> ()")
 def count_not_finite(*tensors: Value) -> Value:
     """How many elements of all the tensors are NaN or infinite."""
     require(tensors, "it needs at least one tensor")
@@ -116,12 +113,12 @@ def count_not_finite(*tensors: Value) -> Value:
 
 
 @count_not_finite.cases
-def _(n: Extent) -> Cases:
+def count_not_finite_cases(n: Extent) -> Cases:
     yield Case("finite", uniform(n(5), n(3)), uniform(0))
     yield Case("some", given([[1, np.nan], [-np.inf, 0]]), given([np.inf, 60000])).values_only()
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+@composite(family=_FAMILY, axes=EACH, dtypes=[float32, float64])
 def dynamic_loss_scale_schedule(
     scale: Value, good_steps: Value, not_finite: Value, *, period: int, multiplier: float
 ) -> tuple[Value, Value]:
@@ -138,7 +135,7 @@ def dynamic_loss_scale_schedule(
 
 
 @dynamic_loss_scale_schedule.cases
-def _(n: Extent) -> Cases:
+def dynamic_loss_scale_schedule_cases(n: Extent) -> Cases:
     steps = {
         "good": (1024, 1, 0),
         "due": (1024, 2, 0),

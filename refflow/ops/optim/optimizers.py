@@ -8,13 +8,13 @@ Penalties that join the gradient come first, from `regularized_gradient`.
 from functools import partial
 from typing import Any
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Draw, Extent, given, signed, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import Signature
 from refflow.core.traits import FLOAT32, Family, Gradient
-from refflow.core.value import TensorType, Value, literal
-from refflow.ops.elementwise._declare import broadcast_splits, elementwise_composite, positive
+from refflow.core.value import Value, literal
+from refflow.ops.elementwise._declare import elementwise_composite, positive
 from refflow.ops.elementwise.arithmetic import maximum, square
 from refflow.ops.elementwise.elementary import sqrt
 from refflow.ops.logic import equal, where
@@ -25,6 +25,7 @@ _FAMILY = Family("optimizers", FLOAT32)
 Two = tuple[Value, Value]
 Three = tuple[Value, Value, Value]
 Four = tuple[Value, Value, Value, Value]
+_TWO, _THREE, _FOUR = (EACH + ", ..." * states for states in (1, 2, 3))
 
 
 def _check_shapes(weight: Value, *others: Value) -> None:
@@ -43,12 +44,8 @@ def moving_average(average: Value, latest: Value, *, decay: float = 0.9) -> Valu
 
 
 @moving_average.variant
-def _(average: Value, latest: Value, *, decay: float) -> Value:
+def moving_average_variant(average: Value, latest: Value, *, decay: float) -> Value:
     return average + (latest - average) * (1 - literal(decay, average.dtype))
-
-
-def _elementwise(results: int, *inputs: TensorType, **_: Any) -> list[Signature]:
-    return broadcast_splits(*inputs, results=results)
 
 
 def _case(name: str, n: Extent, states: str, *numbers: float, **attrs: Any) -> Case:
@@ -67,17 +64,17 @@ def sgd_update(
     return _decayed(weight, rate, weight_decay) - rate * gradient
 
 
-sgd_update.sharding(partial(_elementwise, 1))
+sgd_update.shards_by_axes()
 
 
 @sgd_update.cases
-def _(n: Extent) -> Cases:
+def sgd_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "", 0.1)
     yield _case("decay", n, "", 0.25, weight_decay=0.5)
     yield Case("other-shape", uniform(2, 3), uniform(3, 2), 0.1).refused()
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+@composite(family=_FAMILY, axes=_TWO, widens=True, is_pointwise=True)
 def momentum_update(
     weight: Value,
     gradient: Gradient,
@@ -101,15 +98,18 @@ def momentum_update(
     return weight + step if maximize else weight - step, velocity
 
 
+momentum_update.shards_by_axes()
+
+
 @momentum_update.cases
-def _(n: Extent) -> Cases:
+def momentum_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "±", 0.1, beta=0.9)
     yield _case("dampened-decay", n, "±", 0.25, beta=0.9, dampening=0.25, weight_decay=0.5)
     yield _case("nesterov", n, "±", 0.25, beta=0.9, nesterov=True)
     yield _case("maximize", n, "±", 0.25, beta=0.9, maximize=True)
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+@composite(family=_FAMILY, axes=_TWO, widens=True, is_pointwise=True)
 def heavy_ball_update(
     weight: Value,
     gradient: Gradient,
@@ -128,8 +128,11 @@ def heavy_ball_update(
     return _decayed(weight, rate, weight_decay) + velocity, velocity
 
 
+heavy_ball_update.shards_by_axes()
+
+
 @heavy_ball_update.cases
-def _(n: Extent) -> Cases:
+def heavy_ball_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "±", 0.1, beta=0.9)
     yield _case("decay", n, "±", 0.25, beta=0.9, weight_decay=0.5)
 
@@ -138,7 +141,7 @@ def _adam_step(mean: Value, mean_square: Value, correction2: Value, epsilon: flo
     return mean / (sqrt(mean_square) / sqrt(correction2) + epsilon)
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+@composite(family=_FAMILY, axes=_THREE, widens=True, is_pointwise=True)
 def adam_update(
     weight: Value,
     gradient: Gradient,
@@ -165,7 +168,10 @@ def adam_update(
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+adam_update.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=_FOUR, widens=True, is_pointwise=True)
 def amsgrad_update(
     weight: Value,
     gradient: Gradient,
@@ -190,7 +196,10 @@ def amsgrad_update(
     return _decayed(weight, rate, weight_decay) - step, mean, mean_square, largest_square
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+amsgrad_update.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=_THREE, widens=True, is_pointwise=True)
 def lazy_adam_update(
     weight: Value,
     gradient: Gradient,
@@ -217,7 +226,10 @@ def lazy_adam_update(
     )
 
 
-@composite(family=_FAMILY, widens=True)
+lazy_adam_update.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes="[...] -> ...", widens=True)
 def lamb_update(
     weight: Value,
     gradient: Gradient,
@@ -270,18 +282,18 @@ lamb_update.cases(partial(_adam_cases, "±+"))
 
 
 @lamb_update.cases
-def _(n: Extent) -> Cases:
+def lamb_update_cases(n: Extent) -> Cases:
     states = signed(4), uniform(4), positive(4)
     yield Case("zero-weight", given([0] * 4), *states, *_THIRD_STEP, **_COARSE).values_only()
 
 
 @lazy_adam_update.cases
-def _(n: Extent) -> Cases:
+def lazy_adam_update_cases(n: Extent) -> Cases:
     tensors = uniform(3, 2), given([[1, -2], [0, 0], [0, 0.5]]), uniform(3, 2), positive(3, 2)
     yield Case("some-idle", *tensors, *_THIRD_STEP, **_COARSE).values_only()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="[...] -> ...", widens=True)
 def lars_update(
     weight: Value,
     gradient: Gradient,
@@ -304,13 +316,13 @@ def lars_update(
 
 
 @lars_update.cases
-def _(n: Extent) -> Cases:
+def lars_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "±", 0.5, coefficient=0.25)
     yield _case("decay", n, "±", 0.5, coefficient=0.75, epsilon=0.5, weight_decay=0.5)
     yield Case("zero-weight", given([0] * 4), signed(4), uniform(4), 0.5).values_only()
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+@composite(family=_FAMILY, axes=_TWO, widens=True, is_pointwise=True)
 def rmsprop_update(
     weight: Value,
     gradient: Gradient,
@@ -329,7 +341,10 @@ def rmsprop_update(
     return weight - rate * gradient / sqrt(mean_square + epsilon), mean_square
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+rmsprop_update.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=_THREE, widens=True, is_pointwise=True)
 def centered_rmsprop_update(
     weight: Value,
     gradient: Gradient,
@@ -348,19 +363,22 @@ def centered_rmsprop_update(
     return weight - step, mean_square, mean
 
 
+centered_rmsprop_update.shards_by_axes()
+
+
 @rmsprop_update.cases
-def _(n: Extent) -> Cases:
+def rmsprop_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "+", 0.1)
     yield _case("large-epsilon", n, "+", 0.25, decay=0.75, epsilon=0.5)
 
 
 @centered_rmsprop_update.cases
-def _(n: Extent) -> Cases:
+def centered_rmsprop_update_cases(n: Extent) -> Cases:
     x, mean_square = uniform(n(5), n(3)), uniform(n(5), n(3), low=5, high=8)
     yield Case("matrix", x, x, mean_square, x, 0.25, decay=0.75, epsilon=0.5).values_only()
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+@composite(family=_FAMILY, axes=_TWO, widens=True, is_pointwise=True)
 def adagrad_update(
     weight: Value,
     gradient: Gradient,
@@ -380,13 +398,16 @@ def adagrad_update(
     return _decayed(weight, rate, weight_decay) - step, sum_square
 
 
+adagrad_update.shards_by_axes()
+
+
 @adagrad_update.cases
-def _(n: Extent) -> Cases:
+def adagrad_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "+", 0.1)
     yield _case("large-epsilon-decay", n, "+", 0.25, epsilon=0.5, weight_decay=0.5)
 
 
-@composite(family=_FAMILY, widens=True, is_pointwise=True)
+@composite(family=_FAMILY, axes=_THREE, widens=True, is_pointwise=True)
 def adadelta_update(
     weight: Value,
     gradient: Gradient,
@@ -411,14 +432,10 @@ def adadelta_update(
     )
 
 
+adadelta_update.shards_by_axes()
+
+
 @adadelta_update.cases
-def _(n: Extent) -> Cases:
+def adadelta_update_cases(n: Extent) -> Cases:
     yield _case("matrix", n, "++", 1.0)
     yield _case("large-epsilon", n, "++", 0.25, rho=0.75, epsilon=0.5)
-
-
-for _two in (momentum_update, heavy_ball_update, rmsprop_update, adagrad_update):
-    _two.sharding(partial(_elementwise, 2))
-for _three in (adam_update, lazy_adam_update, centered_rmsprop_update, adadelta_update):
-    _three.sharding(partial(_elementwise, 3))
-amsgrad_update.sharding(partial(_elementwise, 4))

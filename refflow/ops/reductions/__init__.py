@@ -10,9 +10,9 @@ from refflow.core.cases import Case, Cases, Draw, Extent, distinct, given, signe
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, bool_, float32, float64
 from refflow.core.errors import require
 from refflow.core.op import Kind, Op, composite, primitive
-from refflow.core.sharding import WHOLE, P, Signature, linear, splits
 from refflow.core.traits import FLOAT32, FOLLOWS, Family, Result
 from refflow.core.value import Shape, TensorType, Value
+from refflow.ops._axes import reducing
 from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
 from refflow.ops.logic import equal, isnan, where
 from refflow.ops.shape.shaping import as_dtype, broadcast_like, full, reshape
@@ -32,14 +32,6 @@ def reduced_count(shape: Shape, axes: Axes) -> int:
     return math.prod(shape[axis] for axis in normal_axes(axes, len(shape)))
 
 
-def reduction_splits(x: TensorType, axes: Axes, keepdims: bool, sums: bool) -> list[Signature]:
-    """Kept axes may be split, and so may reduced ones if the op `sums` over them."""
-    axes = normal_axes(axes, x.ndim)
-    kept = [WHOLE if axis in axes else axis for axis in range(x.ndim)]
-    result = [factor for factor in kept if keepdims or factor != WHOLE]
-    return splits([range(x.ndim)], result) + linear(P) if sums else splits([kept], result)
-
-
 def unreduced(y: Value, shape: Shape, axes: Axes) -> Value:
     """A reduction's result, shaped to broadcast against its input."""
     kept = reduced_shape(shape, axes, keepdims=True)
@@ -57,43 +49,41 @@ def reduction_cases(n: Extent, x: Draw | None = None) -> Cases:
     yield Case("axis-out-of-range", x, axes=(3,)).refused()
 
 
-@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS, is_unbiased=True)
+@primitive(Kind.SUM, family=_FAMILY, axes=reducing(sums=True), dtypes=NUMBERS, is_unbiased=True)
 def reduce_sum(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The sum over `axes`, in the dtype of x. The sum of nothing is zero."""
     return x.sum(axes, x.dtype, keepdims=keepdims)
 
 
+reduce_sum.shards_by_axes(linear_in=["x"])
+
+
 @reduce_sum.result_type
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
+def reduce_sum_type(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
     reduce_sum.check_dtype(x.dtype)
     return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
 
 
 @reduce_sum.vjp("x")
-def _(dy: Value, x: Value, axes: Axes) -> Value:
+def reduce_sum_gradient(dy: Value, x: Value, axes: Axes) -> Value:
     return broadcast_like(unreduced(dy, x.shape, axes), x)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=reducing(), widens=True)
 def reduce_mean(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axes` divided by the number of its terms, however these are split."""
     return reduce_sum(x, axes=axes, keepdims=keepdims) / reduced_count(x.shape, axes)
 
 
-@reduce_sum.sharding
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
-    return reduction_splits(x, axes, keepdims, sums=True)
-
-
 @reduce_sum.cases
 @reduce_mean.cases
-def _(n: Extent) -> Cases:
+def reduce_sum_and_reduce_mean_cases(n: Extent) -> Cases:
     yield from reduction_cases(n)
     yield Case("long", signed(n(257))).only(float32, float64)
 
 
 @reduce_sum.cases
-def _(n: Extent) -> Cases:
+def reduce_sum_cases(n: Extent) -> Cases:
     yield Case("empty-axis", uniform(n(2), 0), axes=(1,))
 
 
@@ -104,7 +94,7 @@ def _broadcast_axes(shape: Shape, result: Shape) -> tuple[int, ...]:
     return (*range(new), *(axis for axis, size in enumerate(shape, new) if size != result[axis]))
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="[*shape] -> *_")
 def sum_to(x: Value, *, shape: Shape) -> Value:
     """x summed over the axes along which `shape` broadcasts to it: the adjoint of broadcasting."""
     total = reduce_sum(x, axes=_broadcast_axes(shape, x.shape))
@@ -112,25 +102,31 @@ def sum_to(x: Value, *, shape: Shape) -> Value:
 
 
 @sum_to.cases
-def _(n: Extent) -> Cases:
+def sum_to_cases(n: Extent) -> Cases:
     yield Case("new-and-unit-axes", uniform(n(2), n(5), n(3)), shape=(n(5), 1))
 
 
-@primitive(Kind.COPY, family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, axes=reducing(), precision=FOLLOWS, dtypes=ALL)
 def reduce_max(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The largest element over `axes`, or NaN if there is one. Ties share the gradient evenly."""
     return x.max(axes, keepdims=keepdims)
 
 
-@primitive(Kind.COPY, family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
+reduce_max.shards_by_axes()
+
+
+@primitive(Kind.COPY, family=_FAMILY, axes=reducing(), precision=FOLLOWS, dtypes=ALL)
 def reduce_min(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The smallest element over `axes`, or NaN if there is one. Ties share the gradient evenly."""
     return x.min(axes, keepdims=keepdims)
 
 
+reduce_min.shards_by_axes()
+
+
 @reduce_max.result_type
 @reduce_min.result_type
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
+def reduce_max_and_reduce_min_type(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
     require(reduced_count(x.shape, axes), "an empty axis has no extreme")
     return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
 
@@ -143,22 +139,16 @@ def gradient_of_extreme(dy: Value, x: Value, y: Result, axes: Axes) -> Value:
     return where(attains, unreduced(dy, x.shape, axes) / ties, 0)
 
 
-@reduce_max.sharding
-@reduce_min.sharding
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
-    return reduction_splits(x, axes, keepdims, sums=False)
-
-
 @reduce_max.cases
 @reduce_min.cases
-def _(n: Extent) -> Cases:
+def reduce_max_and_reduce_min_cases(n: Extent) -> Cases:
     yield from reduction_cases(n)
     yield Case("ties", given([[1, 3, 3, 1], [2, 2, 2, 2]]), axes=(1,)).at_kink()
     infinite = given([[-np.inf, -np.inf], [np.inf, np.inf]])
     yield Case("infinite", infinite, axes=(1,)).only(*FLOATS).values_only()
 
 
-@composite(family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
+@composite(family=_FAMILY, axes=reducing(), precision=FOLLOWS, dtypes=ALL)
 def reduce_any(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """Whether some element over `axes` is not zero. NaN counts, and nothing gives false."""
     if not reduced_count(x.shape, axes):
@@ -166,21 +156,21 @@ def reduce_any(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     return reduce_max(as_dtype(x, bool_), axes=axes, keepdims=keepdims)
 
 
-@composite(family=_FAMILY, precision=FOLLOWS, dtypes=ALL)
+reduce_any.shards_by_axes()
+
+
+@composite(family=_FAMILY, axes=reducing(), precision=FOLLOWS, dtypes=ALL)
 def reduce_all(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """Whether no element over `axes` is zero. Nothing gives true."""
     return ~reduce_any(~as_dtype(x, bool_), axes=axes, keepdims=keepdims)
 
 
-@reduce_any.sharding
-@reduce_all.sharding
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
-    return reduction_splits(x, axes, keepdims, sums=False)
+reduce_all.shards_by_axes()
 
 
 @reduce_any.cases
 @reduce_all.cases
-def _(n: Extent) -> Cases:
+def reduce_any_and_reduce_all_cases(n: Extent) -> Cases:
     x = given([[0, 0, 0], [0, 2, 0], [1, 3, 2]])
     yield Case("all", x)
     yield Case("rows", x, axes=(-1,))
@@ -189,14 +179,14 @@ def _(n: Extent) -> Cases:
     yield Case("axis-out-of-range", x, axes=(2,)).refused()
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(family=_FAMILY, axes=reducing(sums=True), dtypes=NUMBERS)
 def nansum(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axes` of the elements that are not NaN."""
     return reduce_sum(where(isnan(x), 0, x), axes=axes, keepdims=keepdims)
 
 
 @nansum.cases
-def _(n: Extent) -> Cases:
+def nansum_cases(n: Extent) -> Cases:
     yield Case("middle", uniform(n(3), n(5), n(2)), axes=(1,))
     x = given([[2, np.nan, 7], [np.nan, np.nan, np.nan]])
     yield Case("nan", x, axes=(1,), keepdims=True).only(*FLOATS).at_kink()
@@ -215,7 +205,7 @@ def _in_two_stages(
     return extreme(x, axes=axes, keepdims=keepdims)
 
 
-@composite(family=_FAMILY, precision=FOLLOWS)
+@composite(family=_FAMILY, axes=reducing(), precision=FOLLOWS)
 def two_stage_reduce_max(
     x: Value, *, axes: Axes = None, keepdims: bool = False, split_axis: int = 0, pieces: int = 1
 ) -> Value:
@@ -226,7 +216,7 @@ def two_stage_reduce_max(
     return _in_two_stages(reduce_max, x, axes, keepdims, split_axis, pieces)
 
 
-@composite(family=_FAMILY, precision=FOLLOWS)
+@composite(family=_FAMILY, axes=reducing(), precision=FOLLOWS)
 def two_stage_reduce_min(
     x: Value, *, axes: Axes = None, keepdims: bool = False, split_axis: int = 0, pieces: int = 1
 ) -> Value:
@@ -240,7 +230,7 @@ two_stage_reduce_min.vjp("x")(gradient_of_extreme)
 
 @two_stage_reduce_max.cases
 @two_stage_reduce_min.cases
-def _(n: Extent) -> Cases:
+def two_stage_reduce_cases(n: Extent) -> Cases:
     x = distinct(n(2), 6, n(2))
     yield Case("even", x, axes=(1, 2), split_axis=1, pieces=3)
     yield Case("uneven", x, axes=(1,), keepdims=True, split_axis=1, pieces=4)

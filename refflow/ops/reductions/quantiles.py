@@ -8,10 +8,9 @@ from refflow.core.cases import Case, Cases, Extent, distinct, given
 from refflow.core.dtypes import float32, float64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, Signature, splits
 from refflow.core.traits import FLOAT32, Family
-from refflow.core.value import TensorType, Value
-from refflow.ops._shapes import factors_except, normal_axis, replaced
+from refflow.core.value import Value
+from refflow.ops._shapes import normal_axis, replaced
 from refflow.ops.index.ordering import sort
 from refflow.ops.logic import isnan, where
 from refflow.ops.shape.arranging import stack
@@ -29,7 +28,7 @@ _PLACES: dict[str, Callable[[float], float]] = {
 }
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+@composite(family=_FAMILY, axes="... [n]@axis -> levels ...", dtypes=[float32, float64])
 def quantile(
     x: Value, *, levels: tuple[float, ...], axis: int = -1, interpolation: str = "linear"
 ) -> Value:
@@ -44,13 +43,16 @@ def quantile(
     )
 
 
+quantile.shards_by_axes()
+
+
 @quantile.variant
-def _(x: Value, **attrs: Any) -> Value:
+def quantile_variant(x: Value, **attrs: Any) -> Value:
     return _read(lambda low, high, share: low + (high - low) * share, x, **attrs)
 
 
 @quantile.variant
-def _(x: Value, **attrs: Any) -> Value:
+def quantile_other_variant(x: Value, **attrs: Any) -> Value:
     return _read(lambda low, high, share: high - (high - low) * (1 - share), x, **attrs)
 
 
@@ -76,14 +78,8 @@ def _read(
     return where(isnan(at(last)), math.nan, found)
 
 
-@quantile.sharding
-def _(x: TensorType, *, axis: int, **_: Any) -> list[Signature]:
-    factors = factors_except(x.ndim, axis)
-    return splits([factors], [WHOLE, *(factor for factor in factors if factor != WHOLE)])
-
-
 @quantile.cases
-def _(n: Extent) -> Cases:
+def quantile_cases(n: Extent) -> Cases:
     x = distinct(n(3), 6, n(2))
     for interpolation in _PLACES:
         yield Case(interpolation, x, levels=(0.25, 0.75), axis=1, interpolation=interpolation)

@@ -8,16 +8,19 @@ from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, Array, float32, float64, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
-from refflow.core.sharding import P, Signature, linear, never_chosen, splits
 from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
-from refflow.ops._shapes import factors_except, normal_axes, normal_axis, replaced
+from refflow.ops._axes import (
+    ALONG_AXIS,
+    OVER_AXES,
+    reducing,
+)
+from refflow.ops._shapes import normal_axes, normal_axis, replaced
 from refflow.ops.reductions import (
     Axes,
     reduced_count,
     reduced_shape,
     reduction_cases,
-    reduction_splits,
     unreduced,
 )
 from refflow.ops.shape.shaping import full, reshape, transpose
@@ -30,28 +33,34 @@ def _reversed(x: Value, axis: int) -> Value:
     return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], step=-1)
 
 
-@primitive(Kind.SUM, family=_FAMILY, dtypes=NUMBERS)
+@primitive(Kind.SUM, family=_FAMILY, axes=ALONG_AXIS, dtypes=NUMBERS)
 def cumsum(x: Array, *, axis: int) -> Any:
     """Each element plus all those before it along `axis`, in the dtype of x."""
     return x.cumsum(axis, x.dtype)
 
 
-@primitive(Kind.PRODUCT, family=_FAMILY, dtypes=NUMBERS)
+cumsum.shards_by_axes(linear_in=["x"], offered="...")
+
+
+@primitive(Kind.PRODUCT, family=_FAMILY, axes=ALONG_AXIS, dtypes=NUMBERS)
 def cumprod(x: Array, *, axis: int) -> Any:
     """Each element times all those before it along `axis`, in the dtype of x."""
     return x.cumprod(axis, x.dtype)
 
 
+cumprod.shards_by_axes()
+
+
 @cumsum.result_type
 @cumprod.result_type
-def _(x: TensorType, *, axis: int) -> TensorType:
+def cumsum_and_cumprod_type(x: TensorType, *, axis: int) -> TensorType:
     cumsum.check_dtype(x.dtype)
     normal_axis(axis, x.ndim)
     return x
 
 
 @cumsum.vjp("x")
-def _(dy: Value, axis: int) -> Value:
+def cumsum_gradient(dy: Value, axis: int) -> Value:
     return _reversed(cumsum(_reversed(dy, axis), axis=axis), axis)
 
 
@@ -62,7 +71,7 @@ def _products_before(x: Value, axis: int) -> Value:
     return concat(ones, cumprod(narrow(x, axis, 0, x.shape[axis] - 1), axis=axis), axis=axis)
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes=ALONG_AXIS)
 def cumprod_gradient(x: Value, dy: Value, *, axis: int) -> Value:
     """The gradient of `cumprod`, which is right at zeros too.
 
@@ -83,36 +92,24 @@ def cumprod_gradient(x: Value, dy: Value, *, axis: int) -> Value:
 
 
 @cumprod_gradient.variant
-def _(x: Value, dy: Value, *, axis: int) -> Value:
+def cumprod_gradient_variant(x: Value, dy: Value, *, axis: int) -> Value:
     """The usual formula, for where no factor is zero."""
     return _reversed(cumsum(_reversed(dy * cumprod(x, axis=axis), axis), axis=axis), axis) / x
 
 
 @cumprod_gradient.cases
-def _(n: Extent) -> Cases:
+def cumprod_gradient_cases(n: Extent) -> Cases:
     yield Case("rows", signed(n(3), 6, low=0.5, high=1.5), signed(n(3), 6), axis=1)
 
 
 @cumprod.vjp("x")
-def _(dy: Value, x: Value, axis: int) -> Value:
+def cumprod_x_gradient(dy: Value, x: Value, axis: int) -> Value:
     return cumprod_gradient(x, dy, axis=axis)
-
-
-@cumprod.sharding
-def along_whole_axis(x: TensorType, *, axis: int, **_: Any) -> list[Signature]:
-    """The op keeps the shape, and needs all of `axis` at once."""
-    rows = factors_except(x.ndim, axis)
-    return splits([rows], rows)
-
-
-@cumsum.sharding
-def _(x: TensorType, *, axis: int) -> list[Signature]:
-    return along_whole_axis(x, axis=axis) + never_chosen(linear(P))
 
 
 @cumsum.cases
 @cumprod.cases
-def _(n: Extent) -> Cases:
+def cumsum_and_cumprod_cases(n: Extent) -> Cases:
     yield Case("first-axis", signed(n(5), n(3), low=0.5, high=1.5), axis=0)
     yield Case("last-axis", signed(n(2), n(3), n(7), low=0.5, high=1.5), axis=-1)
     yield Case("empty", uniform(n(2), 0), axis=1)
@@ -122,23 +119,26 @@ def _(n: Extent) -> Cases:
 
 
 @cumsum.cases
-def _(n: Extent) -> Cases:
+def cumsum_cases(n: Extent) -> Cases:
     yield Case("long", signed(n(257)), axis=0).only(float32, float64)
 
 
-@primitive(Kind.PRODUCT, family=_FAMILY, dtypes=NUMBERS)
+@primitive(Kind.PRODUCT, family=_FAMILY, axes=reducing(), dtypes=NUMBERS)
 def reduce_prod(x: Array, *, axes: Axes = None, keepdims: bool = False) -> Any:
     """The product over `axes`, in the dtype of x. The product of nothing is one."""
     return x.prod(axes, x.dtype, keepdims=keepdims)
 
 
+reduce_prod.shards_by_axes()
+
+
 @reduce_prod.result_type
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
+def reduce_prod_type(x: TensorType, *, axes: Axes, keepdims: bool) -> TensorType:
     reduce_prod.check_dtype(x.dtype)
     return TensorType(reduced_shape(x.shape, axes, keepdims), x.dtype)
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes=OVER_AXES)
 def other_factors(x: Value, *, axes: Axes = None) -> Value:
     """For each element, the product of the others over `axes`. It is right at zeros too."""
     reduced = normal_axes(axes, x.ndim)
@@ -152,28 +152,23 @@ def other_factors(x: Value, *, axes: Axes = None) -> Value:
 
 
 @other_factors.variant
-def _(x: Value, *, axes: Axes) -> Value:
+def other_factors_variant(x: Value, *, axes: Axes) -> Value:
     """The usual formula, for where no factor is zero."""
     return reduce_prod(x, axes=axes, keepdims=True) / x
 
 
 @other_factors.cases
-def _(n: Extent) -> Cases:
+def other_factors_cases(n: Extent) -> Cases:
     yield Case("rows", signed(n(3), 4, low=0.5, high=1.5), axes=(1,))
 
 
 @reduce_prod.vjp("x")
-def _(dy: Value, x: Value, axes: Axes) -> Value:
+def reduce_prod_gradient(dy: Value, x: Value, axes: Axes) -> Value:
     return unreduced(dy, x.shape, axes) * other_factors(x, axes=axes)
 
 
-@reduce_prod.sharding
-def _(x: TensorType, *, axes: Axes, keepdims: bool) -> list[Signature]:
-    return reduction_splits(x, axes, keepdims, sums=False)
-
-
 @reduce_prod.cases
-def _(n: Extent) -> Cases:
+def reduce_prod_cases(n: Extent) -> Cases:
     yield from reduction_cases(n, signed(n(3), n(2), n(2), low=0.75, high=1.25))
     yield Case("empty-axis", uniform(n(2), 0), axes=(1,))
     yield Case("zeros", _WITH_ZEROS, axes=(1,))
@@ -183,5 +178,5 @@ _WITH_ZEROS = given([[2, 0, 5, 3], [0, 3, 0, 2], [1, 2, 3, 0]])
 
 
 @cumprod.cases
-def _(n: Extent) -> Cases:
+def cumprod_cases(n: Extent) -> Cases:
     yield Case("zeros", _WITH_ZEROS, axis=1)

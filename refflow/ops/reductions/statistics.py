@@ -8,6 +8,9 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
+from refflow.ops._axes import (
+    reducing,
+)
 from refflow.ops.elementwise.arithmetic import square
 from refflow.ops.index.ordering import searchsorted, sort
 from refflow.ops.logic import where
@@ -18,7 +21,7 @@ from refflow.ops.shape.shaping import as_dtype, reshape
 _FAMILY = Family("statistics", FLOAT32)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=reducing(), widens=True)
 def variance(x: Value, *, axes: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
     """The sum over `axes` of (x - mean)^2, divided by the number of terms less `correction`."""
     centred = x - reduce_mean(x, axes=axes, keepdims=True)
@@ -26,13 +29,13 @@ def variance(x: Value, *, axes: Axes = None, keepdims: bool = False, correction:
     return reduce_sum(square(centred), axes=axes, keepdims=keepdims) / freedom
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=reducing(), widens=True)
 def std(x: Value, *, axes: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
     """The square root of `variance`. Where it is zero, its gradient is zero."""
     return flat_at_zero(variance(x, axes=axes, keepdims=keepdims, correction=correction), 0.5)
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=reducing(), widens=True)
 def moments(x: Value, *, axes: Axes = None, keepdims: bool = False) -> tuple[Value, Value]:
     """The mean and the biased variance over `axes`."""
     return reduce_mean(x, axes=axes, keepdims=keepdims), variance(x, axes=axes, keepdims=keepdims)
@@ -41,7 +44,7 @@ def moments(x: Value, *, axes: Axes = None, keepdims: bool = False) -> tuple[Val
 @variance.cases
 @std.cases
 @moments.cases
-def _(n: Extent) -> Cases:
+def spread_cases(n: Extent) -> Cases:
     x = distinct(n(3), n(5), n(2))
     yield Case("all", x)
     yield Case("middle", x, axes=(1,))
@@ -54,12 +57,12 @@ def _(n: Extent) -> Cases:
 
 @variance.cases
 @std.cases
-def _(n: Extent) -> Cases:
+def variance_and_std_cases(n: Extent) -> Cases:
     yield Case("unbiased", distinct(n(3), n(5)), axes=(-1,), correction=1)
     yield Case("unbiased-of-one", uniform(n(3), 1), axes=(1,), correction=1).values_only()
 
 
-@composite(family=_FAMILY, dtypes=[float32, float64])
+@composite(family=_FAMILY, axes="[n], n -> ()", dtypes=[float32, float64])
 def roc_auc_score(labels: Value, scores: Value) -> Value:
     """The chance, as a float32, that an example whose label is not zero outscores one whose is.
 
@@ -77,6 +80,6 @@ def roc_auc_score(labels: Value, scores: Value) -> Value:
 
 
 @roc_auc_score.cases
-def _(n: Extent) -> Cases:
+def roc_auc_score_cases(n: Extent) -> Cases:
     labels, scores = given([0, 1, 0, 1, 1, 0, 0]), given([1, 4, 3, 3, 2, 5, 0])
     yield Case("with-a-tie", labels, scores).values_only()

@@ -1,13 +1,18 @@
 """Norms and distances. Where a norm is zero, its gradient is zero."""
 
 import math
+from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, given, signed, uniform
 from refflow.core.dtypes import float16
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, Family
-from refflow.core.value import Value
+from refflow.core.value import TensorType, Value
+from refflow.ops._axes import (
+    OVER_AXES,
+    reducing,
+)
 from refflow.ops._shapes import broadcast_shapes, normal_axes
 from refflow.ops.elementwise.arithmetic import abs_, clip, sign, square
 from refflow.ops.elementwise.elementary import rsqrt, sqrt
@@ -33,7 +38,7 @@ def flat_at_zero(x: Value, exponent: float) -> Value:
     return where(is_zero, 0, sqrt(x) if exponent == 0.5 else power(x, exponent))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=reducing(), widens=True)
 def vector_norm(x: Value, *, order: float = 2, axes: Axes = None, keepdims: bool = False) -> Value:
     """sum(|x|^order)^(1 / order) over `axes`.
 
@@ -58,7 +63,7 @@ def vector_norm(x: Value, *, order: float = 2, axes: Axes = None, keepdims: bool
 
 
 @vector_norm.cases
-def _(n: Extent) -> Cases:
+def vector_norm_cases(n: Extent) -> Cases:
     yield from reduction_cases(n)
     for order in (1, 3, 0.5, -2):
         yield Case(
@@ -75,7 +80,7 @@ def _(n: Extent) -> Cases:
     yield Case("squares-past-float16", large, axes=(1,)).only(float16).values_only()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=reducing(), widens=True)
 def matrix_norm(
     x: Value,
     *,
@@ -101,7 +106,7 @@ def matrix_norm(
 
 
 @matrix_norm.cases
-def _(n: Extent) -> Cases:
+def matrix_norm_cases(n: Extent) -> Cases:
     x = given([[[1, -3, 2], [0.5, -0.25, 4]], [[-2, 1, 8], [3, 0.5, -1]]])
     yield Case("frobenius", uniform(n(2), n(3), n(4)))
     yield Case("columns", x, order=1).values_only()
@@ -110,13 +115,13 @@ def _(n: Extent) -> Cases:
     yield Case("vector", uniform(3)).refused()
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=OVER_AXES, widens=True)
 def l2_normalize(x: Value, *, axes: Axes = None, epsilon: float = 1e-12) -> Value:
     """x / sqrt(max(sum(x^2), epsilon)) over `axes`."""
     return x * rsqrt(clip(reduce_sum(square(x), axes=axes, keepdims=True), low=epsilon))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes=OVER_AXES, widens=True)
 def normalize(x: Value, *, order: float = 2, axes: Axes = None, epsilon: float = 1e-12) -> Value:
     """x / max(vector_norm(x), epsilon) over `axes`."""
     return x / clip(vector_norm(x, order=order, axes=axes, keepdims=True), low=epsilon)
@@ -124,18 +129,18 @@ def normalize(x: Value, *, order: float = 2, axes: Axes = None, epsilon: float =
 
 @l2_normalize.cases
 @normalize.cases
-def _(n: Extent) -> Cases:
+def l2_normalize_and_normalize_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6)), axes=(-1,))
     yield Case("middle", signed(n(2), n(4), n(3)), axes=(1,))
     yield Case("below-epsilon", given([[0, 0], [0.125, 0.25], [3, 4]]), axes=(1,), epsilon=0.5)
 
 
 @normalize.cases
-def _(n: Extent) -> Cases:
+def normalize_cases(n: Extent) -> Cases:
     yield Case("order-1", signed(n(3), n(4)), order=1, axes=(0,))
 
 
-@composite(family=_FAMILY, widens=True)
+@composite(family=_FAMILY, axes="... [n]@axis -> ...", widens=True)
 def cosine_similarity(a: Value, b: Value, *, axis: int = 1, epsilon: float = 1e-8) -> Value:
     """The dot product along `axis` of a and b, once they are broadcast and each is normalised."""
     shape = broadcast_shapes(a.shape, b.shape)
@@ -144,7 +149,11 @@ def cosine_similarity(a: Value, b: Value, *, axis: int = 1, epsilon: float = 1e-
     return reduce_sum(a * b, axes=(axis,))
 
 
-@composite(family=_FAMILY, widens=True)
+def _distance_axes(a: TensorType, b: TensorType, *, keepdims: bool, **_: Any) -> str:
+    return "... [n] -> ... 1" if keepdims else "... [n] -> ..."
+
+
+@composite(family=_FAMILY, axes=_distance_axes, widens=True)
 def pairwise_distance(
     a: Value, b: Value, *, order: float = 2, epsilon: float = 1e-6, keepdims: bool = False
 ) -> Value:
@@ -154,13 +163,13 @@ def pairwise_distance(
 
 @cosine_similarity.cases
 @pairwise_distance.cases
-def _(n: Extent) -> Cases:
+def row_pair_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(5), n(6)), uniform(n(5), n(6)))
     yield Case("broadcast", uniform(n(3), n(4)), uniform(1, n(4)))
     yield Case("mismatched", uniform(2, 3), uniform(2, 4)).refused()
 
 
 @pairwise_distance.cases
-def _(n: Extent) -> Cases:
+def pairwise_distance_cases(n: Extent) -> Cases:
     a, b = uniform(n(3), n(4), low=1), uniform(n(3), n(4), high=0)
     yield Case("order-3", a, b, order=3, epsilon=0.25, keepdims=True)

@@ -1,15 +1,13 @@
 """Reversing, rotating, repeating, joining and parting tensors."""
 
-from typing import Any
-
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.dtypes import ALL, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
-from refflow.core.sharding import WHOLE, P, Signature, linear, splits
 from refflow.core.traits import FOLLOWS, Family
-from refflow.core.value import Shape, TensorType, Value
-from refflow.ops._shapes import factors_except, normal_axes, normal_axis, replaced, valid_shape
+from refflow.core.value import Shape, Value
+from refflow.ops._axes import OVER_AXES
+from refflow.ops._shapes import normal_axes, normal_axis, replaced, valid_shape
 from refflow.ops.index.indexing import gather
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import (
@@ -27,7 +25,7 @@ _FAMILY = Family("arranging", FOLLOWS)
 Ints = tuple[int, ...]
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes=OVER_AXES, dtypes=ALL)
 def flip(x: Value, *, axes: Ints) -> Value:
     """x in reverse order along each of `axes`."""
     axes = normal_axes(axes, x.ndim)
@@ -36,19 +34,22 @@ def flip(x: Value, *, axes: Ints) -> Value:
     return slice_(x, starts=starts, sizes=x.shape, steps=steps)
 
 
+flip.shards_by_axes(linear_in=["x"])
+
+
 @flip.vjp("x")
-def _(dy: Value, axes: Ints) -> Value:
+def flip_gradient(dy: Value, axes: Ints) -> Value:
     return flip(dy, axes=axes)
 
 
 @flip.cases
-def _(n: Extent) -> Cases:
+def flip_cases(n: Extent) -> Cases:
     yield Case("outer-axes", uniform(n(3), n(2), n(4)), axes=(0, -1))
     yield Case("empty", uniform(0, n(3)), axes=(0,))
     yield Case("repeated-axis", uniform(2, 3), axes=(1, -1)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes=OVER_AXES, dtypes=ALL)
 def roll(x: Value, *, shifts: Ints, axes: Ints) -> Value:
     """x moved forward by a shift along each of `axes`. What passes the end comes back in front."""
     require(len(shifts) == len(axes), "it needs one shift per axis")
@@ -60,20 +61,16 @@ def roll(x: Value, *, shifts: Ints, axes: Ints) -> Value:
     return x
 
 
+roll.shards_by_axes(linear_in=["x"])
+
+
 @roll.vjp("x")
-def _(dy: Value, shifts: Ints, axes: Ints) -> Value:
+def roll_gradient(dy: Value, shifts: Ints, axes: Ints) -> Value:
     return roll(dy, shifts=tuple(-shift for shift in shifts), axes=axes)
 
 
-@flip.sharding
-@roll.sharding
-def _(x: TensorType, *, axes: Ints, **_: Any) -> list[Signature]:
-    kept = factors_except(x.ndim, *{axis % x.ndim for axis in axes})
-    return splits([kept], kept) + linear(P)
-
-
 @roll.cases
-def _(n: Extent) -> Cases:
+def roll_cases(n: Extent) -> Cases:
     yield Case("both-ways", uniform(n(3), n(2), n(5)), shifts=(1, -7), axes=(0, -1))
     yield Case("axis-out-of-range", uniform(2, 3), shifts=(1,), axes=(2,)).refused()
 
@@ -88,7 +85,7 @@ def _repeated(x: Value, repeats: Ints, *, in_place: bool) -> Value:
     return reshape(stretched, shape=tuple(count * size for count, size in pairs))
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="[*shape] -> *_", dtypes=ALL)
 def tile(x: Value, *, repeats: Ints) -> Value:
     """Copies of x side by side, so many along each axis. Extra counts make new leading axes."""
     require(len(repeats) >= x.ndim, "it needs a count for every axis")
@@ -96,23 +93,23 @@ def tile(x: Value, *, repeats: Ints) -> Value:
 
 
 @tile.cases
-def _(n: Extent) -> Cases:
+def tile_cases(n: Extent) -> Cases:
     yield Case("new-axis", uniform(n(4), n(3)), repeats=(2, 1, 3))
     yield Case("negative-count", uniform(2), repeats=(-1,)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... [n]@axis -> ... n'@axis", dtypes=ALL)
 def repeat_interleave(x: Value, *, repeats: int, axis: int) -> Value:
     """Each slice of x along `axis`, so many times in a row."""
     return _repeated(x, replaced((1,) * x.ndim, axis, repeats), in_place=True)
 
 
 @repeat_interleave.cases
-def _(n: Extent) -> Cases:
+def repeat_interleave_cases(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(4), n(2)), repeats=3, axis=-1)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... -> ... parts@axis", dtypes=ALL)
 def stack(*parts: Value, axis: int) -> Value:
     """The parts side by side along a new axis."""
     require(len({part.shape for part in parts}) == 1, "it needs tensors of one shape")
@@ -121,13 +118,13 @@ def stack(*parts: Value, axis: int) -> Value:
 
 
 @stack.cases
-def _(n: Extent) -> Cases:
+def stack_cases(n: Extent) -> Cases:
     yield Case("last-axis", uniform(n(5), n(3)), uniform(n(5), n(3)), axis=-1)
     yield Case("0d", uniform(), uniform(), uniform(), axis=0)
     yield Case("other-shapes", uniform(2), uniform(3), axis=0).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... [n]@axis -> ... _@axis", dtypes=ALL)
 def split(x: Value, *, sizes: Shape, axis: int) -> tuple[Value, ...]:
     """Consecutive parts of x, of those sizes along `axis`."""
     require(sum(sizes) == x.shape[normal_axis(axis, x.ndim)], "the sizes must add up to the axis")
@@ -135,12 +132,12 @@ def split(x: Value, *, sizes: Shape, axis: int) -> tuple[Value, ...]:
 
 
 @split.cases
-def _(n: Extent) -> Cases:
+def split_cases(n: Extent) -> Cases:
     yield Case("uneven", uniform(n(4), 5), sizes=(2, 0, 3), axis=-1)
     yield Case("other-total", uniform(4), sizes=(2, 1), axis=0).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="batch [channels *space] -> batch channels' *space'", dtypes=ALL)
 def pixel_shuffle(x: Value, *, factors: Ints) -> Value:
     """x[N, C * a * b, H, W] as [N, C, H * a, W * b]: channels become blocks of a by b pixels."""
     require(x.ndim == 4 and len(factors) == 2, "it needs four dimensions and two factors")
@@ -151,20 +148,17 @@ def pixel_shuffle(x: Value, *, factors: Ints) -> Value:
     return reshape(blocks, shape=(*blocks.shape[:2], height * a, width * b))
 
 
-@pixel_shuffle.sharding
-def _(x: TensorType, **_: Any) -> list[Signature]:
-    batch = ["n", *WHOLE * 3]
-    return splits([batch], batch) + linear(P)
+pixel_shuffle.shards_by_axes(linear_in=["x"])
 
 
 @pixel_shuffle.cases
-def _(n: Extent) -> Cases:
+def pixel_shuffle_cases(n: Extent) -> Cases:
     yield Case("square", uniform(n(2), 8, 2, 3), factors=(2, 2))
     yield Case("oblong", uniform(1, 6, 2, 2), factors=(3, 2))
     yield Case("other-channels", uniform(1, 6, 2, 2), factors=(2, 2)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="[*shape] -> *_", dtypes=ALL)
 def as_strided(x: Value, *, shape: Shape, strides: Ints, offset: int = 0) -> Value:
     """result[*i] is the element at offset + sum(i * strides) in the row-major order of x."""
     require(len(shape) == len(strides), "it needs one stride per axis")
@@ -176,6 +170,6 @@ def as_strided(x: Value, *, shape: Shape, strides: Ints, offset: int = 0) -> Val
 
 
 @as_strided.cases
-def _(n: Extent) -> Cases:
+def as_strided_cases(n: Extent) -> Cases:
     yield Case("overlapping", uniform(3, 4), shape=(3, 3), strides=(2, 1), offset=3)
     yield Case("past-the-end", uniform(4), shape=(2, 2), strides=(3, 1)).refused()

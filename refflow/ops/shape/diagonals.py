@@ -25,7 +25,7 @@ def _diagonal_numbers(*shape: int) -> Value:
     return positions_along(1, shape[-1], 2) - positions_along(0, shape[-2], 2)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="-> rows columns", dtypes=ALL)
 def eye(*, rows: int, columns: int, dtype: DType) -> Value:
     """Ones on the main diagonal, and zeros elsewhere."""
     ones = full(valid_shape((min(rows, columns),)), 1, dtype)
@@ -34,36 +34,36 @@ def eye(*, rows: int, columns: int, dtype: DType) -> Value:
 
 
 @eye.cases
-def _(n: Extent) -> Cases:
+def eye_cases(n: Extent) -> Cases:
     for dtype in ALL:
         yield Case("wide", rows=n(3), columns=n(5), dtype=dtype).only(dtype)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... rows columns -> ... rows columns", dtypes=ALL)
 def tril(x: Value, *, diagonal: int = 0, fill: Scalar = 0) -> Value:
     """Each matrix over the last two axes, with `fill` above that diagonal."""
     return where(_diagonal_numbers(*x.shape) <= diagonal, x, literal(fill, x.dtype))
 
 
 @tril.vjp("x")
-def _(dy: Value, diagonal: int) -> Value:
+def tril_gradient(dy: Value, diagonal: int) -> Value:
     return tril(dy, diagonal=diagonal)
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... rows columns -> ... rows columns", dtypes=ALL)
 def triu(x: Value, *, diagonal: int = 0, fill: Scalar = 0) -> Value:
     """Each matrix over the last two axes, with `fill` below that diagonal."""
     return where(_diagonal_numbers(*x.shape) >= diagonal, x, literal(fill, x.dtype))
 
 
 @triu.vjp("x")
-def _(dy: Value, diagonal: int) -> Value:
+def triu_gradient(dy: Value, diagonal: int) -> Value:
     return triu(dy, diagonal=diagonal)
 
 
 @tril.sharding
 @triu.sharding
-def _(x: TensorType, *, diagonal: int, fill: Scalar) -> list[Signature]:
+def tril_and_triu_sharding(x: TensorType, *, diagonal: int, fill: Scalar) -> list[Signature]:
     """OneFlow splits only the batch, but a shard that knows its place can be any block."""
     signatures = broadcast_splits(x)
     blocks = [signature._replace(automatic=False) for signature in signatures[-2:]]
@@ -81,7 +81,7 @@ triu.on_shard(partial(_block, triu))
 
 @tril.cases
 @triu.cases
-def _(n: Extent) -> Cases:
+def tril_and_triu_cases(n: Extent) -> Cases:
     yield Case("batch", uniform(n(2), n(4), n(5)))
     yield Case("shifted-filled", uniform(n(5), n(4)), diagonal=-1, fill=1)
     nan = float("nan")
@@ -89,7 +89,7 @@ def _(n: Extent) -> Cases:
     yield Case("vector", uniform(3)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="... [*square]@axes -> ... n", dtypes=ALL)
 def diagonal(x: Value, *, offset: int = 0, axes: tuple[int, int] = (0, 1)) -> Value:
     """That diagonal of the matrices whose rows and columns lie along `axes`, as a last axis."""
     pair = normal_axes(axes, x.ndim)
@@ -102,13 +102,13 @@ def diagonal(x: Value, *, offset: int = 0, axes: tuple[int, int] = (0, 1)) -> Va
 
 
 @diagonal.cases
-def _(n: Extent) -> Cases:
+def diagonal_cases(n: Extent) -> Cases:
     yield Case("above", uniform(n(4), n(5), n(2)), offset=1)
     yield Case("below-swapped", uniform(n(2), n(3), n(5)), offset=-1, axes=(-1, 1))
     yield Case("one-axis-twice", uniform(2, 2), axes=(0, 0)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="*_ -> *_", dtypes=ALL)
 def diag(x: Value, *, offset: int = 0) -> Value:
     """That diagonal of a matrix; or, from a vector, the smallest square matrix that has it."""
     require(x.ndim in (1, 2), "it takes a vector or a matrix")
@@ -121,7 +121,7 @@ def diag(x: Value, *, offset: int = 0) -> Value:
 
 
 @diag.cases
-def _(n: Extent) -> Cases:
+def diag_cases(n: Extent) -> Cases:
     yield Case("from-vector", uniform(n(3)), offset=-2)
     yield Case("of-matrix", uniform(n(3), n(5)), offset=1)
     yield Case("cube", uniform(2, 2, 2)).refused()

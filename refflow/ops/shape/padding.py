@@ -35,7 +35,11 @@ def _wrapped(place: Value, size: int, reach: int) -> Value:
 _BORDERS = {"reflect": _reflected, "replicate": _replicated, "circular": _wrapped}
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+def _pad_axes(x: TensorType, *, pads: Pads, **_: Any) -> str:
+    return f"... [*padded]@{x.ndim - len(pads)} -> ... *padded'"
+
+
+@composite(family=_FAMILY, axes=_pad_axes, dtypes=ALL)
 def pad(x: Value, *, pads: Pads, mode: str = "constant", fill: Scalar = 0) -> Value:
     """x with (before, after) elements added along each of its last axes. A negative count crops.
 
@@ -61,14 +65,14 @@ def pad(x: Value, *, pads: Pads, mode: str = "constant", fill: Scalar = 0) -> Va
 
 
 @pad.sharding
-def _(x: TensorType, *, pads: Pads, mode: str, fill: Scalar) -> list[Signature]:
+def pad_sharding(x: TensorType, *, pads: Pads, mode: str, fill: Scalar) -> list[Signature]:
     first = x.ndim - len(pads)
     kept: list[Any] = [WHOLE if a >= first and any(pads[a - first]) else a for a in range(x.ndim)]
     return splits([kept], kept) + never_chosen(linear(P) if mode != "constant" or not fill else [])
 
 
 @pad.cases
-def _(n: Extent) -> Cases:
+def pad_cases(n: Extent) -> Cases:
     x = uniform(n(2), 1, 3, 4)
     yield Case("constant", x, pads=((1, 0), (2, 1)), fill=1)
     yield Case("cropping", x, pads=((-1, 1), (1, -2)))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, indices, uniform
 from refflow.core.dtypes import FLOATS, NUMBERS, DType, Scalar, float32, float64, int32, int64
 from refflow.core.op import Kind, composite, primitive
@@ -20,19 +21,19 @@ from refflow.ops.shape.shaping import as_dtype, reshape, with_unit_axes
 _FAMILY = Family("positions", FOLLOWS)
 
 
-@primitive(Kind.INDEX, family=_FAMILY, dtypes=[int64])
+@primitive(Kind.INDEX, family=_FAMILY, axes="-> size", dtypes=[int64])
 def iota(*, size: int) -> Any:
     """0, 1, ..., size - 1."""
     return np.arange(size, dtype=np.int64)
 
 
 @iota.result_type
-def _(*, size: int) -> TensorType:
+def iota_type(*, size: int) -> TensorType:
     return TensorType(valid_shape((size,)), int64)
 
 
 @iota.cases
-def _(n: Extent) -> Cases:
+def iota_cases(n: Extent) -> Cases:
     yield Case("vector", size=n(7))
     yield Case("empty", size=0)
 
@@ -42,7 +43,7 @@ def positions_along(axis: int, size: int, ndim: int) -> Value:
     return reshape(iota(size=size), shape=replaced((1,) * ndim, axis, size))
 
 
-@composite(family=_FAMILY, dtypes=[float32])
+@composite(family=_FAMILY, axes=EACH, dtypes=[float32])
 def flat_positions(like: Like) -> Value:
     """Each element's place in row-major order. The values of `like` are unused."""
     window = Window.of(like)
@@ -62,7 +63,7 @@ def by_position(like: TensorType, *scalars: TensorType, **_: Any) -> list[Signat
 
 
 @flat_positions.cases
-def _(n: Extent) -> Cases:
+def flat_positions_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)))
 
 
@@ -70,7 +71,7 @@ def _progression(start: Scalar, step: Scalar, size: int, dtype: DType) -> Value:
     return as_dtype(iota(size=size), dtype) * literal(step, dtype) + literal(start, dtype)
 
 
-@composite(family=_FAMILY, dtypes=NUMBERS)
+@composite(family=_FAMILY, axes="-> size", dtypes=NUMBERS)
 def arange(*, start: Scalar = 0, step: Scalar = 1, size: int, dtype: DType = int64) -> Value:
     """start + i * step for i below `size`, rounded once to `dtype`."""
     exact = int64 if isinstance(start, int) and isinstance(step, int) else float64
@@ -78,12 +79,12 @@ def arange(*, start: Scalar = 0, step: Scalar = 1, size: int, dtype: DType = int
 
 
 @arange.variant
-def _(*, start: Scalar, step: Scalar, size: int, dtype: DType) -> Value:
+def arange_variant(*, start: Scalar, step: Scalar, size: int, dtype: DType) -> Value:
     return _progression(start, step, size, dtype)
 
 
 @arange.cases
-def _(n: Extent) -> Cases:
+def arange_cases(n: Extent) -> Cases:
     for dtype in (int32, int64, *FLOATS):
         yield Case("downward", start=7, step=-3, size=n(6), dtype=dtype).only(dtype)
     for dtype in FLOATS:
@@ -91,7 +92,7 @@ def _(n: Extent) -> Cases:
     yield Case("past-float32", start=2**24 + 1, step=1, size=3, dtype=int32).only(int32)
 
 
-@composite(family=_FAMILY)
+@composite(family=_FAMILY, axes="-> size")
 def linspace(*, start: float, stop: float, size: int, dtype: DType = float32) -> Value:
     """`size` evenly spaced values, of which the first is `start` and the last is `stop`."""
     values = _progression(start, (stop - start) / max(size - 1, 1), size, float64)
@@ -99,18 +100,18 @@ def linspace(*, start: float, stop: float, size: int, dtype: DType = float32) ->
 
 
 @linspace.variant
-def _(*, start: float, stop: float, size: int, dtype: DType) -> Value:
+def linspace_variant(*, start: float, stop: float, size: int, dtype: DType) -> Value:
     return _progression(start, (stop - start) / max(size - 1, 1), size, dtype)
 
 
 @linspace.cases
-def _(n: Extent) -> Cases:
+def linspace_cases(n: Extent) -> Cases:
     for dtype in FLOATS:
         yield Case("across-zero", start=-1.3, stop=2.0, size=n(6), dtype=dtype).only(dtype)
     yield Case("one-value", start=3.0, stop=5.0, size=1).only(float32)
 
 
-@composite(family=_FAMILY, dtypes=[int32, int64])
+@composite(family=_FAMILY, axes="... -> ... depth@axis", dtypes=[int32, int64])
 def one_hot(
     index: Index,
     *,
@@ -127,7 +128,7 @@ def one_hot(
 
 
 @one_hot.cases
-def _(n: Extent) -> Cases:
+def one_hot_cases(n: Extent) -> Cases:
     yield Case("last-axis", indices(n(5), below=n(4)), depth=n(4))
     index = given([[0, 2], [1, 1]])
     yield Case("middle-axis", index, depth=3, axis=1, on=2.5, off=-1, dtype=float32)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, given, uniform
 from refflow.core.dtypes import ALL, FLOATS, Array, DType, Scalar
 from refflow.core.errors import require
@@ -25,42 +26,42 @@ from refflow.ops.elementwise._declare import broadcast_splits, elementwise
 _FAMILY = Family("shaping", FOLLOWS)
 
 
-@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, axes=EACH, dtypes=ALL)
 def identity(x: Array) -> Any:
     """x itself."""
     return x
 
 
-@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
+identity.shards_by_axes(linear_in=["x"])
+
+
+@primitive(Kind.VIEW, family=_FAMILY, axes=EACH, dtypes=ALL)
 def stop_gradient(x: Array) -> Any:
     """x itself, as a constant: no gradient flows back through it."""
     return x
 
 
+stop_gradient.shards_by_axes(linear_in=["x"])
+
+
 @identity.result_type
 @stop_gradient.result_type
-def _(x: TensorType) -> TensorType:
+def identity_and_stop_gradient_type(x: TensorType) -> TensorType:
     return x
 
 
 @identity.vjp("x")
-def _(dy: Value) -> Value:
+def identity_gradient(dy: Value) -> Value:
     return dy
 
 
-@identity.sharding
-@stop_gradient.sharding
-def _(x: TensorType) -> list[Signature]:
-    return broadcast_splits(x) + linear(P)
-
-
 @identity.cases
-def _(n: Extent) -> Cases:
+def identity_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)))
 
 
 @stop_gradient.cases
-def _(n: Extent) -> Cases:
+def stop_gradient_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3))).at_kink()
 
 
@@ -71,17 +72,17 @@ def cast(x: Array, *, dtype: DType) -> Any:
 
 
 @cast.result_type
-def _(x: TensorType, *, dtype: DType) -> TensorType:
+def cast_type(x: TensorType, *, dtype: DType) -> TensorType:
     return TensorType(x.shape, dtype)
 
 
 @cast.vjp("x")
-def _(dy: Value) -> Value:
+def cast_gradient(dy: Value) -> Value:
     return dy
 
 
 @cast.sharding
-def _(x: TensorType, *, dtype: DType) -> list[Signature]:
+def cast_sharding(x: TensorType, *, dtype: DType) -> list[Signature]:
     """Summands that are truncated, wrapped or rounded do not add up to the sum that is."""
     if x.dtype is not dtype and not (x.dtype.is_floating_point and dtype.is_floating_point):
         return broadcast_splits(x)
@@ -90,7 +91,7 @@ def _(x: TensorType, *, dtype: DType) -> list[Signature]:
 
 
 @cast.cases
-def _(n: Extent) -> Cases:
+def cast_cases(n: Extent) -> Cases:
     for dtype in (*FLOATS, dtypes.int32):
         case = Case(f"to-{dtype.name}", uniform(n(5), n(3), low=-9, high=9), dtype=dtype)
         yield case if dtype is dtypes.float64 else case.at_kink()
@@ -103,7 +104,7 @@ def as_dtype(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
-@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, axes="[*shape] -> *_", dtypes=ALL)
 def reshape(x: Array, *, shape: Shape) -> Any:
     """The elements in row-major order under another shape. One size may be -1, to be inferred."""
     return x.reshape(shape)
@@ -121,12 +122,12 @@ def _reshaped(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 @reshape.vjp("x")
-def _(dy: Value, x_shape: Shape) -> Value:
+def reshape_gradient(dy: Value, x_shape: Shape) -> Value:
     return reshape(dy, shape=x_shape)
 
 
 @reshape.sharding
-def _(x: TensorType, *, shape: Shape) -> list[Signature]:
+def reshape_sharding(x: TensorType, *, shape: Shape) -> list[Signature]:
     """Two axes correspond if as many elements precede each, and their pieces line up."""
 
     def axes_by_offset(sizes: Shape) -> dict[int, int]:
@@ -144,12 +145,12 @@ def _(x: TensorType, *, shape: Shape) -> list[Signature]:
 
 
 @reshape.on_shard
-def _(shard: Shard, x: Value, *, shape: Shape) -> Value:
+def reshape_on_shard(shard: Shard, x: Value, *, shape: Shape) -> Value:
     return reshape(x, shape=shard.outputs[0].shape)
 
 
 @reshape.cases
-def _(n: Extent) -> Cases:
+def reshape_cases(n: Extent) -> Cases:
     yield Case("merge", uniform(n(6), n(2), n(5)), shape=(-1, n(5)))
     yield Case("divide", uniform(n(5), 12), shape=(n(5), 6, 2))
     yield Case("to-0d", uniform(1, 1), shape=())
@@ -169,30 +170,33 @@ def with_unit_axes(x: Value, *axes: int) -> Value:
     return reshape(x, shape=tuple(1 if axis in units else next(sizes) for axis in range(ndim)))
 
 
-@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
+def _transposed_axes(x: TensorType, *, perm: tuple[int, ...]) -> str:
+    names = [f"axis{axis}" for axis in range(x.ndim)]
+    return f"{' '.join(names)} -> {' '.join(names[axis] for axis in perm)}"
+
+
+@primitive(Kind.VIEW, family=_FAMILY, axes=_transposed_axes, dtypes=ALL)
 def transpose(x: Array, *, perm: tuple[int, ...]) -> Any:
     """x with its axes reordered: axis i of the result is axis perm[i] of x."""
     return x.transpose(perm)
 
 
+transpose.shards_by_axes(linear_in=["x"])
+
+
 @transpose.result_type
-def _(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
+def transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
     require(len(perm) == x.ndim, "perm must name every axis once")
     return TensorType(tuple(x.shape[axis] for axis in normal_axes(perm, x.ndim)), x.dtype)
 
 
 @transpose.vjp("x")
-def _(dy: Value, perm: tuple[int, ...]) -> Value:
+def transpose_gradient(dy: Value, perm: tuple[int, ...]) -> Value:
     return transpose(dy, perm=tuple(sorted(range(dy.ndim), key=lambda i: perm[i] % dy.ndim)))
 
 
-@transpose.sharding
-def _(x: TensorType, *, perm: tuple[int, ...]) -> list[Signature]:
-    return splits([range(x.ndim)], normal_axes(perm, x.ndim)) + linear(P)
-
-
 @transpose.cases
-def _(n: Extent) -> Cases:
+def transpose_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)), perm=(1, 0))
     yield Case("cycle", uniform(n(3), n(3), n(3)), perm=(-1, 0, 1))
     yield Case("six-axes", uniform(2, 2, 1, 3, 2, 2), perm=(4, 0, 3, 5, 2, 1))
@@ -213,37 +217,37 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return x if source == destination else transpose(x, perm=tuple(perm))
 
 
-@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, axes="[*shape] -> *_", dtypes=ALL)
 def broadcast_to(x: Array, *, shape: Shape) -> Any:
     """x repeated along new leading axes and along its axes of size one."""
     return np.broadcast_to(x, shape)
 
 
 @broadcast_to.result_type
-def _(x: TensorType, *, shape: Shape) -> TensorType:
+def broadcast_to_type(x: TensorType, *, shape: Shape) -> TensorType:
     require(broadcast_shapes(x.shape, valid_shape(shape)) == shape, "it cannot shrink a tensor")
     return TensorType(shape, x.dtype)
 
 
 @broadcast_to.sharding
-def _(x: TensorType, *, shape: Shape) -> list[Signature]:
+def broadcast_to_sharding(x: TensorType, *, shape: Shape) -> list[Signature]:
     return splits([broadcast_factors(x.shape, shape)], range(len(shape))) + linear(P)
 
 
 @broadcast_to.on_shard
-def _(shard: Shard, x: Value, *, shape: Shape) -> Value:
+def broadcast_to_on_shard(shard: Shard, x: Value, *, shape: Shape) -> Value:
     return broadcast_to(x, shape=shard.outputs[0].shape)
 
 
 @broadcast_to.cases
-def _(n: Extent) -> Cases:
+def broadcast_to_cases(n: Extent) -> Cases:
     yield Case("new-and-unit-axes", uniform(n(5), 1), shape=(n(2), n(5), n(3)))
     yield Case("from-0d", uniform(), shape=(n(3),))
     yield Case("other-size", uniform(3), shape=(2, 4)).refused()
     yield Case("negative-size", uniform(1), shape=(2, -3)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes=EACH, dtypes=ALL)
 def broadcast_like(x: Value, like: Like) -> Value:
     """x broadcast to the shape of `like`, and split as that is. The values of `like` are unused."""
     return broadcast_to(x, shape=like.shape)
@@ -251,18 +255,18 @@ def broadcast_like(x: Value, like: Like) -> Value:
 
 @broadcast_to.vjp("x")
 @broadcast_like.vjp("x")
-def _(dy: Value) -> Value:
+def broadcast_to_and_broadcast_like_gradient(dy: Value) -> Value:
     return dy
 
 
 @broadcast_like.sharding
-def _(x: TensorType, like: TensorType) -> list[Signature]:
+def broadcast_like_sharding(x: TensorType, like: TensorType) -> list[Signature]:
     partial_like = [Signature((B, P), (B,)), Signature((P, P), (P,))]
     return broadcast_splits(x, like) + linear(P, B) + partial_like
 
 
 @broadcast_like.cases
-def _(n: Extent) -> Cases:
+def broadcast_like_cases(n: Extent) -> Cases:
     yield Case("column", uniform(n(5), 1), uniform(n(5), n(3)))
 
 

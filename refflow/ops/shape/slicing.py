@@ -14,7 +14,7 @@ from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Shard, Signature, linear, splits
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
-from refflow.ops._shapes import common_dtype, factors_except, replaced, valid_shape
+from refflow.ops._shapes import common_dtype, replaced, valid_shape
 from refflow.ops.shape.shaping import full
 
 _FAMILY = Family("slicing", FOLLOWS)
@@ -44,20 +44,20 @@ def _untouched_factors(shape: Shape, sizes: Shape, steps: Steps) -> list[Hashabl
     return [axis if (size, step) == (extent, 1) else WHOLE for axis, (extent, size, step) in spans]
 
 
-@primitive(Kind.VIEW, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.VIEW, family=_FAMILY, axes="[*shape] -> *shape'", dtypes=ALL)
 def slice_(x: Array, *, starts: Steps, sizes: Shape, steps: Steps) -> Any:
     """Along each axis, `size` elements from `start`, `step` apart. A step may be negative."""
     return x[_as_index(starts, sizes, steps)]
 
 
 @slice_.result_type
-def _(x: TensorType, *, starts: Steps, sizes: Shape, steps: Steps) -> TensorType:
+def slice_type(x: TensorType, *, starts: Steps, sizes: Shape, steps: Steps) -> TensorType:
     _check_inside(x.shape, starts, sizes, steps)
     return TensorType(sizes, x.dtype)
 
 
 @slice_.vjp("x")
-def _(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value | Postponed:
+def slice_gradient(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value | Postponed:
     cut = [axis for axis, size in enumerate(x_shape) if size != dy.shape[axis]]
     if len(cut) == 1 and set(steps) == {1} and dy.size and dy.layout is None:
         return _Bands(dy, x_shape, cut[0], starts[cut[0]])  # the same, formed later
@@ -65,14 +65,14 @@ def _(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value | Postpon
 
 
 @slice_.sharding
-def _(x: TensorType, *, starts: Steps, sizes: Shape, steps: Steps) -> list[Signature]:
+def slice_sharding(x: TensorType, *, starts: Steps, sizes: Shape, steps: Steps) -> list[Signature]:
     """Across a split, each rank supplies the elements that it has, and zeros for the rest."""
     kept = _untouched_factors(x.shape, sizes, steps)
     return splits([range(x.ndim)], kept) + linear(P)
 
 
 @slice_.on_shard
-def _(shard: Shard, x: Value, *, starts: Steps, sizes: Shape, steps: Steps) -> Value:
+def slice_on_shard(shard: Shard, x: Value, *, starts: Steps, sizes: Shape, steps: Steps) -> Value:
     held, result = shard.inputs[0], shard.outputs[0]
     local_starts, counts, skipped = [], [], []
     for axis, step in enumerate(steps):
@@ -89,7 +89,7 @@ def _(shard: Shard, x: Value, *, starts: Steps, sizes: Shape, steps: Steps) -> V
 
 
 @slice_.cases
-def _(n: Extent) -> Cases:
+def slice_cases(n: Extent) -> Cases:
     x = uniform(7, n(5))
     yield Case("rows", x, starts=(1, 0), sizes=(4, n(5)), steps=(1, 1))
     yield Case("stepped", x, starts=(0, 1), sizes=(3, n(5) // 2), steps=(3, 2))
@@ -104,7 +104,7 @@ def narrow(x: Value, axis: int, start: int, size: int, step: int = 1) -> Value:
     return slice_(x, starts=starts, sizes=replaced(x.shape, axis, size), steps=steps)
 
 
-@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, axes="[*shape], *shape' -> *shape", dtypes=ALL)
 def slice_update(x: Array, update: Array, *, starts: Steps, steps: Steps) -> Any:
     """x with `update` in place of the slice that has its shape."""
     result = x.copy()
@@ -113,59 +113,67 @@ def slice_update(x: Array, update: Array, *, starts: Steps, steps: Steps) -> Any
 
 
 @slice_update.result_type
-def _(x: TensorType, update: TensorType, *, starts: Steps, steps: Steps) -> TensorType:
+def slice_update_type(
+    x: TensorType, update: TensorType, *, starts: Steps, steps: Steps
+) -> TensorType:
     _check_inside(x.shape, starts, update.shape, steps)
     return TensorType(x.shape, common_dtype(x, update))
 
 
 @slice_update.vjp("x")
-def _(dy: Value, update_shape: Shape, starts: Steps, steps: Steps) -> Value:
+def slice_update_x_gradient(dy: Value, update_shape: Shape, starts: Steps, steps: Steps) -> Value:
     return slice_update(dy, full(update_shape, 0, dy.dtype), starts=starts, steps=steps)
 
 
 @slice_update.vjp("update")
-def _(dy: Value, update_shape: Shape, starts: Steps, steps: Steps) -> Value:
+def slice_update_update_gradient(
+    dy: Value, update_shape: Shape, starts: Steps, steps: Steps
+) -> Value:
     return slice_(dy, starts=starts, sizes=update_shape, steps=steps)
 
 
 @slice_update.sharding
-def _(x: TensorType, update: TensorType, *, starts: Steps, steps: Steps) -> list[Signature]:
+def slice_update_sharding(
+    x: TensorType, update: TensorType, *, starts: Steps, steps: Steps
+) -> list[Signature]:
     kept = _untouched_factors(x.shape, update.shape, steps)
     return splits([kept, kept], kept) + linear(P, P)
 
 
 @slice_update.cases
-def _(n: Extent) -> Cases:
+def slice_update_cases(n: Extent) -> Cases:
     x = uniform(7, n(5))
     yield Case("rows", x, uniform(2, n(5)), starts=(3, 0), steps=(1, 1))
     yield Case("stepped", x, uniform(3, n(5) // 2), starts=(6, 1), steps=(-3, 2))
     yield Case("past-the-end", x, uniform(3, n(5)), starts=(5, 0), steps=(1, 1)).refused()
 
 
-@composite(family=_FAMILY, dtypes=ALL)
+@composite(family=_FAMILY, axes="[*shape] -> *shape'", dtypes=ALL)
 def embed(x: Value, *, shape: Shape, starts: Steps, steps: Steps, fill: Scalar = 0) -> Value:
     """A tensor of `fill` that holds x as a slice. With zeros, it is the adjoint of `slice`."""
     return slice_update(full(shape, fill, x.dtype), x, starts=starts, steps=steps)
 
 
 @embed.vjp("x")
-def _(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value:
+def embed_gradient(dy: Value, x_shape: Shape, starts: Steps, steps: Steps) -> Value:
     return slice_(dy, starts=starts, sizes=x_shape, steps=steps)
 
 
 @embed.sharding
-def _(x: TensorType, *, shape: Shape, steps: Steps, fill: Scalar, **_: Any) -> list[Signature]:
+def embed_sharding(
+    x: TensorType, *, shape: Shape, steps: Steps, fill: Scalar, **_: Any
+) -> list[Signature]:
     kept = _untouched_factors(shape, x.shape, steps)
     return splits([kept], kept) + (linear(P) if fill == 0 else [])
 
 
 @embed.on_shard
-def _(shard: Shard, x: Value, *, shape: Shape, **attrs: Any) -> Value:
+def embed_on_shard(shard: Shard, x: Value, *, shape: Shape, **attrs: Any) -> Value:
     return embed(x, shape=shard.outputs[0].shape, **attrs)
 
 
 @embed.cases
-def _(n: Extent) -> Cases:
+def embed_cases(n: Extent) -> Cases:
     x = uniform(3, n(5))
     yield Case("stepped", x, shape=(7, n(5)), starts=(1, 0), steps=(2, 1))
     yield Case("filled", x, shape=(5, n(5)), starts=(1, 0), steps=(1, 1), fill=1)
@@ -180,14 +188,17 @@ def padded(x: Value, pads: Pads, fill: Scalar = 0) -> Value:
     return embed(x, shape=shape, starts=starts, steps=(1,) * x.ndim, fill=fill)
 
 
-@primitive(Kind.COPY, family=_FAMILY, dtypes=ALL)
+@primitive(Kind.COPY, family=_FAMILY, axes="... _@axis -> ... _@axis", dtypes=ALL)
 def concat(*parts: Array, axis: int) -> Any:
     """The parts joined along `axis`."""
     return np.concatenate(parts, axis)
 
 
+concat.shards_by_axes(linear_in=["parts"])
+
+
 @concat.result_type
-def _(*parts: TensorType, axis: int) -> TensorType:
+def concat_type(*parts: TensorType, axis: int) -> TensorType:
     require(parts, "it needs at least one tensor")
     require(len({replaced(part.shape, axis) for part in parts}) == 1, "the other sizes differ")
     total = sum(part.shape[axis] for part in parts)
@@ -195,7 +206,7 @@ def _(*parts: TensorType, axis: int) -> TensorType:
 
 
 @concat.vjp("parts")
-def _(dy: Value, parts_shape: list[Shape], axis: int) -> list[Value]:
+def concat_gradient(dy: Value, parts_shape: list[Shape], axis: int) -> list[Value]:
     return parted(dy, [shape[axis] for shape in parts_shape], axis)
 
 
@@ -204,14 +215,8 @@ def parted(x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
     return [narrow(x, axis, start, size) for size, start in zip(sizes, starts, strict=False)]
 
 
-@concat.sharding
-def _(*parts: TensorType, axis: int) -> list[Signature]:
-    kept = factors_except(parts[0].ndim, axis)
-    return splits([kept] * len(parts), kept) + linear(*[P] * len(parts))
-
-
 @concat.cases
-def _(n: Extent) -> Cases:
+def concat_cases(n: Extent) -> Cases:
     yield Case("rows", uniform(n(2), n(5)), uniform(0, n(5)), uniform(n(3), n(5)), axis=0)
     yield Case("last-axis", uniform(n(5), n(2)), uniform(n(5), 1), axis=-1)
     many = (uniform(2, 1 + part % 2) for part in range(17))
