@@ -11,6 +11,7 @@ from refflow.core.errors import OpError
 from refflow.core.graph import Graph
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import MAX_RANKS, Layout
+from refflow.dist.transport import Transport
 from refflow.dist.world import world
 from refflow.engines.loading import load_engine
 from refflow.io.golden import from_storage, layout_from_json, to_storage
@@ -25,6 +26,7 @@ class NumpyBackend:
 
     def __init__(self) -> None:
         self.engine = load_engine(self.engine_name)
+        self.transport = Transport()
 
     def interpreter(self, layouts: dict[str, Layout]) -> Interpreter:
         return Interpreter(layouts)
@@ -46,7 +48,7 @@ class NumpyBackend:
             pieces = {rank: from_storage(piece, type.dtype) for rank, piece in given.items()}
             return global_value(pieces, type, layouts[name])
 
-        with using(engine=self.engine):
+        with using(engine=self.engine, transport=self.transport):
             feeds = {k: value(f"input/{k}", x, graph.inputs[k]) for k, x in case.inputs.items()}
             outputs = interpreter.forward(graph, feeds, case.differentiate)
             seeds = [
@@ -71,7 +73,8 @@ class MpiBackend(NumpyBackend):
 
     def __init__(self) -> None:
         super().__init__()
-        self.rank = world().rank
+        self.transport = world()
+        self.rank = self.transport.rank
 
     @staticmethod
     def launcher(ranks: int) -> list[str]:
