@@ -22,18 +22,19 @@ def perform(call: Call, inputs: Sequence[Value]) -> Sequence[Value]:
 
 def run_calls(calls: Iterable[Call], values: dict[Any, Value], perform: Perform = perform) -> None:
     """Reads the inputs from `values`, and enters the results there."""
-    run, fetch = context.engine.run, values.get
+    run = context.engine.run
     with using(site=context.site, phase=context.phase, subject=context.subject):
         try:
             for call in calls:
+                inputs: list[Any] = []
+                for x in call.inputs:  # a comprehension costs a tenth of a tiny kernel's time
+                    inputs.append(values[x] if x.__class__ is str else x)
                 if call.kernel is not None:
                     op, type = call.kernel
-                    inputs: Any = tuple(map(fetch, call.inputs, call.inputs))  # or the constant
                     values[call.outputs[0]] = Value(run(op, inputs, call.attrs, type), type)
                 else:
                     context.site, context.phase = call.site, call.phase
                     context.subject = call.subject
-                    inputs = [values[x] if isinstance(x, str) else x for x in call.inputs]
                     values.update(zip(call.outputs, perform(call, inputs), strict=True))
                 for name in call.spent:
                     del values[name]

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from refflow.core import autodiff, registry
 from refflow.core.context import context
@@ -93,13 +94,21 @@ def without_dead_calls(graph: Graph) -> Graph:
 
 
 def with_values_released(graph: Graph) -> Graph:
-    """Each call lets go of the values that it is the last to use. This pass comes last."""
-    live, calls = set(graph.outputs), []
-    for call in reversed(graph.calls):
-        spent = {x for x in (*call.inputs, *call.outputs) if isinstance(x, str)} - live
-        live |= spent
-        calls.append(replace(call, spent=tuple(spent)))
-    return Graph(graph.inputs, calls[::-1], graph.outputs)
+    """Each call lets go of the values that it is the last to use. This pass comes last.
+
+    A kernel's result takes the name of one of them, which is quicker than making a new entry.
+    """
+    last_use = {x: call for call in graph.calls for x in (*call.outputs, *call.inputs)}
+    returned, calls = set(graph.outputs), []
+    names: dict[Any, Any] = {}
+    for call in graph.calls:
+        own = dict.fromkeys(x for x in (*call.inputs, *call.outputs) if isinstance(x, str))
+        spent = [names.get(x, x) for x in own if last_use[x] is call and x not in returned]
+        if call.kernel and spent and spent[-1] != call.outputs[0]:
+            names[call.outputs[0]] = spent.pop()
+        inputs, outputs = (tuple(map(names.get, xs, xs)) for xs in (call.inputs, call.outputs))
+        calls.append(replace(call, inputs=inputs, outputs=outputs, spent=tuple(spent)))
+    return Graph(graph.inputs, calls, [names.get(y, y) for y in graph.outputs])
 
 
 def with_regions_recomputed(graph: Graph) -> Graph:
