@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,11 @@ from refflow.core.registry import OPS
 
 if TYPE_CHECKING:
     from refflow.core.autodiff import Node, Writes
+    from refflow.dist.layout import Layout
 
 Shape = tuple[int, ...]
+MaybeNone: TypeAlias = Any
+"""As in typeshed: None where the caller usually knows better, so no checker asks for a test."""
 
 
 class TensorType(NamedTuple):
@@ -65,13 +68,13 @@ class Value:
         self,
         data: Any,
         type: TensorType,
-        layout: Any = None,
+        layout: Layout | None = None,
         node: Node | None = None,
         writes: Writes | None = None,
     ) -> None:
         self.data = data
         self.type = type
-        self.layout = layout
+        self.layout: Layout | MaybeNone = layout
         self.node = node
         self.writes = writes
         self.is_on_gpu = False
