@@ -17,10 +17,9 @@ from refflow.core.traits import (
     FOLLOWS,
     HALF,
     Family,
+    Parameters,
     Precision,
     Role,
-    annotations,
-    declared_roles,
 )
 from refflow.core.value import Operand, Shape, TensorType, Value
 
@@ -71,7 +70,7 @@ class Op(Generic[Returned]):
         A backend may draw a random op from its own generator if it has a `law`, which names what
         is checked instead. On axes shorter than `least_size`, frameworks disagree.
         """
-        spec = inspect.getfullargspec(formula)
+        parameters = Parameters.of(formula)
         self.formula = formula
         self.name = name or formula.__name__.rstrip("_")
         self.family = family.name
@@ -81,12 +80,12 @@ class Op(Generic[Returned]):
         self.is_rank_dependent = is_rank_dependent
         self.axes = axes
         self.law, self.least_size = law, least_size
-        self.is_variadic = spec.varargs is not None
-        self.input_names = (*spec.args, spec.varargs) if spec.varargs else tuple(spec.args)
-        self.attr_names = tuple(spec.kwonlyargs)
-        self.defaults: Attrs = spec.kwonlydefaults or {}
-        self.roles = self._input_roles()
-        self.dtype_attrs = self._dtype_attrs()
+        self.is_variadic = parameters.variadic is not None
+        self.input_names = (*parameters.positional, *filter(None, [parameters.variadic]))
+        self.attr_names = parameters.keywords
+        self.defaults: Attrs = formula.__kwdefaults__ or {}
+        self.roles = self._input_roles(parameters)
+        self.dtype_attrs = self._dtype_attrs(parameters)
         self.vjps: dict[int, Vjp] = {}
         self.sharding_rule: Callable[..., list[Signature]] | None = None
         self.shard_formula: Callable[..., Returned] | None = None
@@ -143,8 +142,8 @@ class Op(Generic[Returned]):
         """
 
         def declare(function: Function) -> Function:
-            wanted, roles = inspect.getfullargspec(function).args[1:], declared_roles(function)
-            fetches = tuple(self._fetch(name, roles.get(name)) for name in wanted)
+            wanted = Parameters.of(function)
+            fetches = tuple(self._fetch(name, wanted.role(name)) for name in wanted.positional[1:])
             rule = Vjp(function, fetches, fetches.index(_result) if _result in fetches else None)
             self.vjps.update(dict.fromkeys(map(self._position, input_names), rule))
             return function
@@ -215,20 +214,20 @@ class Op(Generic[Returned]):
         if unknown := notation.attributes - set(self.attr_names):
             raise self._refusal(f"its axes lie at {min(unknown)!r}, which is no attribute")
 
-    def _input_roles(self) -> tuple[Role, ...]:
-        declared = declared_roles(self.formula)
-        for position, name in enumerate(self.input_names):
-            if name in ("index", "like", "base") and name not in declared:
+    def _input_roles(self, parameters: Parameters) -> tuple[Role, ...]:
+        roles = list(map(parameters.role, self.input_names))
+        for position, (name, role) in enumerate(zip(self.input_names, roles, strict=True)):
+            if role is None and name in ("index", "like", "base"):
                 raise self._refusal(
                     f"a name gives an input no role: write `{name}: {name.title()}` if it has that"
                     f" one, or else `{name}: Data`, with the types of refflow.core.traits"
                 )
-            if declared.get(name) is Role.RESULT or (position and declared.get(name) is Role.BASE):
-                raise self._refusal(f"its input {name!r} cannot be a {declared[name].name.title()}")
-        return tuple(declared.get(name, Role.DATA) for name in self.input_names)
+            if role and (role is Role.RESULT or (position and role is Role.BASE)):
+                raise self._refusal(f"its input {name!r} cannot be a {role.name.title()}")
+        return tuple([role or Role.DATA for role in roles])
 
-    def _dtype_attrs(self) -> frozenset[str]:
-        written = annotations(self.formula)
+    def _dtype_attrs(self, parameters: Parameters) -> frozenset[str]:
+        written = parameters.annotations
         found = frozenset(
             name
             for name in self.attr_names
@@ -244,12 +243,11 @@ class Op(Generic[Returned]):
         if role is Role.RESULT:
             return _result
         meanings: dict[str, Fetch] = {}
-        for at, own in enumerate(self.input_names):
-            if name == own:
-                meanings["an input"] = self._of_input(at, "")
-            for field in ("shape", "dtype", "layout"):
-                if name == f"{own}_{field}" and role is None:
-                    meanings[f"the {field} of {own}"] = self._of_input(at, field)
+        owner, _, field = name.rpartition("_")
+        if name in self.input_names:
+            meanings["an input"] = self._of_input(self._position(name), "")
+        if role is None and owner in self.input_names and field in ("shape", "dtype", "layout"):
+            meanings[f"the {field} of {owner}"] = self._of_input(self._position(owner), field)
         if role is None and name in self.attr_names:
             meanings["an attribute"] = lambda inputs, attrs, result: attrs[name]
         if role is None and name == "attrs":

@@ -2,8 +2,10 @@
 
 import enum
 import inspect
+import itertools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 from refflow.core.dtypes import Array
@@ -50,16 +52,42 @@ Gradient = Annotated[Value, Role.GRADIENT]
 Result = Annotated[Value, Role.RESULT]
 
 
-def annotations(function: Callable[..., Any]) -> dict[str, list[Any]]:
-    """For each annotated parameter, all that its annotation is made of: types and roles."""
+class Parameters(NamedTuple):
+    """A function's parameters, with all that their annotations are made of: types and roles."""
 
-    def parts(annotation: Any) -> list[Any]:
-        return [annotation, *(part for own in typing.get_args(annotation) for part in parts(own))]
+    positional: tuple[str, ...]
+    variadic: str | None
+    keywords: tuple[str, ...]
+    annotations: dict[str, tuple[Any, ...]]
 
-    written = inspect.get_annotations(function, eval_str=True)
-    return {name: parts(annotation) for name, annotation in written.items()}
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Parameters":
+        """With `inspect`, declaring the op set would take a third longer."""
+        code = function.__code__
+        names, count = code.co_varnames, code.co_argcount
+        end = count + code.co_kwonlyargcount
+        variadic = names[end] if code.co_flags & inspect.CO_VARARGS else None
+        annotations = {
+            name: _parts(_evaluated(own, function) if isinstance(own, str) else own)
+            for name, own in function.__annotations__.items()
+        }
+        return cls(names[:count], variadic, names[count:end], annotations)
+
+    def role(self, name: str) -> Role | None:
+        for part in self.annotations.get(name, ()):
+            if part.__class__ is Role:
+                return part
+        return None
 
 
-def declared_roles(function: Callable[..., Any]) -> dict[str, Role]:
-    found = annotations(function).items()
-    return {name: part for name, parts in found for part in parts if isinstance(part, Role)}
+def _evaluated(annotation: str, function: Callable[..., Any]) -> Any:
+    try:
+        return eval(annotation, function.__globals__)
+    except NameError:  # it is imported only for a type checker
+        return annotation
+
+
+@cache
+def _parts(annotation: Any) -> tuple[Any, ...]:
+    own = (part for part in typing.get_args(annotation) if isinstance(part, Hashable))
+    return annotation, *itertools.chain(*map(_parts, own))
