@@ -19,6 +19,7 @@ from refflow.core.graph import Graph
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
+from refflow.dist.transport import Transport
 from refflow.engines.bounds import Bounded, BoundsEngine
 from refflow.io.expected import SAFETY, Expected, parts_of
 from refflow.io.golden import Golden
@@ -60,7 +61,7 @@ def solve(question: Question, engine: Watcher | None = None) -> Golden:
     golden = question.golden
     golden = replace(golden, recipes=dict(golden.recipes), layouts=dict(golden.layouts))
     engine = engine or Watcher()
-    with using(engine=engine):
+    with using(engine=engine, transport=Transport()):
         interpreter = Interpreter({})
         try:
             outputs = interpreter.forward(golden.graph, _fed(golden), question.differentiate)
