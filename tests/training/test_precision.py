@@ -39,6 +39,7 @@ def test_products_are_lowered_on_the_gpu_alone(product, is_global):
         (lambda y: nn.SmoothL1Loss(reduction="sum")(y * 200, y * 0), 4 * 59999.5),
         (lambda y: (y**2).mean(), 300**2),
         (lambda y: flow.linalg.norm(y), 600),
+        (lambda y: (y * 200).sum(), 240000),
     ],
 )
 def test_what_would_overflow_is_done_in_float32(function, expected):

@@ -170,7 +170,7 @@ def test_a_checkpointed_dropout_has_one_mask_forward_and_backward():
     graph.model.to(GraphModule).activation_checkpointing = True
     graph.add_optimizer(flow.optim.SGD(graph.model.parameters(), lr=1))
     for _ in range(2):
-        before, y = graph.model[0].bias.numpy(), graph().numpy()
+        before, y = graph.model[0].bias.numpy().copy(), graph().numpy()
         np.testing.assert_allclose(before - graph.model[0].bias.numpy(), 2 * (y != 0), atol=1e-6)
 
 

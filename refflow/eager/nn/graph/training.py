@@ -78,9 +78,8 @@ class Training:
         self.trained = {x: name for x, name in self.trained.items() if x in reached}
         owners, groups = {name: x for x, name in self.trained.items()}, list[Group]()
         for optimizer, scheduler, is_sparse in self.optimizers:
-            if (
-                optimizer._state["step"] or (scheduler and scheduler.last_step)
-            ) and STEP not in self.state:
+            progress = max(optimizer._state["step"], scheduler.last_step if scheduler else 0)
+            if progress and STEP not in self.state:
                 warnings.warn(_STARTS_AFRESH, stacklevel=4)
             for at, group in enumerate(optimizer.param_groups):
                 rule, weights = optimizer._rule(group), []
