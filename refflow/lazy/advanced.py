@@ -1,26 +1,32 @@
 """`flow.advanced`: between one blob on a placement and a blob for each of its devices."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from refflow.core.context import context, using
 from refflow.core.sharding import B, P, Sbp, split
-from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob, MirroredBlob
-from refflow.lazy.framework.devices import joined, pieces_of
+from refflow.lazy.framework.devices import each_device, joined, pieces_of
+from refflow.lazy.framework.session import current_placement
 from refflow.lazy.framework.tracing import checked, emit
 from refflow.ops.shape.shaping import identity
 
 
 def _divided(name: str, x: Blob, sbp: Sbp) -> tuple[Blob, ...]:
-    placement = scope.current_placement()
-    options = {"moves_inputs": False, "is_consistent": True}
-    return tuple(emit(name, lambda whole: pieces_of(whole, placement, sbp), [x], **options))
+    cut = partial(pieces_of, placement=current_placement(), sbp=sbp)
+    return tuple(emit(name, cut, [x], moves_inputs=False, is_consistent=True))
 
 
 def _joined(name: str, xs: Sequence[Blob], sbp: Sbp) -> Any:
-    placement = scope.current_placement()
-    options = {"moves_inputs": False, "is_consistent": True}
-    return emit(name, lambda *pieces: joined(pieces, placement, sbp), xs, **options)
+    placement = current_placement()
+    return emit(
+        name,
+        lambda *pieces: joined(pieces, placement, sbp),
+        xs,
+        moves_inputs=False,
+        is_consistent=True,
+    )
 
 
 def distribute_clone(x: Blob, name: str | None = None) -> tuple[Blob, ...]:
@@ -41,12 +47,10 @@ def distribute_concat(xs: Sequence[Blob], axis: int = 0, name: str | None = None
 
 def distribute_map(xs: Blob | Sequence[Blob], f: Callable[..., Any], axis: int = 0) -> Any:
     """Applies `f` on each device to its slices, and joins what it returns."""
-    here = scope.current_scope().device_parallel_desc_symbol
-    devices = [f"{m}:{d}" for m, ids in here.machine_id2device_id_list.items() for d in ids]
     slices = [distribute_split(x, axis) for x in ([xs] if isinstance(xs, Blob) else xs)]
     results = []
-    for device, *own in zip(devices, *slices, strict=True):
-        with scope.placement(here.device_tag, device):
+    for device, *own in zip(each_device(current_placement()), *slices, strict=True):
+        with using(placement=device):
             results.append(f(*own))
     if isinstance(results[0], Blob):
         return distribute_concat(results, axis)
@@ -54,5 +58,5 @@ def distribute_map(xs: Blob | Sequence[Blob], f: Callable[..., Any], axis: int =
 
 
 def cast_to_current_logical_view(x: Blob) -> Any:
-    is_current = isinstance(checked(x), MirroredBlob) == scope.mirrored_view_enabled()
+    is_current = isinstance(checked(x), MirroredBlob) == context.is_mirrored
     return x if is_current else emit("identity", identity, [x])

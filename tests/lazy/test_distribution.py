@@ -186,3 +186,18 @@ def test_processes_take_rank_zeros_arguments_and_hold_their_own_shards(tmp_path)
     assert others == [first] * 3
     assert (loss, sizes) == (pytest.approx(0.5, abs=0.01), [1, 2, 1, 2])
     assert rest == [True, {"w": [[256, 256]], "w-v": [[256, 256]]}, True]
+
+
+def test_the_older_keywords_give_the_same_layouts():
+    flow.config.gpu_device_num(2)
+
+    def body(x):
+        w = ones("w", 4, 6, parallel_distribution=["S(1)"])
+        rows = flow.hierarchical_parallel_cast(
+            w, parallel_distribution=["S(0)"], grad_mode="manual", grad_parallel_distribution=["B"]
+        )
+        assert (w.split_axis, rows.split_axis) == (1, 0)
+        assert ones("v", 2, nd_sbp=[]).split_axis == flow.INVALID_SPLIT_AXIS
+        sgd(24).minimize(rows * x)
+
+    assert backward_casts(body)[0] == [broadcast]

@@ -1,10 +1,15 @@
+from contextlib import nullcontext
+from functools import partial
+
 import numpy as np
 import pytest
-from support.jobs import Placeholder, sgd
+from support.jobs import ListPlaceholder, Placeholder, config_with, job_of, ones, sgd
 
 import refflow.lazy as flow
-from refflow.core.errors import RefflowError
+from refflow.core.errors import OpError, RefflowError
 from refflow.dist.world import world
+from refflow.lazy.framework.tracing import traced
+from refflow.runtime.listening import Listener, listening
 
 
 def test_a_job_is_traced_once_and_knows_its_splits():
@@ -131,3 +136,65 @@ def test_an_argument_is_split_along_its_batch_axis(batch_axis, split_axis):
         return x
 
     assert job(np.float32([[1, 2]])).get().tolist() == [[1, 2]]
+
+
+def history(body, *arrays, listens, **options):
+    """What four calls give. A job is compiled at its second, unless a tool listens."""
+    flow.clear_default_session()
+    flow.config.gpu_device_num(2)
+    flow.manual_seed(0)
+    seen = []
+    job = job_of(partial(body, seen), *arrays, type="train", config=config_with(**options))
+    with listening(Listener()) if listens else nullcontext():
+        for shift in range(4):
+            seen.append(job(*(x + shift for x in arrays)))
+    return seen, {name: x.numpy() for name, x in flow.get_all_variables().items()}
+
+
+@pytest.mark.parametrize("mixes_precision", [False, True])
+def test_a_compiled_job_gives_the_bits_of_a_plain_one(mixes_precision):
+    def body(seen, x):
+        with flow.experimental.scope.config(checkpointing=True):
+            inner = flow.layers.dense(x, 3, kernel_initializer=flow.random_normal_initializer())
+            y = flow.nn.dropout(flow.layers.batch_normalization(inner), 0.5)
+        with flow.scope.mirrored_view():
+            y = y * flow.math.reduce_mean(y)
+        y += flow.cast(flow.cast(inner * 4, flow.int32), flow.float32)
+        flow.watch(y, lambda blob: seen.append(blob.numpy()))
+        flow.watch_diff(inner, lambda gradient: seen.append(gradient.numpy()))
+        flow.assign(calls := ones("calls", 1, trainable=False), calls + 1)
+        scaling = flow.optimizer.loss_scale.dynamic_loss_scale(4, increment_period=1)
+        sgd(0.01, loss_scale_policy=scaling).minimize(y * y)
+        return y
+
+    x = np.random.default_rng(0).standard_normal((4, 5), np.float32)
+    plain, compiled = (
+        history(body, x, listens=listens, enable_auto_mixed_precision=mixes_precision)
+        for listens in (True, False)
+    )
+    np.testing.assert_equal(compiled, plain)
+    assert (len(plain[0]), plain[1]["calls"]) == (12, 5)
+
+
+def test_a_compiled_job_no_longer_calls_its_functions():
+    shapes = []
+
+    @traced
+    def doubled(x):
+        shapes.append(x.shape)
+        return x + x
+
+    @flow.global_function()
+    def job(x: ListPlaceholder((4,))) -> flow.typing.ListNumpy:
+        return doubled(x)
+
+    for size in (2, 2, 2, 3, 2):
+        assert job([np.ones(size)])[0].tolist() == [2] * size
+    assert shapes == [(4,), (2,), (2,), (3,)]
+
+
+def test_a_fault_in_a_compiled_job_names_the_function_and_the_line():
+    job = job_of(lambda x: flow.math.mod(x, x), np.int32([1]))
+    job(np.int32([1])), job(np.int32([1]))
+    with pytest.raises(OpError, match=r"mod: integer division by zero.*test_jobs.py"):
+        job(np.int32([0]))

@@ -1,6 +1,7 @@
 """Between a tensor on a placement and one tensor on each of its devices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from refflow.core import autodiff
 from refflow.core.context import context
@@ -47,23 +48,19 @@ def pieces_of(x: Value, placement: Placement, sbp: Sbp) -> list[Value]:
     """What each device holds when x lies as `sbp`. Backward, the gradients of copies add up."""
     layout = along_all_axes(Placement.of(placement.device, placement.ranks), sbp)
     x = to_layout(x, layout)
-    like = [
-        Value(None, TensorType(region_shape(region), x.dtype), device.broadcast())
-        for region, device in zip(
-            regions(x.shape, layout).values(), each_device(placement), strict=True
-        )
-    ]
+    types = [TensorType(region_shape(r), x.dtype) for r in regions(x.shape, layout).values()]
 
-    def cut(whole: Value) -> list[Value]:
-        own = [{r: whole.data[r]} if r in whole.data else {} for r in placement.ranks]
-        return [Value(data, y.type, y.layout) for data, y in zip(own, like, strict=True)]
+    def cut(shards: Mapping[int, Any]) -> list[Value]:
+        return [
+            Value({r: shards[r] for r in device.ranks if r in shards}, type, device.broadcast())
+            for type, device in zip(types, each_device(placement), strict=True)
+        ]
 
-    pieces = list(opaque("pieces", cut, like)(x))
-    shapes, dtype = [piece.shape for piece in pieces], x.dtype
+    pieces = list(opaque("pieces", lambda whole: cut(whole.data), cut({}))(x))
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
-        found = zip(cotangents, shapes, strict=True)
-        parts = [full(shape, 0, dtype) if dy is None else dy for dy, shape in found]
+        found = zip(cotangents, types, strict=True)
+        parts = [full(shape, 0, dtype) if dy is None else dy for dy, (shape, dtype) in found]
         return [joined(parts, placement, _dual(sbp))]
 
     if x.node is not None and context.grad_enabled:
@@ -91,10 +88,8 @@ def joined(pieces: Sequence[Value], placement: Placement, sbp: Sbp) -> Value:
 
     (whole,) = opaque("joined", join, [Value(None, type, layout)])(*pieces)
 
-    def pullback(cotangents: list[Value | None]) -> Sequence[Value | None]:
-        (dy,) = cotangents
-        assert dy is not None
-        return pieces_of(dy, placement, _dual(sbp))
+    def pullback(cotangents: list[Any]) -> Sequence[Value | None]:
+        return pieces_of(cotangents[0], placement, _dual(sbp))
 
     if context.grad_enabled and any(piece.node is not None for piece in pieces):
         autodiff.record_function("joined", pieces, [whole], pullback)

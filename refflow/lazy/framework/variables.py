@@ -80,15 +80,10 @@ def either_spelling(nd_sbp: Any, parallel_distribution: Any) -> Any:
     return nd_sbp or parallel_distribution
 
 
-def variable_of(blob: Blob, user: str) -> Variable:
-    if (variable := checked(blob).variable) is None:
-        raise OpError(f"{user} needs a blob that get_variable gave")
-    return variable
-
-
 def assign(ref: Blob, value: Blob, dtype: DType | None = None, name: str | None = None) -> None:
     """The variable takes the value. Blobs of it keep the one with which the run began."""
-    variable = variable_of(ref, "assign")
+    if (variable := checked(ref).variable) is None:
+        raise OpError("assign needs a blob that get_variable gave")
     if checked(value).sample.type == variable.type:  # of mirrored devices, the first one's counts
         value = value.at_times([devices[:1] for devices in value.values])
     value = as_consistent(value)
@@ -101,9 +96,9 @@ def assign(ref: Blob, value: Blob, dtype: DType | None = None, name: str | None 
         variable.write(new)
         return []
 
-    options: dict[str, Any] = {"is_consistent": True, "moves_inputs": False, "is_pure": False}
+    options: dict[str, Any] = {"is_consistent": True, "moves_inputs": False}
     emit("assign", lambda _: check(value.sample), [value], **options)
-    emit("assign", write, [value], types=[], is_exact=True, **options)
+    emit("assign", write, [value], types=[], is_exact=True, is_pure=False, **options)
 
 
 def ssp_variable_proxy(
