@@ -10,10 +10,10 @@ from refflow.core.autodiff import Node
 from refflow.core.context import context
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
-from refflow.eager.amp.autocast_mode import casting_to, half_dtype
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, through_function, tracked_in
 from refflow.runtime.random import Generator, default_generator
+from refflow.training.precision import casting_to, half_dtype
 
 
 def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
