@@ -5,6 +5,7 @@ from refflow.eager.names import *
 # isort: split
 from refflow.eager import (
     _C,
+    _utils,
     amp,
     asyncs,
     autograd,
@@ -16,8 +17,10 @@ from refflow.eager import (
     env,
     jit,
     linalg,
+    mock_torch,
     nn,
     optim,
+    profiler,
     sbp,
     utils,
 )
@@ -56,6 +59,7 @@ from refflow.eager.tensors.element_types import typed_tensors as _typed_tensors
 
 globals().update(_typed_tensors("cpu"))
 
+char = int8  # noqa: F405
 __version__ = "0.9.0"
 
 

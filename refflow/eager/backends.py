@@ -2,5 +2,15 @@
 
 from types import SimpleNamespace
 
-cudnn = SimpleNamespace(enabled=True, deterministic=True, benchmark=False, allow_tf32=False)
+from refflow.eager.boxing import tune
+
+cudnn = SimpleNamespace(
+    enabled=True,
+    deterministic=True,
+    benchmark=False,
+    allow_tf32=False,
+    enable_conv_heuristic_search_algo=tune,
+    enable_fused_normalization_add_relu=tune,
+    set_reserved_mem_mbytes=tune,
+)
 cuda = SimpleNamespace(matmul=SimpleNamespace(allow_tf32=False))

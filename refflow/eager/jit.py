@@ -7,5 +7,8 @@ def script(obj: Any, *options: Any, **named: Any) -> Any:
     return obj
 
 
+_script_if_tracing = script
+
+
 def ignore(drop: Any = False, **named: Any) -> Any:
     return drop if callable(drop) else script

@@ -29,6 +29,8 @@ from refflow.io.tensor_folders import PICKLE_FILE, PathLike, StoredTensor
 from refflow.runtime.host import from_numpy, to_numpy
 
 _VERSION = 1
+_SINGLE_FILE_KEY = b"__oneflow__"
+"""OneFlow 1.0 saves one pickle with the data in it, and this among its first keys."""
 _NAMES: dict[type, Name] = {
     nn.Parameter: ("oneflow.nn", "Parameter"),
     Tensor: ("oneflow", "Tensor"),
@@ -149,14 +151,16 @@ def load(
 ) -> Any:
     """With `global_src_rank`, that rank alone reads, and the tensors are global ones on it."""
     folder = Path(path)
-    tensor_at = partial(_read_tensor, folder, global_src_rank, map_location)
-    if support_pytorch_format and _on_rank(global_src_rank, folder.is_file, shares=True):
-        return _load_torch_file(folder, global_src_rank, map_location)
+    tensor_of = partial(_read_tensor, folder, global_src_rank, map_location)
     contents = _on_rank(global_src_rank, partial(_contents, folder), shares=True)
+    if contents is None:
+        if not support_pytorch_format:
+            raise FormatError(f"{folder} is a file, and no checkpoint of OneFlow's")
+        return _load_torch_file(folder, global_src_rank, map_location)
     if isinstance(contents, list):
-        return {name: tensor_at(name) for name in contents}
-    where = str(folder / PICKLE_FILE)
-    found = pickles.read_pickle(contents, partial(_builder_for, tensor_at), where)
+        return {name: tensor_of({"path": name}) for name in contents}
+    where = str(folder if folder.is_file() else folder / PICKLE_FILE)
+    found = pickles.read_pickle(contents, partial(_builder_for, tensor_of), where)
     if not isinstance(found, dict) or found.get("protocol_version") != _VERSION:
         raise FormatError(f"{where} is not of version {_VERSION} of OneFlow's format")
     return found.get("data")
@@ -173,10 +177,12 @@ def _load_torch_file(path: Path, rank: int | None, location: Any) -> Any:
         return pickles.read_pickle(pickled, partial(torch_files.builder_for, tensor_of), str(path))
 
 
-def _contents(folder: Path) -> bytes | list[str]:
-    """The pickle, or the names of the tensors in a checkpoint of the lazy API."""
+def _contents(folder: Path) -> bytes | list[str] | None:
+    """The pickle, or the names of the lazy API's tensors, or None for a file of another kind."""
     if folder.is_file():
-        raise FormatError(f"{folder} is a file, and a checkpoint is a folder")
+        with folder.open("rb") as file:
+            head = file.read(64)
+            return head + file.read() if _SINGLE_FILE_KEY in head else None
     if not folder.is_dir():
         raise FileNotFoundError(tensor_folders.absence(folder))
     if not tensor_folders.is_checkpoint(folder):
@@ -186,8 +192,10 @@ def _contents(folder: Path) -> bytes | list[str]:
     return tensor_folders.tensor_names(folder)
 
 
-def _read_tensor(folder: Path, rank: int | None, location: Any, name: str) -> Tensor:
-    if not tensor_folders.is_within(name):
+def _read_tensor(folder: Path, rank: int | None, location: Any, state: dict[str, Any]) -> Tensor:
+    if "data" in state:
+        return _placed(rank, location, state["data"].astype(state["dtype"].numpy, copy=False))
+    if not tensor_folders.is_within(name := state["path"]):
         raise FormatError(f"the tensor {name!r} lies outside the checkpoint")
     array = _on_rank(rank, lambda: StoredTensor(folder / name).mapped())
     return _placed(rank, location, array)
@@ -204,10 +212,10 @@ def _placed(rank: int | None, location: Any, array: Array | None) -> Tensor:
     return tensor
 
 
-def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | None:
+def _builder_for(tensor_of: Callable[[Any], Tensor], name: Name) -> Builder | None:
     builders: dict[type, Builder] = {
-        nn.Parameter: lambda _, state: nn.Parameter(tensor_at(state["path"])),
-        Tensor: lambda _, state: tensor_at(state["path"]),
+        nn.Parameter: lambda _, state: nn.Parameter(tensor_of(state)),
+        Tensor: lambda _, state: tensor_of(state),
         Size: lambda args, _: Size(*args),
         device: lambda args, _: device(*args),
         DType: lambda _, code: tensor_folders.DTYPES_BY_CODE[code],
@@ -217,7 +225,7 @@ def _builder_for(tensor_at: Callable[[str], Tensor], name: Name) -> Builder | No
     if known := [builders[kind] for kind, saved in _NAMES.items() if saved == name]:
         return known[0]
     is_oneflows = name[0].partition(".")[0] == "oneflow"
-    kind: Any = vars(nn).get(name[1]) if is_oneflows else _loaded_class(name)
+    kind: Any = (vars(nn).get(name[1]) if is_oneflows else None) or _loaded_class(name)
     if _is_own_dict(kind):
         return pickles.dict_builder(kind)
     return partial(_module, kind) if _is_a(kind, nn.Module) else None

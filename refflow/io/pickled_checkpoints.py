@@ -31,13 +31,14 @@ def write(folder: Path, pickled: bytes, arrays: Mapping[str, Array]) -> None:
     if (folder / DONE_MARKER).exists():
         raise RefflowError(f"{folder} holds a checkpoint of the lazy API; give another folder")
     is_new, earlier = not folder.exists(), set[str]()
+    fresh = {name for name in arrays if not (folder / name).exists()}
     try:
         for name, array in arrays.items():
             tensor_folders.write_tensor(folder / name, array)
         earlier = _tensors_in_use(folder)
         write_file(folder / PICKLE_FILE, pickled)
     finally:  # whichever pickle is there now, even after Ctrl-C, keeps its tensors
-        for name in earlier.union(arrays) - _tensors_in_use(folder):
+        for name in (earlier | fresh) - _tensors_in_use(folder):
             tensor_folders.remove_tensor(folder / name)
         if is_new:
             with suppress(OSError):  # it is not empty

@@ -223,3 +223,17 @@ def test_what_is_impossible_is_named(tmp_path, options, line, cause):
     result = refflow("run", *options, program(tmp_path, line), timeout=300)
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+def test_a_forked_process_may_not_communicate(tmp_path):
+    text = """
+    if child := os.fork():
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+        flow.comm.barrier()
+    else:
+        try:
+            flow.comm.barrier()
+        except RuntimeError as error:
+            os._exit(7 if "forked" in str(error) else 1)
+    """
+    succeeds("run", "-n", 2, program(tmp_path, text), timeout=300)

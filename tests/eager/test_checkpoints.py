@@ -1,8 +1,10 @@
 import argparse
+import collections
 import os
 import pickle
 import pickletools
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -128,15 +130,97 @@ def test_damage_is_named(tmp_path, file, damage, cause):
 
 def test_a_save_that_fails_leaves_the_previous_checkpoint_whole(tmp_path, monkeypatch):
     def interrupted(folder, array):
-        if folder.name == "tensor_1":
+        if folder.name.endswith("_1"):
             raise KeyboardInterrupt
         write(folder, array)
 
     path, write = tmp_path / "model", tensor_folders.write_tensor
     flow.save([flow.ones(1)], path)
-    with pytest.raises(RuntimeError, match="PosixPath is not saved"):
-        flow.save([flow.zeros(1), path], path)
+    with pytest.raises(RuntimeError, match="Calls is not saved"):
+        flow.save([flow.zeros(1), Calls], path)
     monkeypatch.setattr(tensor_folders, "write_tensor", interrupted)
     with pytest.raises(KeyboardInterrupt):
         flow.save([flow.zeros(1), flow.zeros(1)], path)
     assert [x.item() for x in flow.load(path)] == [1] and os.listdir(tmp_path) == ["model"]
+    assert sorted(os.listdir(path)) == ["pickled_data", "tensor_0"]
+    with pytest.raises(KeyboardInterrupt):
+        flow.save([flow.zeros(1), flow.zeros(1)], tmp_path / "other")
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_a_save_removes_the_earlier_tensors_and_nothing_else(tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    flow.save(flow.ones(1), tmp_path / "inner")
+    tensor_folders.write_tensor(tmp_path / "tensor_0", normal(2))
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "out").write_text("notes")
+    others = files()
+    for count in (3, 1, 2):
+        flow.save([flow.ones(count) for _ in range(count)], tmp_path)
+        assert [x.numel() for x in flow.load(tmp_path)] == [count] * count
+        assert files().items() >= others.items() and len(files()) == len(others) + 2 * count + 1
+
+
+@pytest.mark.parametrize("name", ["logs/out", "logs/meta", "weight/notes", "inner/pickled_data"])
+def test_a_lazy_checkpoint_is_not_replaced_with_a_users_file_in_it(tmp_path, name):
+    tensor_folders.write_tensor(tmp_path / "weight", normal(2))
+    (tmp_path / "snapshot_done").touch()
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("notes")
+    with pytest.raises(RuntimeError, match=f"would remove {name}"):
+        tensor_folders.new_checkpoint(tmp_path).__enter__()
+
+
+class Settings(dict):
+    def __init__(self, required):
+        self["rate"] = self.alias = required
+
+    def __setitem__(self, key, value):
+        assert not hasattr(self, "alias"), "it is frozen"
+        super().__setitem__(key, value)
+
+
+def test_a_programs_own_config_survives_without_its_code_running(tmp_path):
+    given = [Settings(Settings(0.5)), Path("a/b"), collections.Counter([3, 3])]
+    flow.save(given, tmp_path)
+    found = flow.load(tmp_path)
+    assert found == given and type(found[0]) is Settings and found[0].alias is found[0]["rate"]
+
+
+def as_pickled(module, name, state):
+    """An object of a class that need not exist here, with that state, as part of a pickle."""
+    return f"c{module}\n{name}\n)\x81".encode("latin-1") + state + b"b"
+
+
+def plain(value):
+    return pickletools.optimize(pickle.dumps(value, 3))[2:-1]
+
+
+def as_dict(**entries):
+    return b"}(" + b"".join(plain(key) + item for key, item in entries.items()) + b"u"
+
+
+def test_omegaconfs_own_pickle_gives_its_values_and_no_resolver(tmp_path, monkeypatch):
+    def saved(value):
+        node = as_pickled("omegaconf.nodes", "AnyNode", as_dict(_parent=b"h\0", _val=plain(value)))
+        state = as_dict(_metadata=b"ctyping\nAny\n", _content=b"]" + node + b"a")
+        config = as_pickled("omegaconf.listconfig", "ListConfig", b"q\0" + state)
+        whole = as_dict(protocol_version=plain(1), data=config)
+        (tmp_path / "pickled_data").write_bytes(whole + b".")
+        return tmp_path
+
+    monkeypatch.delitem(sys.modules, "omegaconf", raising=False)
+    assert flow.load(saved(0.9)) == [0.9]
+    with pytest.raises(FormatError, match="could run code"):
+        flow.load(saved("${eval:1}"))
+
+
+def test_the_single_file_of_later_releases_loads(tmp_path):
+    dtype = as_pickled("oneflow._oneflow_internal", "dtype", plain(2))
+    state = as_dict(data=plain(normal(2, 3)), dtype=dtype, device=plain("cpu"))
+    tensor = as_pickled("oneflow", "Tensor", state)
+    whole = as_dict(protocol_version=plain(1), __oneflow__=plain(None), data=tensor)
+    (tmp_path / "model").write_bytes(whole + b".")
+    np.testing.assert_array_equal(flow.load(tmp_path / "model").numpy(), normal(2, 3))

@@ -29,8 +29,12 @@ PROGRAM = """
     flow.save({"x": rows.to_global(both, flow.sbp.split(0))}, f"{folder}/saved", global_dst_rank=1)
     found.append(flow.load(f"{folder}/saved", global_src_rank=0)["x"].tolist())
     last = flow.placement("cpu", [1])
-    state = view.to_global({"x": rows} if rank else None, last, flow.sbp.broadcast)
+    state = view.to_global({"x": rows} if rank else None, last, flow.sbp.split(1))
     found.append(state["x"].tolist())
+    flow.save([rows * 0 + 7], f"{folder}/each")
+    flow.comm.barrier()
+    assert flow.load(f"{folder}/each")[0].max() == 7
+    assert flow._oneflow_internal.cpu_broadcast(b"sent" if rank else None, 1) == b"sent"
     try:
         flow.load(f"{folder}/absent", global_src_rank=1)
     except FileNotFoundError:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from refflow.core.errors import require
 from refflow.eager import comm, linalg
+from refflow.eager._C import checks
 from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions import (
     conversion,
@@ -11,6 +13,7 @@ from refflow.eager.functions import (
     filling,
     indexing,
     operators,
+    ordering,
     products,
     reductions,
     selecting,
@@ -58,6 +61,7 @@ def reshape_like(input: Tensor, like: Tensor) -> Tensor:
 
 
 def reduce_sum_like(input: Tensor, like: Tensor, axis: Sequence[int]) -> Tensor:
+    checks.require_one_dtype(input=input, like=like)
     return reshape_like(reductions.sum(input, axis) if axis else input, like)
 
 
@@ -66,7 +70,7 @@ def _laid_out_as(result: Tensor, like: Tensor) -> Tensor:
 
 
 def slice(x: Tensor, start: Sequence[int], stop: Sequence[int], step: Sequence[int]) -> Tensor:
-    return indexing.slice_(x, list(zip(start, stop, step, strict=True)))
+    return indexing.slice_(x, checks.slice_bounds(start, stop, step))
 
 
 def slice_update(
@@ -78,8 +82,25 @@ def slice_update(
     *,
     inplace: bool = False,
 ) -> Tensor:
-    bounds = list(zip(start, stop, step, strict=True))
+    checks.require_one_dtype(ref=ref, value=value)
+    bounds = checks.slice_bounds(start, stop, step)
     return indexing.slice_update(ref if inplace else conversion.clone(ref), value, bounds)
+
+
+def split_like(x: Tensor, like: Sequence[Tensor], axis: int) -> tuple[Tensor, ...]:
+    """Parts as long along the axis as those of `like`, whose axes are the first ones of x."""
+    require(like and 0 <= axis < like[0].ndim, f"the tensors in like have no axis {axis}")
+    parts = viewing.split(x, [other.shape[axis] for other in like], axis)
+    for part, other in zip(parts, like, strict=True):
+        fits = part.shape[: like[0].ndim] == other.shape
+        require(fits, f"a part of shape {tuple(part.shape)} is not like {tuple(other.shape)}")
+    return parts
+
+
+def arg_sort(input: Tensor, direction: str) -> Tensor:
+    directions = "ASCENDING", "DESCENDING"
+    require(direction in directions, f"the direction is one of {directions}, not {direction!r}")
+    return ordering.argsort(input, descending=direction == "DESCENDING")
 
 
 def sqrt_square_sum(x: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """The functions of `nn` that OneFlow's C++ layer names or orders differently, and fused ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.dtypes import DType, float32
 from refflow.core.errors import require
+from refflow.eager._C import checks
 from refflow.eager.base.sizes import as_axis
 from refflow.eager.functions.generators import next_key
 from refflow.eager.nn import functional as F
@@ -20,7 +22,21 @@ gelu_with_approximate = F.gelu
 kl_div_loss = F.kl_div
 binary_cross_entropy_loss = F.binary_cross_entropy
 binary_cross_entropy_with_logits_loss = F.binary_cross_entropy_with_logits
-fused_mlp = fused_matmul_bias_add_relu_dropout = basics.perceptron
+
+
+def fused_mlp(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    skip_final_activation: bool,
+    dropout_rate_list: Sequence[float] | None = None,
+) -> Tensor:
+    require(weights and len(weights) == len(biases), "give a weight and a bias for each layer")
+    require(all(bias.ndim == 1 for bias in biases), "a bias has one dimension")
+    return basics.perceptron(x, weights, biases, skip_final_activation, dropout_rate_list)
+
+
+fused_matmul_bias_add_relu_dropout = fused_mlp
 
 
 def fused_matmul_bias(
@@ -53,6 +69,39 @@ def sparse_softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
 
 def softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
     return call(class_losses.softmax_cross_entropy, logits, label)
+
+
+def sparse_cross_entropy(prediction: Tensor, label: Tensor, depth: int) -> Any:
+    require(prediction.ndim >= 2, "the prediction has two or more dimensions")
+    require(prediction.shape[-1] == depth, f"the prediction does not have {depth} classes")
+    return call(class_losses.sparse_cross_entropy, prediction, label)
+
+
+def smooth_l1_loss(logits: Tensor, label: Tensor, beta: float, reduction: str) -> Tensor:
+    checks.require_one_dtype(logits=logits, label=label)
+    return F.smooth_l1_loss(logits, label, beta, reduction)
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor,
+    target_lengths: Tensor,
+    max_target_length: int,
+    blank: int,
+    zero_infinity: bool,
+    reduction: str,
+) -> Any:
+    """`max_target_length` only sizes OneFlow's scratch space."""
+    lengths = input_lengths, target_lengths
+    return F.ctc_loss(log_probs, targets, *lengths, blank, reduction, zero_infinity)
+
+
+def normalize(
+    input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, use_l2_norm_kernel: bool = True
+) -> Tensor:
+    """`use_l2_norm_kernel` only chooses among OneFlow's kernels."""
+    return F.normalize(input, p, dim, eps)
 
 
 def layer_norm_affine(

@@ -69,7 +69,7 @@ def from_rank(rank: int, own: Any, purpose: str) -> Any:
 
 
 def to_local(input: Any, *, copy: bool = False) -> Any:
-    return map_tensors(lambda x: x.to_local(copy=copy), input)
+    return map_tensors(lambda x: x.to_local(copy=copy) if x.is_global else x, input)
 
 
 class global_mode(using):

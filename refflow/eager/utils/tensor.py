@@ -5,6 +5,7 @@ from typing import Any
 
 from refflow import eager as flow
 from refflow.core.errors import RefflowError
+from refflow.eager import mock_torch
 from refflow.eager.base.sharing import shared_array
 from refflow.eager.tensors import Tensor
 
@@ -16,7 +17,9 @@ def from_torch(torch_tensor: Any) -> Tensor:
 
 def to_torch(flow_tensor: Tensor) -> Any:
     """This rank's data, on PyTorch's CPU. It shares the memory of a local tensor."""
-    if "torch" not in sys.modules:
+    with mock_torch.disable():
+        torch = sys.modules.get("torch")
+    if torch is None:
         raise RefflowError("import torch before calling to_torch")
     array = shared_array(flow_tensor) if flow_tensor.is_local else flow_tensor.to_local().numpy()
-    return sys.modules["torch"].from_numpy(array)
+    return torch.from_numpy(array)

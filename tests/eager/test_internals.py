@@ -1,0 +1,82 @@
+"""`flow._C` and the private helpers, against PyTorch or worked results."""
+
+import numpy as np
+import pytest
+import torch
+from support.models import normal
+
+import refflow.eager as flow
+from refflow.eager._utils import ExceptionWrapper
+from refflow.eager.private.args_tree import ArgsTree
+
+C, F = flow._C, torch.nn.functional
+MASK = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0]], np.int8)
+FILL = {"fill_value": -3.0, "scale": 0.5}
+
+
+def masked(x):
+    return (x * 0.5).masked_fill(torch.tensor(MASK) == 0, -3.0).softmax(-1)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (
+            lambda x, y: C.fused_scale_mask_softmax(x * y, flow.tensor(MASK), **FILL),
+            lambda x, y: masked(x * y),
+        ),
+        (
+            lambda x, y: C.fused_bias_add_scale_mask_softmax_dropout(
+                x, y[:1], flow.tensor(MASK != 0), training=False, **FILL
+            )[0],
+            lambda x, y: masked(x + y[:1]),
+        ),
+        (C.fused_fast_gelu_mul, lambda x, y: F.gelu(x, approximate="tanh") * y),
+        (
+            lambda x, y: C.rms_layer_norm(x, y[0, 0], 0.25),
+            lambda x, y: F.rms_norm(x, (4,), y[0, 0], 0.25),
+        ),
+        (
+            lambda x, y: C.split_like(x * y, [flow.ones(2, 1), flow.ones(2, 2)], 1)[1],
+            lambda x, y: (x * y)[:, 1:],
+        ),
+    ],
+)
+def test_fused_ops_and_their_gradients_agree_with_pytorch(ours, theirs):
+    found, (x, y, weights) = [], normal(3, 2, 3, 4)
+    for library, function in ((flow, ours), (torch, theirs)):
+        inputs = [library.tensor(array, requires_grad=True) for array in (x, y)]
+        result = function(*inputs)
+        (result * library.tensor(weights[:, : result.shape[1]])).sum().backward()
+        found.append([result.tolist(), *(leaf.grad.tolist() for leaf in inputs)])
+    for own, other in zip(*found, strict=True):
+        np.testing.assert_allclose(own, other, rtol=1e-4, atol=1e-6)
+
+
+def test_fused_dropout_gives_the_weights_after_it_and_before():
+    flow.manual_seed(0)
+    after, before = C.fused_scale_mask_softmax_dropout(flow.ones(50, 4), flow.ones(4) > 0, p=0.75)
+    assert set(before.numpy().flat) == {0.25} and set(after.numpy().flat) == {0, 1}
+
+
+def test_precision_marks_act_only_under_mixed_precision():
+    x = flow.ones(2, device="cuda")
+    assert C.amp_white_identity(x).dtype is flow.float32
+    assert C.amp_black_identity(x.half()).dtype is flow.float16
+    with flow.autocast("cuda"):
+        assert C.amp_white_identity(x).dtype is flow.float16
+        assert C.amp_white_identity(x.cpu()).dtype is flow.float32
+        assert C.amp_black_identity(x.half()).dtype is flow.float32
+
+
+def test_nested_arguments_are_named_and_mapped():
+    tree = ArgsTree([1, {"key": (2,)}], gen_name=True, root_prefix="in")
+    names = [name for name, _ in tree.iter_named_nodes()]
+    assert names == ["in_0", "in.0_1", "in.1_2", "in.1.0_key", "in.1.0.0_4"]
+    assert tree.map_leaf(lambda node: -node.value()) == [-1, {"key": (-2,)}]
+
+
+def test_a_wrapped_exception_keeps_its_type_and_its_text():
+    wrapper = ExceptionWrapper((OSError, OSError("no disk"), None), where="in worker 1")
+    with pytest.raises(OSError, match=r"in worker 1:\nOSError: no disk"):
+        wrapper.reraise()
