@@ -23,9 +23,9 @@ from refflow.eager.base.sizes import Size
 from refflow.eager.nn.modules.module import HOOK_TABLES
 from refflow.eager.tensors import Tensor, wrap
 from refflow.eager.utils.global_view import from_rank
-from refflow.io import configs, pickled_checkpoints, pickles, tensor_folders
-from refflow.io.pickles import Builder, Name
-from refflow.io.tensor_folders import PICKLE_FILE, PathLike, StoredTensor
+from refflow.io.checkpoints import configs, pickled_checkpoints, pickles, tensor_folders
+from refflow.io.checkpoints.pickles import Builder, Name
+from refflow.io.checkpoints.tensor_folders import PICKLE_FILE, PathLike, StoredTensor
 from refflow.runtime.host import from_numpy, to_numpy
 
 _VERSION = 1
@@ -167,7 +167,7 @@ def load(
 
 
 def _load_torch_file(path: Path, rank: int | None, location: Any) -> Any:
-    from refflow.io import torch_files  # zipfile is slow to import
+    from refflow.io.checkpoints import torch_files  # zipfile is slow to import
 
     def tensor_of(view: torch_files.View) -> Tensor:
         return _placed(rank, location, _on_rank(rank, partial(archive.array, view)))

@@ -15,9 +15,9 @@ from refflow.dist.layout import Layout, Placement, Region, whole
 from refflow.explain.facts import Operand, Transfer
 from refflow.explain.lines import Span, counted, heading, line, rank_runs, table
 from refflow.io import panels
+from refflow.io.checkpoints.tensor_folders import MAX_AXES
 from refflow.io.panels import Axes, Panel, Stage, span
 from refflow.io.svg import rank_colour
-from refflow.io.tensor_folders import MAX_AXES
 
 MAX_RANKS = 1024
 _MAX_CELLS = 8

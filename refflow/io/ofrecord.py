@@ -15,8 +15,8 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.errors import FormatError, RefflowError
 from refflow.core.value import Shape
 from refflow.io import images
+from refflow.io.checkpoints.tensor_folders import PathLike
 from refflow.io.messages import message_classes
-from refflow.io.tensor_folders import PathLike
 from refflow.io.writing import replacing
 
 MAX_RECORD_BYTES = 2**30

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from refflow.io import ofrecord, tensor_folders
+from refflow.io import ofrecord
+from refflow.io.checkpoints import tensor_folders
 from refflow.io.messages import message_classes
 
 

@@ -14,8 +14,8 @@ from refflow.core.size import Size
 from refflow.core.value import Value
 from refflow.dist.layout import Placement, index_within, regions, whole
 from refflow.dist.world import world
-from refflow.io import tensor_folders
-from refflow.io.tensor_folders import PathLike, StoredTensor
+from refflow.io.checkpoints import tensor_folders
+from refflow.io.checkpoints.tensor_folders import PathLike, StoredTensor
 from refflow.lazy.framework.session import Variable, session
 from refflow.runtime.host import from_first_rank, shards_of, to_numpy
 from refflow.runtime.movement import box

@@ -3,7 +3,7 @@
 import datetime
 from pathlib import Path
 
-from refflow.io.tensor_folders import PathLike, is_checkpoint
+from refflow.io.checkpoints.tensor_folders import PathLike, is_checkpoint
 from refflow.lazy import checkpoint
 from refflow.lazy.framework.session import session
 

@@ -15,7 +15,7 @@ from support.models import RANKS, S0, B, assert_same_state, mlp, normal, spread
 import refflow.eager as flow
 from refflow.core.errors import FormatError
 from refflow.eager import nn
-from refflow.io import tensor_folders
+from refflow.io.checkpoints import tensor_folders
 
 WRITTEN_BY_ONEFLOW = Path(__file__).parents[1] / "io" / "files" / "state_dict"
 

@@ -14,7 +14,12 @@ import refflow.eager as flow
 from refflow.core import dtypes
 from refflow.core.errors import FormatError, RefflowError
 from refflow.io import images, ofrecord, resizing
-from refflow.io.tensor_folders import DONE_MARKER, StoredTensor, new_checkpoint, write_tensor
+from refflow.io.checkpoints.tensor_folders import (
+    DONE_MARKER,
+    StoredTensor,
+    new_checkpoint,
+    write_tensor,
+)
 
 FILES = Path(__file__).with_name("files")
 

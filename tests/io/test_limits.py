@@ -13,8 +13,9 @@ import torch
 
 import refflow.eager as flow
 from refflow.core.errors import FormatError, OpError, RefflowError
-from refflow.io import coco, images, ofrecord, pickles, resizing, torch_files
-from refflow.io.tensor_folders import StoredTensor
+from refflow.io import coco, images, ofrecord, resizing
+from refflow.io.checkpoints import pickles, torch_files
+from refflow.io.checkpoints.tensor_folders import StoredTensor
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.dist.world import world
 from refflow.eager.tensors import Tensor
-from refflow.io import tensor_folders
+from refflow.io.checkpoints import tensor_folders
 
 _unique_numbers = itertools.count()
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
-from refflow.io import pickles, tensor_folders
-from refflow.io.tensor_folders import DONE_MARKER, PICKLE_FILE
+from refflow.io.checkpoints import pickles, tensor_folders
+from refflow.io.checkpoints.tensor_folders import DONE_MARKER, PICKLE_FILE
 from refflow.io.writing import write_file
 
 _TENSOR_NAME = re.compile(r"(global_)?tensor_(\w+_)?\d+")

@@ -19,7 +19,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refflow.core.errors import FormatError, RefflowError
-from refflow.io import configs
+from refflow.io.checkpoints import configs
 
 Name = tuple[str, str]
 """A module, and a class or function in it."""
