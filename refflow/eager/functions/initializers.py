@@ -5,6 +5,7 @@ import math
 from refflow.core import autodiff
 from refflow.core.errors import require
 from refflow.eager.base import Tensor
+from refflow.eager.base.inspection import on_host
 from refflow.eager.base.sizes import is_channels_last_by_default
 from refflow.eager.functions.random import redraw
 from refflow.ops.nn.weights import orthogonal
@@ -62,7 +63,7 @@ def eye_(tensor: Tensor) -> Tensor:
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """The rows, or the columns if they are fewer, become orthonormal, uniformly at random."""
     require(tensor.ndim >= 2, "orthogonal_ takes two or more dimensions")
-    drawn = normal_(tensor.new_empty(tensor.shape)).flatten(1).numpy()
+    drawn = on_host(normal_(tensor.new_empty(tensor.shape)).flatten(1))
     tensor.copy_(orthogonal(drawn, gain).reshape(tensor.shape))
     return tensor
 

@@ -32,7 +32,7 @@ def test_conversions_keep_parameters_shared_and_integers_whole(convert):
 
 def test_an_optimizer_follows_its_module_to_another_device_and_dtype():
     model = mlp()
-    optimizer, before = flow.optim.SGD(model.parameters(), lr=1), model[2].bias.numpy()
+    optimizer, before = flow.optim.SGD(model.parameters(), lr=1), model[2].bias.numpy().copy()
     model(flow.ones(1, 4)).sum().backward()
     model.to("cuda", flow.float64)
     optimizer.step()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.errors import require
+from refflow.eager.base.inspection import on_host
 from refflow.eager.base.sizes import as_ints
 from refflow.eager.functions.indexing import refuse_in_graph
 from refflow.eager.nn.functional._arguments import Ints, per_axis
@@ -99,6 +100,6 @@ def roi_align(
     extents, adapts = (pooled_h, pooled_w), sampling_ratio <= 0
     if adapts:
         refuse_in_graph("roi_align without a sampling_ratio")
-        sampling_ratio = layer_formulas.samples_per_bin(boxes.numpy(), spatial_scale, extents)
+        sampling_ratio = layer_formulas.samples_per_bin(on_host(boxes), spatial_scale, extents)
     attrs = {"scale": float(spatial_scale), "samples": sampling_ratio, "aligned": bool(aligned)}
     return call(regions.roi_align, x, boxes, index, extents=extents, adapts=adapts, **attrs)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core.dtypes import Array
+from refflow.eager.base.inspection import on_host
 from refflow.eager.functions.creation import tensor
 from refflow.eager.functions.joining import stack
 from refflow.eager.nn import functional as F
@@ -76,13 +77,13 @@ def pad_packed_sequence(
     padding_value: float = 0.0,
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    data, sizes = sequence.data, sequence.batch_sizes.numpy()
+    data, sizes = sequence.data, on_host(sequence.batch_sizes)
     length = len(sizes) if total_length is None else total_length
     if length < len(sizes):
         raise ValueError(f"total_length is {length}, but a sequence has {len(sizes)} steps")
     steps, places = np.nonzero(np.arange(sizes[0]) < sizes[:, None])
     if sequence.sorted_indices is not None:
-        places = sequence.sorted_indices.numpy()[places]
+        places = on_host(sequence.sorted_indices)[places]
     padded = data.new_full((length, int(sizes[0]), *data.shape[1:]), padding_value)
     padded[_beside(steps, data), _beside(places, data)] = data
     return padded.transpose(0, 1) if batch_first else padded, tensor(np.bincount(places))
