@@ -18,7 +18,7 @@ from refflow.eager.threads import set_num_threads
 from refflow.engines.host import NumpyEngine
 from refflow.engines.loading import ENGINE_VARIABLE
 from refflow.runtime import host
-from refflow.runtime.graphs import is_traced
+from refflow.runtime.graph.tracer import is_traced
 
 _OPEN_FILES = Path("/proc/self/fd")
 
