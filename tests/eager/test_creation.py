@@ -165,3 +165,14 @@ def test_in_global_mode_a_device_stands_for_the_placement_s_type():
         x = flow.ones(2, device="cuda")
         assert x.placement == flow.placement("cuda", [0, 1])
         assert flow.ones(2).to(x.device).placement == x.placement
+
+
+def test_options_are_honoured_or_refused_when_the_source_is_a_tensor():
+    x = flow.ones(2)
+    assert flow.DoubleTensor(x, requires_grad=True).requires_grad
+    drawn = flow.normal(x, x, dtype=flow.float16, requires_grad=True)
+    assert (drawn.dtype, drawn.requires_grad, drawn.is_leaf) == (flow.float16, True, True)
+    with pytest.raises(TypeError, match="devise"):
+        flow.Tensor(x, devise="cuda")
+    with pytest.raises(RuntimeError, match="placement"):
+        flow.Tensor(x, sbp=flow.sbp.broadcast)

@@ -77,12 +77,12 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
 def from_data_or_sizes(data: tuple[Any, ...], dtype: DType | None, **where: Any) -> Tensor:
     """What `Tensor(...)` makes: from a tensor, from numbers in a sequence, or of those sizes."""
     if len(data) == 1 and isinstance(data[0], Tensor):
-        source = data[0]
-        if where.get("placement") is not None:
+        source, destination = data[0], destination_of(data[0], **where)
+        if destination.is_global and source.is_local:
             source = source.to_global(where["placement"], where["sbp"])
-        elif where.get("device") is not None and source.is_global:
+        elif source.is_global and not destination.is_global:
             source = source.to_local()
-        return source.to(device=where.get("device"), dtype=dtype, copy=True)
+        return destination.holding(shaping.identity(as_dtype(source.value, dtype or source.dtype)))
     if len(data) == 1 and not isinstance(data[0], int | np.integer | Size):
         return tensor(data[0], dtype or get_default_dtype(), **where)
     return zeros(*data or [0], dtype=dtype, **where)

@@ -131,7 +131,8 @@ def normal(
     if size is None:
         shape = broadcast_shapes(*(getattr(x, "shape", ()) for x in (mean, std)))
         noise = _drawn(random.random_normal, shape, leader(mean, std), **options)
-        result = (noise * std + mean).detach()
+        result = (noise * std + mean).to(options.get("dtype")).detach()
+        result.requires_grad = noise.requires_grad
     else:
         result = _drawn(_normal(mean, std), size, out, **options)
     if out is None:
