@@ -3,6 +3,7 @@
 What shares and what copies is as on OneFlow 0.9.0.
 """
 
+import os
 import random
 import tracemalloc
 
@@ -203,6 +204,23 @@ def test_on_several_processes_data_that_differs_is_never_taken_to_be_the_same(tm
         assert x.to_local().item() == 2 and own.item() == [5, 1][rank]
     """
     succeeds("run", "-n", 2, script(tmp_path, program))
+
+
+def test_an_engine_that_keeps_its_data_elsewhere_loses_no_write(tmp_path):
+    program = """
+        import oneflow as flow
+
+        x = flow.zeros(2) + 1
+        array, whole = x.numpy(), x.to_global(flow.placement("cpu", [0]), flow.sbp.broadcast)
+        array[0] = 5
+        whole[1] += 1
+        assert array.tolist() == (x * 1).tolist() == (whole * 1).tolist() == [5, 2]
+        del array
+        x += 1
+        assert (whole * 1).tolist() == [6, 3]
+    """
+    simulated = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    succeeds("run", "--engine", "cuda", script(tmp_path, program), env=simulated)
 
 
 class Localising(flow.autograd.Function):

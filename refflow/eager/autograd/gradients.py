@@ -84,7 +84,7 @@ def _backward(
 def _accumulate(tensor: Tensor, gradient: Value) -> Tensor:
     """Adds to `.grad`, in place unless the sum must be differentiated in turn."""
     old, is_nested = tensor._grad, context.grad_enabled
-    if old is not None and old.is_global != tensor.is_global:
+    if old is not None and (old._held.layout is None) != (tensor._held.layout is None):
         raise DistributionError(
             "a tensor and its .grad must both be global or both be local; convert the gradient "
             "as well, or set it to None"

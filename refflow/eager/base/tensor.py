@@ -145,9 +145,6 @@ class TensorBase:
         """Replaces the data, unseen by autograd. Under another type or layout, aliases part."""
         if context.watcher is not None:
             context.watcher.before_write(self._shared())
-        self._rebind(value)
-
-    def _rebind(self, value: Value) -> None:
         if value.type != self._held.type or value.layout != self._held.layout:
             self._become(self.wrap(value))
         elif self._storage is None:
@@ -184,7 +181,7 @@ class TensorBase:
             if steps:
                 self._shared().write([*self._path.steps(), *steps], value)
             else:
-                self._rebind(self._laid_out(value))
+                self.rebind(self._laid_out(value))
         else:
             route = [*(() if base is self else self._path.steps(base._path)), *steps]
             if is_replaced and not route and base._held.node is not None:
@@ -193,7 +190,7 @@ class TensorBase:
             value = base._laid_out(views.written(base.value, route, value))
             if value.node is not None and value.node.order < since:
                 value = identity(value)
-            base._rebind(value)
+            base.rebind(value)
             base._hold(base._held, value.node)
             if value.node is not None:
                 value.node.writes = writes
