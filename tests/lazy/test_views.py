@@ -175,3 +175,14 @@ def test_only_options_that_tune_speed_are_ignored():
         config.all_reduce_fp16()
     with pytest.raises(AttributeError, match=r"not built flow\.config\.load_library"):
         flow.config.load_library("mine.so")
+
+
+def test_pieces_join_though_mixed_precision_has_made_only_one_half():
+    flow.config.gpu_device_num(2)
+
+    def body(x):
+        half, _ = flow.advanced.distribute_split(flow.matmul(x, ones("w", 3, 3)))
+        return flow.advanced.distribute_concat([half, flow.advanced.distribute_split(x)[1]])
+
+    joined = run(body, ROWS, config=config_with(enable_auto_mixed_precision=True))
+    assert joined.tolist() == [[3] * 3, [12] * 3, *ROWS[2:].tolist()]

@@ -5,12 +5,13 @@ from typing import Any
 
 from refflow.core import autodiff
 from refflow.core.context import context
+from refflow.core.dtypes import float32
 from refflow.core.errors import require
 from refflow.core.sharding import B, P, Sbp, split
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Layout, Placement, region_shape, regions
 from refflow.ops._shapes import common_dtype, replaced
-from refflow.ops.shape.shaping import full
+from refflow.ops.shape.shaping import as_dtype, full
 from refflow.ops.shape.slicing import concat
 from refflow.runtime.graph.tracer import opaque
 from refflow.runtime.relayout import to_layout
@@ -80,6 +81,8 @@ def joined(pieces: Sequence[Value], placement: Placement, sbp: Sbp) -> Value:
         require(sbp.axis is not None, "the shapes differ")
         gathered = [to_layout(piece, devices[0].broadcast()) for piece in pieces]
         return to_layout(concat(*gathered, axis=sbp.axis), layout)
+    if context.casting and len({piece.dtype for piece in pieces}) > 1:  # only some became half
+        pieces = [as_dtype(piece, float32) for piece in pieces]
     pieces = [to_layout(p, device.broadcast()) for p, device in zip(pieces, devices, strict=True)]
     type = TensorType(shape, common_dtype(*pieces))
 
