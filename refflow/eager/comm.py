@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from refflow.core.context import context
 from refflow.core.dtypes import DType
 from refflow.core.errors import CommunicationError, DistributionError
 from refflow.core.value import TensorType, Value
@@ -97,8 +98,14 @@ def all_to_all(output_tensor_list: Sequence[Tensor], input_tensor_list: Sequence
     _write_rows(output_tensor_list, collectives.all_to_all(outgoing))
 
 
+def _refuse_in_graph() -> None:
+    if context.trace is not None:
+        raise DistributionError("a graph cannot hold flow.comm.send or recv; use to_global")
+
+
 def send(input: Tensor, dst: int, send_meta: bool = True) -> None:
     """The type always travels too, so that a receiver that expects another is told."""
+    _refuse_in_graph()
     world().send(to_numpy(_local(input)).copy(), dst)
     world().send(np.array([input.is_cuda]), dst)
 
@@ -111,6 +118,7 @@ def recv(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
+    _refuse_in_graph()
     value = from_numpy(world().receive(src))
     sender = Device("cuda" if world().receive(src).item() else "cpu")
     expected = TensorType(value.shape if shape is None else tuple(shape), dtype or value.dtype)

@@ -38,33 +38,33 @@ class Reader(Protocol):
 class _Tie(NamedTuple):
     """Where a global tensor's piece lies in a local tensor's storage."""
 
-    local: "weakref.ref[Storage]"
+    local: "Storage"
     steps: Sequence[Step]
     engine: Engine
 
 
 class Storage:
-    __slots__ = ("__weakref__", "_array", "_changed", "_crowd", "_readers", "_tie", "_value")
+    __slots__ = ("__weakref__", "_array", "_crowd", "_is_stale", "_readers", "_tie", "_value")
 
     def __init__(self, value: Value, foreign: Array | None = None) -> None:
         self._value = value.with_node(None)
         self._array = foreign
         self._tie: _Tie | None = None
-        self._changed: Storage | None = None
-        """The tied storage, for as long as the piece may have changed there."""
+        self._is_stale = False
+        """Whether the piece may have changed in the tied storage."""
         self._readers: list[weakref.ref[Reader]] = []
         self._crowd = 16
 
     @property
     def value(self) -> Value:
-        if self._changed is not None and isinstance(self._value.data, Shards):
-            self._fetch_piece(self._changed)
+        if self._is_stale and self._tie and isinstance(self._value.data, Shards):
+            self._fetch_piece(self._tie)
         return self._value
 
     @property
     def foreign(self) -> Array | None:
         """A user's array that holds the data, and may change at any time."""
-        return self._array if self._changed is None else self._changed.foreign
+        return self._tie.local.foreign if self._is_stale and self._tie else self._array
 
     def add_reader(self, reader: Reader) -> None:
         self._readers.append(weakref.ref(reader))
@@ -127,8 +127,8 @@ class Storage:
 
     def tie(self, local: "Storage", steps: Sequence[Step]) -> None:
         """From now on, each piece in this process is the part of `local` that the steps lead to."""
-        self._tie = _Tie(weakref.ref(local), steps, context.engine)
-        if local.foreign is None:
+        self._tie = _Tie(local, steps, context.engine)
+        if local.foreign is None and next(iter(self._value.data.values())) is local._value.data:
             local.add_reader(self)
         else:
             self._forget()
@@ -141,41 +141,38 @@ class Storage:
             self._array, self._value = None, Value(context.engine.put(array), self._value.type)
 
     def _export_piece(self, steps: Sequence[Step]) -> Array | None:
-        value = self._value
-        is_whole = set(value.layout.sbp) == {B} and world().rank in value.data
+        is_whole = set(self._value.layout.sbp) == {B} and world().rank in self._value.data
         if not (is_whole or self.is_one_piece(steps)):
             return None
-        if self._tie is None or (local := self._tie.local()) is None:
-            self.tie(local := Storage(own_piece(value)), ())
-        del value  # or it would count as a holder of the buffer
+        if self._tie is None:
+            self.tie(Storage(own_piece(self._value)), ())
         assert self._tie is not None
-        return local.export([*self._tie.steps, *(x for x in steps if not isinstance(x, Piece))])
+        inner = [step for step in steps if not isinstance(step, Piece)]
+        return self._tie.local.export([*self._tie.steps, *inner])
 
     def _forget(self) -> None:
-        assert self._tie is not None
-        self._changed, value = self._tie.local(), self._value
+        self._is_stale, value = True, self._value
         self._tell_readers()
         if isinstance(value.data, Shards):
             self._value = Value(Shards.fromkeys(value.data), value.type, value.layout)
 
-    def _fetch_piece(self, local: "Storage") -> None:
-        assert self._tie is not None
-        if is_traced(local._value):
+    def _fetch_piece(self, tie: _Tie) -> None:
+        if is_traced(tie.local._value):
             raise RefflowError(
                 "a graph cannot use both a local tensor and the global one that shares its "
                 "memory; make that with to_global(..., copy=True)"
             )
-        with using(engine=self._tie.engine, trace=None, tracer=None, listeners=(), casting=None):
-            piece, value = stored(local.read(self._tie.steps)), self._value
-            self._value = Value(Shards.fromkeys(value.data, piece), value.type, value.layout)
-            if local.foreign is None:
-                self._changed = None
-                local.add_reader(self)
+        with using(engine=tie.engine, trace=None, tracer=None, listeners=(), casting=None):
+            piece, value = stored(tie.local.read(tie.steps)), self._value
+        self._value = Value(Shards.fromkeys(value.data, piece), value.type, value.layout)
+        if tie.local.foreign is None:
+            self._is_stale = False
+            tie.local.add_reader(self)
 
     def _store_piece(self, tie: _Tie, whole: Value) -> None:
-        self._value = whole.with_node(None)
-        if (local := tie.local()) is None:
-            self._tie = None
+        self._value, local = whole.with_node(None), tie.local
+        if local._array is None and local._tie is None and sys.getrefcount(local) <= _ALONE:
+            self._tie, self._is_stale = None, False
         else:
             piece = next(iter(whole.data.values()))
             local.write(tie.steps, Value(piece, whole.type._replace(shape=piece.shape)))

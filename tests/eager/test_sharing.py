@@ -99,6 +99,15 @@ def test_random_aliases_that_come_and_go_follow_numpy(seed):
     assert all(x.tolist() == model.tolist() for x, model in pairs + copies)
 
 
+def test_global_tensors_still_share_once_their_source_is_gone():
+    x = flow.zeros(2)
+    first, second = x.to_global(ONE, B), x.to_global(ONE, S).to_local().to_global(TWO, B)
+    del x
+    first += 1
+    second += 1
+    assert first.tolist() == second.tolist() == [2, 2]
+
+
 def test_a_write_through_an_array_leaves_what_was_saved_for_the_gradient():
     x = flow.ones(2, requires_grad=True)
     array, y = x.numpy(), x * x
@@ -245,3 +254,9 @@ def test_a_local_tensor_does_not_pass_for_a_global_one(program):
     x = flow.ones(2, placement=TWO, sbp=S, requires_grad=True)
     with pytest.raises(RuntimeError, match="global"):
         exec(program, globals() | {"x": x, "local": flow.ones(2)})
+
+
+@pytest.mark.parametrize("message", [lambda x: flow.comm.send(x, 0), lambda x: flow.comm.recv(0)])
+def test_a_graph_refuses_a_message_that_it_would_pass_only_once(message):
+    with pytest.raises(RuntimeError, match="a graph cannot hold"):
+        flow.nn.Graph.trace(message)(flow.ones(1))

@@ -1,3 +1,0 @@
-"""Moved to `refflow.eager.base.devices`."""
-
-from refflow.eager.base.devices import *  # noqa: F403

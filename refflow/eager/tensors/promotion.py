@@ -1,3 +1,0 @@
-"""Moved to `refflow.eager.base.promotion`."""
-
-from refflow.eager.base.promotion import *  # noqa: F403
