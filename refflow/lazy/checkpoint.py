@@ -1,7 +1,8 @@
 """`flow.checkpoint`, and the variables as the program sees them from outside its jobs."""
 
+import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,28 @@ from refflow.dist.world import world
 from refflow.io.checkpoints import tensor_folders
 from refflow.io.checkpoints.tensor_folders import PathLike, StoredTensor
 from refflow.lazy.framework.session import Variable, session
+from refflow.runtime.client import on_every_rank
 from refflow.runtime.host import from_first_rank, shards_of, to_numpy
 from refflow.runtime.movement import box
 
 
+def _where_variables_lie() -> Callable[..., Any]:
+    """How to call a function on them. Under eager execution, a client holds them all itself."""
+    is_eager = any(job.is_eager for job in session().jobs.values())
+    return operator.call if is_eager else on_every_rank
+
+
 class VariableHandle:
     def __init__(self, variable: Variable) -> None:
-        self.variable = variable
+        self.variable, self.call = variable, _where_variables_lie()
         self.shape, self.dtype = Size(variable.type.shape), variable.type.dtype
 
     def numpy(self) -> Array:
-        return np.array(to_numpy(self.variable.read()))
+        return np.array(self.call(_whole, self.variable))
+
+
+def _whole(variable: Variable) -> Array:
+    return to_numpy(variable.read())
 
 
 def get_all_variables() -> dict[str, VariableHandle]:
@@ -45,15 +57,26 @@ def load_variables(value_dict: Mapping[str, Any], ignore_mismatch: bool = True) 
     known = sorted(value_dict.keys() & variables.keys())
     if value_dict and not known:
         warnings.warn("load_variables sets nothing: no name is that of a variable", stacklevel=2)
-    values = {name: _loaded(variables[name], value_dict[name]) for name in known}
-    for name, value in values.items():
-        variables[name].write(value)
+    call = _where_variables_lie()
+
+    def source(x: Any) -> Variable | StoredTensor | Array:
+        if isinstance(x, VariableHandle) and x.call is call:
+            return x.variable
+        return x if isinstance(x, StoredTensor) else _as_array(x)
+
+    call(_load, {variables[name]: source(value_dict[name]) for name in known})
+
+
+def _load(sources: Mapping[Variable, Any]) -> None:
+    values = {variable: _loaded(variable, source) for variable, source in sources.items()}
+    for variable, value in values.items():
+        variable.write(value)
 
 
 def _loaded(variable: Variable, source: Any) -> Value:
     type, layout = variable.type, variable.layout
-    if isinstance(source, VariableHandle):
-        source = source.variable.read()
+    if isinstance(source, Variable):
+        source = source.read()
     elif isinstance(source, StoredTensor):
         source = source.mapped(type)
         _check_fits(variable, source)
@@ -66,8 +89,6 @@ def _loaded(variable: Variable, source: Any) -> Value:
             for region in set(places.values())
         }
         return Value({rank: read[region] for rank, region in places.items()}, type, layout)
-    else:
-        source = _as_array(source)
     _check_fits(variable, source)
     return source if isinstance(source, Value) else from_first_rank(source, layout, type.dtype)
 
@@ -118,7 +139,11 @@ def save(path: PathLike, var_dict: Mapping[str, Any] | None = None) -> None:
 def _on_first_rank(tensor: Any) -> Any:
     if not isinstance(tensor, VariableHandle):
         return _as_array(tensor)
-    return shards_of(box(tensor.variable.read(), Placement.of("cpu", [0]).broadcast())).get(0)
+    return tensor.call(_gathered, tensor.variable)
+
+
+def _gathered(variable: Variable) -> Array | None:
+    return shards_of(box(variable.read(), Placement.of("cpu", [0]).broadcast())).get(0)
 
 
 def save_variables(obj: Mapping[str, Any], save_dir: PathLike) -> None:

@@ -110,15 +110,15 @@ def test_a_checkpoint_is_replaced_only_by_a_whole_one(tmp_path):
 
 def test_a_save_that_is_killed_between_its_renames_is_found(tmp_path):
     program = """
-        import os, pathlib, oneflow as flow
-        flow.save([flow.ones(1)], "my [model]")
+        import os, pathlib, numpy as np, refflow.lazy as flow
+        flow.save({"w": np.ones(1)}, "my [model]")
         pathlib.Path.replace = lambda *_: os._exit(9)
-        flow.save([flow.zeros(1)], "my [model]")
+        flow.save({"w": np.zeros(1)}, "my [model]")
     """
     assert refflow("run", script(tmp_path, program), cwd=tmp_path).returncode == 9
     with pytest.raises(FileNotFoundError, match="left it at") as raised:
         flow.load(tmp_path / "my [model]")
-    assert flow.load(str(raised.value).partition("left it at ")[2])[0].item() == 1
+    assert flow.load(str(raised.value).partition("left it at ")[2])["w"].item() == 1
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,16 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refflow.core.dtypes import DType
+import numpy as np
+
+from refflow.core.dtypes import Array, DType
 from refflow.core.errors import OpError
 from refflow.core.value import TensorType, Value
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import HostType, host_value, tensor_buffer
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.tracing import checked, emit
+from refflow.runtime.client import on_client
 from refflow.runtime.host import from_numpy, to_numpy
 
 
@@ -23,13 +26,20 @@ def on_host(
 ) -> Any:
     """`function` gives an array for each of `types`, or a list of objects for a host type."""
 
+    @on_client
+    def computed(*arrays: Array) -> list[Array]:
+        return [
+            host_value(result, dtype, (-1, *shape[1:])).data
+            if isinstance(dtype, HostType)
+            else np.asarray(result, dtype.numpy)
+            for result, (shape, dtype) in zip(function(*arrays), types, strict=True)
+        ]
+
     def on_values(*values: Value) -> list[Value]:
         arrays = [x.data if isinstance(x.dtype, HostType) else to_numpy(x) for x in values]
         return [
-            host_value(result, dtype, (-1, *shape[1:]))
-            if isinstance(dtype, HostType)
-            else from_numpy(result, dtype)
-            for result, (shape, dtype) in zip(function(*arrays), types, strict=True)
+            Value(y, TensorType(y.shape, dtype)) if isinstance(dtype, HostType) else from_numpy(y)
+            for y, (_, dtype) in zip(computed(*arrays), types, strict=True)
         ]
 
     options = {"types": types, "is_dynamic": is_dynamic, "is_pure": False, "moves_inputs": False}
@@ -52,7 +62,7 @@ def of_dtype(blob: Blob, dtype: DType, user: str) -> Blob:
 
 
 def host_random(seed: int | None) -> random.Random:
-    """A generator that lasts between runs, and draws the same on every rank."""
+    """A generator that lasts between runs."""
     job = current_job()
     seed = job.seed(seed)
     return job.state(lambda: random.Random(seed))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core.dtypes import DType, Scalar, bool_, int32
+from refflow.core.dtypes import DType, Scalar, bool_, float32, int32
 from refflow.core.errors import RangeError, require
 from refflow.core.value import TensorType, Value, literal
 from refflow.lazy.framework.blob import Blob
@@ -17,6 +17,7 @@ from refflow.ops.logic import where as select
 from refflow.ops.shape import arranging, diagonals, shaping, slicing
 from refflow.ops.shape.shaping import as_dtype
 from refflow.runtime.host import to_numpy
+from refflow.training.precision import half_dtype
 
 Name = str | None
 Slices = Sequence[Sequence[int | None]]
@@ -30,7 +31,8 @@ def identity(x: Value, name: Name = None) -> Value:
 @traced
 def amp_white_identity(x: Value, name: Name = None) -> Value:
     """Under automatic mixed precision, the data becomes float16 here."""
-    return shaping.identity(x)
+    half = half_dtype()
+    return shaping.identity(as_dtype(x, half) if half and x.dtype is float32 else x)
 
 
 def identity_n(inputs: Sequence[Blob], name: Name = None) -> list[Any]:

@@ -21,6 +21,7 @@ from refflow.lazy.jobs import arguments
 from refflow.lazy.jobs.annotations import Delivery, delivery
 from refflow.lazy.jobs.function_config import FunctionConfig, FunctionDesc
 from refflow.lazy.jobs.old_training import configured_optimizer
+from refflow.runtime.client import is_client, on_every_rank
 
 
 class GlobalFunction:
@@ -79,13 +80,16 @@ class GlobalFunction:
             raise RefflowError(f"{self._name} belongs to a session that has been cleared")
         self._session.start()
         given = self._signature.bind(*args, **kwargs).arguments
+        if is_client() and any(x.is_eager != self._is_eager for x in session().jobs.values()):
+            raise RefflowError("on several ranks, a session's jobs are all eager or all lazy")
         if self._is_eager:
             self._trace(given)
         if self._traced is None:
             raise RefflowError(f"{self._name} cannot run, since tracing it failed")
         job, inputs, result, deliver = self._traced
         with on_behalf(site=user_site()):
-            found = iter(job.run([] if self._is_eager else self._arrays(inputs, given)))
+            arrays = [] if self._is_eager else self._arrays(inputs, given)
+            found = iter(job.run(arrays) if self._is_eager else on_every_rank(Job.run, job, arrays))
 
         def local(blob: Blob) -> LocalBlob:
             return LocalBlob([next(found) for _ in blob.values[0]], blob.is_dynamic)

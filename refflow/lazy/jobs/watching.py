@@ -12,6 +12,7 @@ from refflow.lazy.framework.results import LocalBlob
 from refflow.lazy.framework.session import environment
 from refflow.lazy.framework.tracing import checked
 from refflow.lazy.jobs.annotations import delivery
+from refflow.runtime.client import after_the_call
 
 Watcher = Callable[[Any], Any] | str | None
 
@@ -30,6 +31,7 @@ def _watches(blob: Blob, watcher: Watcher) -> list[Watch]:
 
     is_dynamic = checked(blob).is_dynamic
 
+    @after_the_call
     def handle(arrays: list[Array]) -> None:
         data = LocalBlob(arrays, is_dynamic)
         callback(deliver(data) if deliver else data)

@@ -1,6 +1,6 @@
 """`flow.distributed`: which process this is."""
 
-from refflow.dist.world import world
+from refflow.dist.world import launched_ranks, world
 
 
 def get_rank() -> int:
@@ -12,7 +12,7 @@ def get_local_rank() -> int:
 
 
 def get_world_size() -> int:
-    return world().size
+    return launched_ranks() or world().size
 
 
 def is_multi_client() -> bool:
