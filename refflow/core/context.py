@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from refflow.dist.choice import Policy
     from refflow.dist.layout import Placement
     from refflow.dist.transport import Transport
-    from refflow.eager.tensors.watching import Watcher
+    from refflow.eager.base.watching import Watcher
     from refflow.engines.base import Engine
     from refflow.lazy.framework.job import Job
     from refflow.runtime.graph.tracer import Trace

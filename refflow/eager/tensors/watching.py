@@ -1,3 +1,0 @@
-"""Moved to `refflow.eager.base.watching`."""
-
-from refflow.eager.base.watching import *  # noqa: F403
