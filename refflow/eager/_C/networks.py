@@ -218,6 +218,6 @@ def amp_black_identity(x: Tensor) -> Tensor:
     return _under_mixed_precision(x, half_dtype() and float32)
 
 
-def _under_mixed_precision(x: Tensor, dtype: DType | None) -> Any:
+def _under_mixed_precision(x: Tensor, dtype: DType | None) -> Tensor:
     is_cast = dtype is not None and x.is_cuda and (x.dtype is float32 or x.dtype.is_half)
     return x.to(dtype) if is_cast else x.clone()
