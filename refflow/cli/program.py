@@ -4,6 +4,7 @@ import faulthandler
 import importlib.util
 import io
 import os
+import re
 import runpy
 import shutil
 import sys
@@ -21,6 +22,9 @@ from refflow.dist.world import launched_ranks, world
 
 MAX_STARTED_RANKS = 1024
 _EXIT_GRACE_SECONDS = 5.0
+_IMPORTS = re.compile(
+    rb"^\s*(?:import|from) +(?:refflow|oneflow)(?:\.| +import +)(lazy|compatible|explain)\b", re.M
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,12 @@ class Program:
             if isinstance(sys.stdout, io.TextIOWrapper):  # the launcher's pipe would hold it back
                 sys.stdout.reconfigure(line_buffering=True)
         try:
-            self._run_script()
+            if transport.size > 1 and self._has_one_client():
+                from refflow.lazy.process import client
+
+                client.run(self._run_script)
+            else:
+                self._run_script()
         except SystemExit as exit:
             if not exit.code:
                 return
@@ -96,6 +105,12 @@ class Program:
             explain_missing(error, self.api)
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+
+    def _has_one_client(self) -> bool:
+        """A lazy program has, unless it starts listeners of its own, which every rank needs."""
+        is_file = not self.is_module and os.path.isfile(self.name)
+        imports = _IMPORTS.findall(Path(self.name).read_bytes()) if is_file else []
+        return (self.api == "lazy" or bool(imports)) and b"explain" not in imports
 
     def _run_script(self) -> None:
         sys.argv = [self.name, *self.arguments]
