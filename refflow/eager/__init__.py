@@ -57,6 +57,16 @@ from refflow.eager.serialization import load, save
 from refflow.eager.tensors import notebook
 from refflow.eager.tensors.element_types import typed_tensors as _typed_tensors
 
+
+def _hide_fields(*kinds: type) -> None:
+    """OmegaConf and its kind turn a dataclass into a dict. None of OneFlow's classes is one."""
+    for kind in kinds:
+        if "__dataclass_fields__" in vars(kind):
+            delattr(kind, "__dataclass_fields__")
+        _hide_fields(*kind.__subclasses__())
+
+
+_hide_fields(nn.Module, optim.lr_scheduler.LRScheduler, amp.GradScaler, amp.StaticGradScaler)
 globals().update(_typed_tensors("cpu"))
 
 char = int8  # noqa: F405

@@ -1,5 +1,7 @@
 """`flow._C` and the private helpers, against PyTorch or worked results."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -80,3 +82,8 @@ def test_a_wrapped_exception_keeps_its_type_and_its_text():
     wrapper = ExceptionWrapper((OSError, OSError("no disk"), None), where="in worker 1")
     with pytest.raises(OSError, match=r"in worker 1:\nOSError: no disk"):
         wrapper.reraise()
+
+
+@pytest.mark.parametrize("package", [flow, flow.nn, flow.amp, flow.optim, flow.optim.lr_scheduler])
+def test_no_class_passes_for_plain_data_in_a_config(package):
+    assert not [name for name, x in vars(package).items() if dataclasses.is_dataclass(x)]
