@@ -19,14 +19,8 @@ def _divided(name: str, x: Blob, sbp: Sbp) -> tuple[Blob, ...]:
 
 
 def _joined(name: str, xs: Sequence[Blob], sbp: Sbp) -> Any:
-    placement = current_placement()
-    return emit(
-        name,
-        lambda *pieces: joined(pieces, placement, sbp),
-        xs,
-        moves_inputs=False,
-        is_consistent=True,
-    )
+    join = partial(joined, placement=current_placement(), sbp=sbp)
+    return emit(name, lambda *pieces: join(pieces), xs, moves_inputs=False, is_consistent=True)
 
 
 def distribute_clone(x: Blob, name: str | None = None) -> tuple[Blob, ...]:

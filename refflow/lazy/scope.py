@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from refflow.core.context import context, using
 from refflow.core.errors import DistributionError, RefflowError
@@ -51,6 +51,9 @@ class placement(using):
     def __enter__(self) -> None:
         self._settings = {"placement": self.resolve()}
         super().__enter__()
+
+    def _recreate_cm(self) -> Self:
+        return self
 
 
 def _parse(name: object) -> tuple[int, range]:

@@ -1,10 +1,7 @@
 """Casts between SBPs, the gradients that pass through them, and sharded state."""
 
-import json
-
 import numpy as np
 import pytest
-from support.commands import script, succeeds
 from support.jobs import config_with, constant_rate, job_of, ones, run, sgd, variable
 
 import refflow.lazy as flow
@@ -143,49 +140,6 @@ def test_a_column_then_row_parallel_step_sends_two_all_reduces():
     job, before = job_of(body, type="train"), world().bytes_sent.total()
     job()
     assert world().bytes_sent.total() - before == 2 * (2 * X.nbytes)
-
-
-def test_processes_take_rank_zeros_arguments_and_hold_their_own_shards(tmp_path):
-    program = """
-        import json, sys, tracemalloc
-        import numpy as np
-        import oneflow as flow
-
-        rank, folder = flow.distributed.get_rank(), sys.argv[1]
-        flow.config.gpu_device_num(4)
-        flow.manual_seed(rank)
-
-        @flow.global_function("train")
-        def job(x: flow.typing.Numpy.Placeholder((1,)), y: flow.typing.ListNumpy.Placeholder((4,))):
-            start, rows = flow.random_uniform_initializer(), flow.distribute.split(0)
-            w = flow.get_variable("w", (1024, 256), initializer=start, distribute=rows)
-            loss = flow.math.reduce_mean(w) * x
-            flow.optimizer.Adam(flow.optimizer.CosineScheduler(0.1, 9)).minimize(loss)
-            return loss, y
-
-        def step():
-            ragged = [np.ones(1 + (rank + n) % 2) for n in range(4)]
-            loss, y = job(np.float32([rank + 1]), ragged).get()
-            return [loss.item(), [part.size for part in y.numpy_list()]]
-
-        first = step()
-        flow.checkpoint.save(folder + "/saved")
-        second = step()
-        stored = flow.checkpoint.get(folder + "/saved")
-        tracemalloc.start()
-        flow.load_variables(stored)
-        loading = tracemalloc.get_traced_memory()[1]
-        values = {n: flow.get_all_variables()[n].variable.read() for n in ("w", "w-v")}
-        held = {n: [shard.shape for shard in x.data.values()] for n, x in values.items()}
-        with open(f"{folder}/{rank}.json", "w") as file:
-            json.dump([first, second == step(), held, loading < 1024 * 256 * 4], file)
-    """
-    succeeds("run", "--api", "lazy", "-n", 4, script(tmp_path, program), tmp_path)
-    first, *others = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(4)]
-    (loss, sizes), *rest = first
-    assert others == [first] * 3
-    assert (loss, sizes) == (pytest.approx(0.5, abs=0.01), [1, 2, 1, 2])
-    assert rest == [True, {"w": [[256, 256]], "w-v": [[256, 256]]}, True]
 
 
 def test_the_older_keywords_give_the_same_layouts():

@@ -42,6 +42,8 @@ Slot = int
 Values = Mapping[Slot, Value]
 Watch = tuple[Sequence[Slot], Callable[[list[Array]], None]]
 """One slot for each device that has its own copy, and what to call with their data."""
+_Run = tuple[Values, Values, dict[str, Value]]
+"""The values that are kept, the gradients that are watched, and those of the variables."""
 
 
 class Use(NamedTuple):
@@ -52,12 +54,6 @@ class Use(NamedTuple):
     is_trainable: bool
     penalties: Mapping[str, float]
     model_name: str | None
-
-
-class _Run(NamedTuple):
-    values: Values
-    watched_gradients: Values
-    gradients: dict[str, Value]
 
 
 class Job:
@@ -172,7 +168,7 @@ class Job:
         losses = [kept[slot] for loss in self.losses for slot in loss]
         found = self.training.backward(losses, leaves) if self.training else []
         gradients = {n: dx for n, dx in zip(self.variables, found, strict=False) if dx is not None}
-        return _Run({slot: y.with_node(None) for slot, y in enumerate(kept)}, watched, gradients)
+        return {slot: y.with_node(None) for slot, y in enumerate(kept)}, watched, gradients
 
 
 def _report(watches: Sequence[Watch], values: Values) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from refflow.core.context import context, using
-from refflow.core.dtypes import DType, float16, int64
+from refflow.core.dtypes import float16, int64
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.graph import Formula, Function
 from refflow.core.op import Op
@@ -17,7 +17,7 @@ from refflow.dist.layout import Placement
 from refflow.engines.shapes import SHAPES
 from refflow.lazy.framework.blob import Blob, ConsistentBlob, MirroredBlob
 from refflow.lazy.framework.buffers import HostType
-from refflow.lazy.framework.devices import brought, by_rows, each_device, joined, pieces_of
+from refflow.lazy.framework.devices import along_all_axes, brought, each_device, joined, pieces_of
 from refflow.lazy.framework.integer_gradients import linked
 from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.session import current_placement
@@ -36,39 +36,36 @@ class Options(NamedTuple):
     is_exact: bool = False
     """Whether `types` hold on every run. A job is compiled only if they do."""
     is_pure: bool = True
+    """False if it reads or changes state. It then needs `types`."""
     moves_inputs: bool = True
     is_consistent: bool = False
     """Whether it sees whole tensors even in the mirrored view."""
 
 
-def _add_step(
-    name: str, function: Formula, inputs: Sequence[Value], settings: Options | None = None
-) -> Sequence[Value]:
-    job, settings = current_job(), settings or Options()
-    step: Formula = functools.partial(_run_step, name, function)
-    if job.is_eager:
+def _add_step(name: str, function: Formula, inputs: Sequence[Value], **options: Any) -> Any:
+    def step(*values: Value) -> Sequence[Value]:
+        try:
+            return linked(name, function, values)
+        except OpError as error:
+            error.op = error.op or name
+            error.operands = error.operands or ", ".join(map(repr, values))
+            raise
+
+    def mixed(*values: Value) -> Sequence[Value]:
+        """Under mixed precision, a blob keeps its declared float32 while its data may be half."""
+        with casting_to(float16 if may_be_half else None):
+            return step(*(values if may_be_half else map(as_dtype, values, declared)))
+
+    if (job := current_job()).is_eager:
         return step(*inputs)
     with using(engine=SHAPES, listeners=()):
         like = step(*inputs)
-    if job.desc.enable_auto_mixed_precision:
-        may_be_half = settings.types is None and current_placement().device != "cpu"
-        step = functools.partial(_mixed, step, may_be_half, [x.dtype for x in inputs])
-    region = context.scope_options.get("checkpointing", 0)
-    return job.trace.record_function(name, Function(step, settings.is_pure, region), inputs, like)
-
-
-def _run_step(name: str, function: Formula, *inputs: Value) -> Sequence[Value]:
-    try:
-        return linked(name, function, inputs)
-    except OpError as error:
-        error.op, error.operands = error.op or name, error.operands or ", ".join(map(repr, inputs))
-        raise
-
-
-def _mixed(step: Formula, may_be_half: bool, declared: Sequence[DType], *inputs: Value) -> Any:
-    """Under mixed precision, a blob keeps its declared float32 while its data may be float16."""
-    with casting_to(float16 if may_be_half else None):
-        return step(*(inputs if may_be_half else map(as_dtype, inputs, declared)))
+    settings = Options(**options)
+    may_be_half = settings.types is None and current_placement().device != "cpu"
+    declared, region = [x.dtype for x in inputs], context.scope_options.get("checkpointing", 0)
+    formula = mixed if job.desc.enable_auto_mixed_precision else step
+    recorded = Function(formula, settings.is_pure, region)
+    return job.trace.record_function(name, recorded, inputs, like)
 
 
 def checked(blob: object) -> Blob:
@@ -145,29 +142,22 @@ def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **option
     places = each_device(placement) if is_mirrored else [placement]
     outputs = [
         [
-            _add_step(name, functools.partial(run, where), [x[device] for x in inputs], settings)
+            _add_step(name, functools.partial(run, where), [x[device] for x in inputs], **options)
             for device, where in enumerate(places)
         ]
         for inputs in _each_time(blobs)
     ]
-    is_dynamic = settings.is_dynamic
-    if is_dynamic is None:
-        is_dynamic = any(blob.is_dynamic for blob in blobs)
+    if (varies := settings.is_dynamic) is None:
+        varies = any(blob.is_dynamic for blob in blobs)
     kind, positions = MirroredBlob if is_mirrored else ConsistentBlob, itertools.count()
-
-    def blob_at(position: int) -> Blob:
-        return kind(job, [[values[position] for values in time] for time in outputs], is_dynamic)
-
-    return map_leaves(lambda _: blob_at(next(positions)), nesting)
+    made = (kind(job, [[ys[at] for ys in time] for time in outputs], varies) for at in positions)
+    return map_leaves(lambda _: next(made), nesting)
 
 
 def _placed(result: Value, placement: Placement, is_batch: bool) -> Value:
-    is_key = is_batch and not result.shape
-    if result.layout is not None or isinstance(result.dtype, HostType) or is_key:
-        return result
-    return to_layout(
-        result, by_rows(placement, result.shape) if is_batch else placement.broadcast()
-    )
+    if result.layout or isinstance(result.dtype, HostType) or (is_batch and not result.shape):
+        return result  # the last is a random key
+    return to_layout(result, along_all_axes(placement, split(0) if is_batch else B))
 
 
 def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -199,28 +189,19 @@ def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return on_blobs if isinstance(function, Op) else functools.wraps(function)(on_blobs)
 
 
-def dynamic(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`traced`, for a function whose results have shapes that depend on the data."""
-    return traced(function, is_dynamic=True)
-
-
-def static(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`traced`, for a function whose results have fixed shapes even if its inputs do not."""
-    return traced(function, is_dynamic=False)
+dynamic = functools.partial(traced, is_dynamic=True)
+"""For a function whose results have shapes that depend on the data."""
+static = functools.partial(traced, is_dynamic=False)
+"""For a function whose results have fixed shapes even if its inputs do not."""
 
 
 def random_key(seed: int | None, *beside: Blob) -> Blob:
     """A key that is new at each run, and at each time of the blobs `beside` it."""
     job = current_job()
     seed, calls = job.seed(seed), job.state(itertools.count)
-    (key,) = emit(
-        "random_key",
-        lambda *_: [literal(derive_key(seed, next(calls)), int64)],
-        beside,
-        types=[TensorType((), int64)],
-        is_exact=True,
-        is_pure=False,
-        is_dynamic=False,
-        moves_inputs=False,
-    )
-    return checked(key)
+
+    def draw(*_: Value) -> list[Value]:
+        return [literal(derive_key(seed, next(calls)), int64)]
+
+    options = {"is_exact": True, "is_pure": False, "is_dynamic": False, "moves_inputs": False}
+    return checked(emit("random_key", draw, beside, types=[TensorType((), int64)], **options)[0])

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -31,10 +32,7 @@ class GlobalFunction:
         self._signature = inspect.signature(function, eval_str=True)
         parameters = self._signature.parameters.items()
         self._placeholders = {name: arguments.declared(p, self._name) for name, p in parameters}
-        if (
-            environment.checks_typing
-            and self._signature.return_annotation is inspect.Signature.empty
-        ):
+        if environment.checks_typing and self._signature.return_annotation is self._signature.empty:
             raise RefflowError(f"{self._name} has no return annotation")
         self._session, self._is_eager = session(), environment.is_eager
         self._memory: list[Any] = []
@@ -69,11 +67,8 @@ class GlobalFunction:
         return blob.kept_slots()
 
     def _arrays(self, inputs: dict[str, Any], given: Mapping[str, Any]) -> list[Array]:
-        return [
-            array
-            for name, blobs in inputs.items()
-            for array in arguments.arrays(blobs, given.get(name), f"{self._name}: {name}")
-        ]
+        found = (arguments.arrays(x, given.get(n), f"{self._name}: {n}") for n, x in inputs.items())
+        return list(itertools.chain(*found))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._session is not session():

@@ -143,11 +143,10 @@ def _recomputing(region: Graph, names: Sequence[str], *inputs: Value) -> list[Va
     drawn: dict[int, Sequence[Value]] = {}
 
     def impure_once(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
-        if call.function is None or call.function.is_pure:
-            return perform(call, operands)
-        if id(call) not in drawn:
-            drawn[id(call)] = perform(call, operands)
-        return drawn[id(call)]
+        results = drawn[id(call)] if id(call) in drawn else perform(call, operands)
+        if call.function and not call.function.is_pure:
+            drawn[id(call)] = results
+        return results
 
     def run(*values: Value) -> list[Value]:
         return run_graph(region, dict(zip(names, values, strict=True)), impure_once)

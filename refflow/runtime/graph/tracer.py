@@ -71,18 +71,11 @@ class Trace:
         self.graph.inputs[name] = type
         return Value(_Symbol(self, name), type, layout)
 
-    def source(
-        self,
-        key: Hashable,
-        make: Callable[[], Value],
-        type: TensorType,
-        layout: Layout | None,
-        present: Any = None,
-    ) -> Value:
-        """An input that `make` supplies anew for each run. Equal keys name one input."""
+    def source(self, key: Hashable, make: Callable[[], Value], now: Value) -> Value:
+        """An input like `now`, which `make` supplies anew for each run. Equal keys name one."""
         if key not in self._sources:
-            value = self.input(f"source{len(self.graph.inputs)}", type, layout)
-            value.data = _Symbol(self, value.data.name, present)
+            value = self.input(f"source{len(self.graph.inputs)}", now.type, now.layout)
+            value.data = _Symbol(self, value.data.name, now.data)
             self._sources[key] = value, make
         return self._sources[key][0]
 
@@ -143,8 +136,8 @@ def per_run(
     make: Callable[[], Value], type: TensorType, layout: Layout | None = None, key: Hashable = None
 ) -> Value:
     """`make()` now, or on each run of the graph being traced: a random key, or a reader's batch."""
-    trace = context.trace
-    return make() if trace is None else trace.source(key or object(), make, type, layout)
+    trace, like = context.trace, Value(None, type, layout)
+    return make() if trace is None else trace.source(key or object(), make, like)
 
 
 def opaque(name: str, formula: Formula, like: Sequence[Value]) -> Formula:

@@ -32,7 +32,7 @@ class FreeTensors:
     def _input(self, holder: object, value: Value, latest: Callable[[], Value]) -> Value:
         """A local tensor that has not been written can still be looked at, as by `item`."""
         present = value.data if isinstance(holder, Tensor) and value.layout is None else None
-        symbol = self._trace.source(id(holder), latest, value.type, value.layout, present)
+        symbol = self._trace.source(id(holder), latest, Value(present, value.type, value.layout))
         return Value(symbol.data, value.type, value.layout, value.node, value.writes)
 
     def read(self, tensor: Tensor, value: Value) -> Value:
