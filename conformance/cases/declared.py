@@ -144,7 +144,7 @@ def trial_of(op: Op[Any], case: Case, dtype: DType, seed: int, most: float = mat
         else:
             operands.append(operand)
     values = as_values(tuple(operands))
-    references: list[Reference] = [x if x.is_literal else x.data for x in values]
+    references: list[Reference] = [x if x.is_literal else str(x.data) for x in values]
     attrs = op.defaults | case.attrs
     count = 1
     if not case.is_refused:

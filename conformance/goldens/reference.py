@@ -20,7 +20,7 @@ from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.dist.transport import Transport
-from refflow.engines.bounds import Bounded, BoundsEngine
+from refflow.engines.bounds import Bounded, BoundsEngine, bounded_of
 from refflow.io.expected import SAFETY, Expected, parts_of
 from refflow.io.golden import Golden
 from refflow.runtime.host import from_numpy
@@ -43,12 +43,12 @@ class Watcher(BoundsEngine):
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> Bounded:
         if inputs and not self.has_met_a_tie:
-            values = [x.data if x.is_literal else x.data.value for x in inputs]
+            values = [x.number if x.is_literal else bounded_of(x).value for x in inputs]
             if op.kind is Kind.INDEX and op.role(0) is not Role.INDEX:
                 self.has_met_a_tie = np.unique(values[0]).size < inputs[0].size
             elif result.dtype is dtypes.bool_ and len(values) == 2:
                 is_float = inputs[0].dtype.is_floating_point
-                self.has_met_a_tie = is_float and bool(np.equal(*values).any())
+                self.has_met_a_tie = is_float and bool(np.equal(values[0], values[1]).any())
         found = super().run(op, inputs, attrs, result)
         if op.kind is Kind.PRODUCT and result.dtype.is_floating_point:
             least = float(result.dtype.accumulator.limits.smallest_normal)
@@ -170,7 +170,8 @@ def _admit_either_side_of_kinks(golden: Golden) -> None:
         for position, x in enumerate(feeds.values()):
             if x.dtype.is_floating_point:
                 nudge = direction * (1 + unit_stream(position, x.size).reshape(x.shape))
-                x.data = Bounded(np.asarray(x.data.value * (1 + nudge) + nudge**3), x.data.error)
+                own = bounded_of(x)
+                x.data = Bounded(np.asarray(own.value * (1 + nudge) + nudge**3), own.error)
         beside = _again(golden, feeds)
         for name, dx in golden.gradients.items():
             with np.errstate(invalid="ignore"):
@@ -207,7 +208,7 @@ def _admit_sharding(golden: Golden) -> None:
     summands = max(len(parts_of(golden.inputs[k].shape, x)[0].ranks) for k, x in inputs.items())
     for (name, expected), y in zip(golden.results.items(), found, strict=True):
         gathered = box(y, layouts[name].placement.broadcast())
-        sharded = Expected.of(Value(next(iter(gathered.data.values())), y.type))
+        sharded = Expected.of(Value(next(iter(gathered.shards.values())), y.type))
         if any(registry.find(call.op).is_rank_dependent for call in golden.graph.calls):
             expected.type, expected.value, expected.bound = y.type, sharded.value, sharded.bound
         else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import DType, Scalar
+from refflow.core.dtypes import Array, DType, Scalar
 from refflow.core.errors import OpError
 from refflow.core.registry import OPS
 
@@ -63,6 +63,11 @@ class Value:
 
     __slots__ = ("data", "is_on_gpu", "layout", "node", "type", "writes")
     __array_ufunc__ = None
+
+    # `data` under other names, for a caller who knows what it holds.
+    array: Array
+    number: Scalar
+    shards: dict[int, Any]
 
     def __init__(
         self,
@@ -131,6 +136,8 @@ class Value:
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __and__, __or__ = _operator("logical_and"), _operator("logical_or")
 
+
+Value.array = Value.number = Value.shards = vars(Value)["data"]  # one slot, so they cost nothing
 
 Operand = Value | Scalar
 

@@ -64,7 +64,7 @@ class Engine(ABC):
         def widened(x: Value) -> Value:
             if x.dtype is not dtype:
                 return x
-            return literal(x.data, float32) if x.is_literal else cast(x, dtype=float32)
+            return literal(x.number, float32) if x.is_literal else cast(x, dtype=float32)
 
         # A result that continues a float32 operand, such as an optimizer's state, stays float32.
         has_wide = any(x.dtype is float32 for x in inputs)

@@ -5,7 +5,7 @@ A value keeps the dtype that the program declares, which sets the size of each r
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,6 +36,11 @@ class Bounded:
         return Bounded(self.value[index], self.error[index])
 
 
+def bounded_of(x: Value) -> Bounded:
+    """The data of a local value that this engine made."""
+    return cast(Bounded, x.data)
+
+
 Formula = Callable[[Sequence[Array]], Array]
 
 
@@ -60,7 +65,7 @@ class BoundsEngine(Engine):
             return np.asarray(op.formula(*arrays, **wide))
 
         with np.errstate(all="ignore"):
-            operands = [_literal(x) if x.is_literal else x.data for x in inputs]
+            operands = [_literal(x) if x.is_literal else bounded_of(x) for x in inputs]
             exact = formula([x.value for x in operands])
             exact = exact.astype(_exact_dtype(result.dtype).numpy, copy=False)
             if op.kind is Kind.ELEMENTWISE:
@@ -108,7 +113,8 @@ class BoundsEngine(Engine):
             others = as_tuple(variant(*(x.with_node(None) for x in inputs), **attrs))
             for y, other in zip(as_tuple(result), others, strict=True):
                 if y.layout is None and other.layout is None:
-                    y.data = _bounded(y.data.value, np.maximum(y.data.error, other.data.error))
+                    own = bounded_of(y)
+                    y.data = _bounded(own.value, np.maximum(own.error, bounded_of(other).error))
         return result
 
 

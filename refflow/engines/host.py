@@ -36,7 +36,8 @@ class NumpyEngine(Engine):
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
         operands, quietly = [], _quiet.run
         for value in inputs:
-            data, dtype = value.data, value.type.dtype
+            data: Any = value.array
+            dtype = value.type.dtype
             if data.__class__ is ndarray:
                 if dtype.is_half and op.kind not in _MOVES:
                     data = data.astype(np.float32)
@@ -68,8 +69,8 @@ class NumpyEngine(Engine):
 
     def is_finite(self, x: Value) -> bool:
         if x.dtype is float16:  # numpy converts each element, and its bits tell sooner
-            return bool((x.data.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
-        return bool(np.isfinite(x.data).all())
+            return bool((x.array.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
+        return bool(np.isfinite(x.array).all())
 
     def contiguous(self, data: Array, type: TensorType) -> Array:
         return np.asarray(data, order="C")

@@ -40,7 +40,7 @@ def decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
     for block in _blocks(shape):
         parts = [_part(x, block, op.role(at) is Role.LIKE) for at, x in enumerate(inputs)]
         for result, y in zip(results, as_tuple(engine.decompose(op, parts, attrs)), strict=True):
-            result.data[index_within(block, whole(shape))] = y.data
+            result.array[index_within(block, whole(shape))] = y.array
     return types.packed(results)
 
 
@@ -59,7 +59,7 @@ def _part(x: Value, block: Region, is_like: bool) -> Value:
     region = tuple([(0, 1) if size == 1 else span for span, size in spans])
     type = TensorType(region_shape(region), x.dtype)
     if not is_like:
-        return Value(x.data[index_within(region, whole(x.shape))], type)
+        return Value(x.array[index_within(region, whole(x.shape))], type)
     outer = Window.of(x)
     start = tuple(first + offset for first, (offset, _) in zip(outer.start, region, strict=True))
     return Value(Window(start, type.shape, outer.whole), type)

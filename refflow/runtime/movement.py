@@ -1,7 +1,7 @@
 """Carries out boxing plans. Both transports build each shard from the same parts in one order."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,12 +44,13 @@ def _moved(value: Value, target: Layout) -> Shards:
     ranks = world().local_ranks(target.placement)
     if not context.engine.holds_data:
         return without_data(value.type, target)
-    shards: Shards = value.data
+    shards = cast(Shards, value.data)
     source = value.layout
     if source is None and P not in target.sbp and context.engine.is_uniform(value.data):
         places = regions(value.shape, target)
+        uniform: Any = value.data
         views = {
-            place: value.data[*index_within(place, whole(value.shape)), ...]
+            place: uniform[*index_within(place, whole(value.shape)), ...]
             for place in {places[rank] for rank in ranks}
         }
         return Shards({rank: views[places[rank]] for rank in ranks})

@@ -28,12 +28,12 @@ def has_strayed(
     if not (any(y.dtype is float16 for y in results) or _has_a_factor(signature, op, inputs)):
         return False
     transport, ranks = world(), results[0].layout.placement.ranks
-    if len(ranks) == 1 or not results[0].data:
+    if len(ranks) == 1 or not results[0].shards:
         return False
     strays = not all(
         context.engine.is_finite(Value(shard, TensorType(shard.shape, y.dtype)))
         for y in results
-        for shard in y.data.values()
+        for shard in y.shards.values()
     )
     return any(transport.share(ranks, op.name, strays)) if transport.size > 1 else strays
 
@@ -51,7 +51,7 @@ def _has_a_factor(signature: Candidate, op: Op[Any], inputs: Sequence[Value]) ->
 def _is_harmless(x: Value, role: Role) -> bool:
     if not x.is_literal:
         return role is Role.LIKE
-    return bool(float(x.dtype.limits.smallest_normal) <= abs(x.data) <= float(x.dtype.limits.max))
+    return float(x.dtype.limits.smallest_normal) <= abs(x.number) <= float(x.dtype.limits.max)
 
 
 def without_summands(signature: Candidate) -> Candidate:

@@ -115,7 +115,7 @@ def _fill(
     computed: dict[Any, list[Any]] = {}
     for rank in ranks:
         places = [regions_by_rank[rank] for regions_by_rank in maps]
-        data = [x.data if x.layout is None else x.data[rank] for x in inputs]
+        data = [x.data if x.layout is None else x.shards[rank] for x in inputs]
         # Ranks with the same inputs share one result, so broadcast copies share their memory.
         shapes = [region_shape(place) for place in places]
         key = (*map(id, data), *(places if op.shard_formula else shapes))
@@ -132,7 +132,7 @@ def _fill(
                 found = op(*local, **attrs)
             computed[key] = [stored(y) for y in as_tuple(found)]
         for result, own in zip(results, computed[key], strict=True):
-            result.data[rank] = own
+            result.shards[rank] = own
 
 
 def _regions_of(value: Value, ranks: Sequence[int]) -> Mapping[int, Region]:
@@ -144,7 +144,7 @@ def _regions_of(value: Value, ranks: Sequence[int]) -> Mapping[int, Region]:
 def _with_actual_shape(result: Value, name: str) -> Value:
     """Ranks outside the placement learn a data-dependent shape from the first one inside."""
     transport = world()
-    shape = next((shard.shape for shard in result.data.values()), None)
+    shape = next((shard.shape for shard in result.shards.values()), None)
     if transport.size > 1:
         shapes = transport.share(tuple(range(transport.size)), name, shape)
         shape = shapes[result.layout.placement.ranks[0]]

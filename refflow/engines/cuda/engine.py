@@ -92,7 +92,7 @@ class CudaEngine(Engine):
     def _on_host(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> DeviceArray:
-        copies = [x if x.is_literal else Value(self.get(x.data), x.type) for x in inputs]
+        copies = [x if x.is_literal else Value(self.get(x.array), x.type) for x in inputs]
         return self.put(NumpyEngine().run(op, copies, attrs, result))
 
     def put(self, array: Array) -> DeviceArray:
