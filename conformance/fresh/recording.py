@@ -21,7 +21,7 @@ from conformance.goldens.reference import solve_or_drop
 from refflow.core import dtypes, registry
 from refflow.core.context import using
 from refflow.core.dtypes import Array
-from refflow.core.errors import FormatError, RefflowError
+from refflow.core.errors import CommunicationError, FormatError, RefflowError
 from refflow.dist.layout import Layout
 from refflow.dist.transport import Transport
 from refflow.dist.world import world
@@ -52,7 +52,10 @@ def recording_to(
     with contextlib.closing(Spool()) as spool:
         with listening(Cutter(spool, max_elements)):
             yield
-        spool.gather("gathering the recorded calls")
+        try:
+            spool.gather("the end of the recording")
+        except CommunicationError as error:
+            raise RefflowError(f"no cases are written, since {error}") from error
         if world().rank:
             return
         # The program may have left gradients off, or mixed precision on.
