@@ -92,7 +92,7 @@ class _CaseItem(pytest.Item):
         from refflow.core.errors import RefflowError
 
         try:
-            verdict = verdict_on(self._suite.backend, self._case.load())
+            verdict = verdict_on(self._suite.backend, self._case.group[self._case.id])
         except RefflowError as error:
             pytest.exit(str(error), pytest.ExitCode.INTERRUPTED)
         if verdict.status == "unsupported":

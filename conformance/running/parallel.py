@@ -80,7 +80,8 @@ def running(
     """Verdicts as `count` jobs reach them. No other thread may run yet, since it forks."""
 
     def judge(backend: Backend, position: int) -> Verdict:
-        return verdict_on(backend, cases[position].load(), with_gradients)
+        case_id, group = cases[position]
+        return verdict_on(backend, group[case_id], with_gradients)
 
     with contextlib.ExitStack() as stack:
         others = [stack.enter_context(_forked(open_backend, judge)) for _ in range(count - 1)]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from conformance.cases.declared import Question
 from conformance.cases.evaluate import has_steps
+from conformance.goldens.frozen import expanded
 from conformance.goldens.reference import UselessCase, solve
 from conformance.judging.judge import Answer, Fault, Verdict, judge
 from conformance.running.protocol import Backend
@@ -29,9 +30,10 @@ def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) ->
     while answer.status == "unsupported" and may_decompose and (simpler := _simpler(asked.graph)):
         asked = replace(golden, graph=simpler)
         answer = backend.ask(asked)
-    verdict = judge(golden, answer)
+    # Computing abridged results is the dearest step, and only an answer needs them.
+    verdict = judge(expanded(golden) if answer.status == "ok" else golden, answer)
     if answer.status in ("refused", "unsupported") and golden.gradients:
-        verdict = _blamed(verdict, backend, values_only(asked))
+        verdict = _blamed(verdict, values_only(golden), backend.ask(values_only(asked)))
     elif asked is not golden and verdict.status == "failed":
         # The ops of a formula do not know the composite's own gradient at kinks, nor its bound.
         with contextlib.suppress(UselessCase):
@@ -45,12 +47,11 @@ def values_only(golden: Golden) -> Golden:
     return replace(golden, cotangents={}, gradients={}, layouts=layouts)
 
 
-def _blamed(verdict: Verdict, backend: Backend, forward: Golden) -> Verdict:
-    """Asks for the values alone: one of the wrong shape makes the backward pass raise, too."""
-    answer = backend.ask(forward)
+def _blamed(verdict: Verdict, forward: Golden, answer: Answer) -> Verdict:
+    """Judges the values alone: one of the wrong shape makes the backward pass raise, too."""
     if answer.status != "ok":
         return verdict
-    if (values := judge(forward, answer)).is_failure:
+    if (values := judge(expanded(forward), answer)).is_failure:
         return values
     cause = f"the values are right, but going backward: {verdict.faults[0].message}"
     return replace(verdict, faults=[Fault(cause, "gradient/")])
