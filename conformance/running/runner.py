@@ -23,17 +23,19 @@ def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) ->
     ranks = max((layout.placement.ranks[-1] + 1 for layout in golden.layouts.values()), default=0)
     if ranks > abilities.ranks:
         return judge(golden, Answer("unsupported", f"it does not have {ranks} ranks"))
-    if not (abilities.gradients and with_gradients):
+    stored = golden
+    if not (asks_gradients := abilities.gradients and with_gradients):
         golden = values_only(golden)
     asked, answer = golden, backend.ask(golden)
     may_decompose = abilities.decompose and not (golden.is_refused or has_steps(golden.graph))
     while answer.status == "unsupported" and may_decompose and (simpler := _simpler(asked.graph)):
         asked = replace(golden, graph=simpler)
         answer = backend.ask(asked)
-    # Computing abridged results is the dearest step, and only an answer needs them.
-    verdict = judge(expanded(golden) if answer.status == "ok" else golden, answer)
+    if answer.status == "ok":  # only an answer needs the results in full, which are dear
+        golden = expanded(stored) if asks_gradients else values_only(expanded(stored))
+    verdict = judge(golden, answer)
     if answer.status in ("refused", "unsupported") and golden.gradients:
-        verdict = _blamed(verdict, values_only(golden), backend.ask(values_only(asked)))
+        verdict = _blamed(verdict, golden, backend.ask(values_only(asked)))
     elif asked is not golden and verdict.status == "failed":
         # The ops of a formula do not know the composite's own gradient at kinks, nor its bound.
         with contextlib.suppress(UselessCase):
@@ -47,11 +49,11 @@ def values_only(golden: Golden) -> Golden:
     return replace(golden, cotangents={}, gradients={}, layouts=layouts)
 
 
-def _blamed(verdict: Verdict, forward: Golden, answer: Answer) -> Verdict:
+def _blamed(verdict: Verdict, golden: Golden, answer: Answer) -> Verdict:
     """Judges the values alone: one of the wrong shape makes the backward pass raise, too."""
     if answer.status != "ok":
         return verdict
-    if (values := judge(expanded(forward), answer)).is_failure:
+    if (values := judge(values_only(expanded(golden)), answer)).is_failure:
         return values
     cause = f"the values are right, but going backward: {verdict.faults[0].message}"
     return replace(verdict, faults=[Fault(cause, "gradient/")])
