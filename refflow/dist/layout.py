@@ -86,6 +86,7 @@ def whole(shape: Shape) -> Region:
     return tuple((0, size) for size in shape)
 
 
+@lru_cache(maxsize=4096)
 def region_shape(region: Region) -> Shape:
     return tuple([stop - start for start, stop in region])
 
