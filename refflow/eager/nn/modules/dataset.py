@@ -47,7 +47,7 @@ class _Source(Layer):
 
 def seed_or_drawn(seed: int | None, is_global: bool) -> int:
     is_given = seed is not None and seed != -1
-    return int((seed or 0) if is_given else default_generator.next_key(is_global=is_global).data)
+    return int((seed or 0) if is_given else default_generator.next_key(is_global=is_global).number)
 
 
 @layer

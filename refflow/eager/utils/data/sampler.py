@@ -15,7 +15,9 @@ Item = TypeVar("Item", covariant=True)
 def shuffler(generator: Generator | None) -> np.random.Generator:
     """Numbers for the host that follow from a generator's seed, and advance it."""
     with using(trace=None):
-        return np.random.default_rng((generator or default_generator).next_key().data % 2**64)
+        return np.random.default_rng(
+            int((generator or default_generator).next_key().number) % 2**64
+        )
 
 
 def require_count(name: str, count: object) -> None:
