@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from support.models import normal
+from support.models import RANKS, S0, B, normal
 
 import refflow.eager as flow
 from refflow.eager._utils import ExceptionWrapper
@@ -87,3 +87,14 @@ def test_a_wrapped_exception_keeps_its_type_and_its_text():
 @pytest.mark.parametrize("package", [flow, flow.nn, flow.amp, flow.optim, flow.optim.lr_scheduler])
 def test_no_class_passes_for_plain_data_in_a_config(package):
     assert not [name for name, x in vars(package).items() if dataclasses.is_dataclass(x)]
+
+
+@pytest.mark.parametrize("sbp", [B, S0])
+def test_gather_gives_zeros_past_the_end_and_refuses_a_negative_index(sbp):
+    table = flow.tensor([[1.0], [2], [3], [4]], placement=RANKS, sbp=sbp, requires_grad=True)
+    rows = C.gather(table, flow.tensor([1, 4, 9], placement=RANKS, sbp=B), 0)
+    assert rows.sbp == (B if sbp == B else flow.sbp.partial_sum,)
+    rows.sum().backward()
+    assert (rows.tolist(), table.grad.tolist()) == ([[2], [0], [0]], [[0], [1], [0], [0]])
+    with pytest.raises(IndexError):
+        C.gather(table, flow.tensor([-1], placement=RANKS, sbp=B), 0)

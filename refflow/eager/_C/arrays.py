@@ -21,6 +21,7 @@ from refflow.eager.functions import (
 )
 from refflow.eager.tensors import Tensor, call, leader
 from refflow.ops.index import indexing as indexing_ops
+from refflow.ops.index import lenient
 
 batch_matmul = products.bmm
 broadcast_equal = operators.eq
@@ -49,7 +50,8 @@ vector_norm = linalg.vector_norm
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Any:
-    return call(indexing_ops.gather, x, indices, axis=as_axis(axis, x.ndim))
+    """An index past the end gives zeros. RoBERTa's padding relies on that in LiBai."""
+    return call(lenient.gather_or_zeros, x, indices, axis=as_axis(axis, x.ndim))
 
 
 def unsorted_segment_sum(x: Tensor, segment_ids: Tensor, axis: int, num_segments: int) -> Any:
