@@ -57,7 +57,7 @@ def pieces_of(x: Value, placement: Placement, sbp: Sbp) -> list[Value]:
             for type, device in zip(types, each_device(placement), strict=True)
         ]
 
-    pieces = list(opaque("pieces", lambda whole: cut(whole.data), cut({}))(x))
+    pieces = list(opaque("pieces", lambda whole: cut(whole.shards), cut({}))(x))
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
         found = zip(cotangents, types, strict=True)
@@ -87,7 +87,7 @@ def joined(pieces: Sequence[Value], placement: Placement, sbp: Sbp) -> Value:
     type = TensorType(shape, common_dtype(*pieces))
 
     def join(*parts: Value) -> list[Value]:
-        return [Value({rank: x.data[rank] for x in parts for rank in x.data}, type, layout)]
+        return [Value({r: shard for x in parts for r, shard in x.shards.items()}, type, layout)]
 
     (whole,) = opaque("joined", join, [Value(None, type, layout)])(*pieces)
 

@@ -29,14 +29,14 @@ def on_host(
     @on_client
     def computed(*arrays: Array) -> list[Array]:
         return [
-            host_value(result, dtype, (-1, *shape[1:])).data
+            host_value(result, dtype, (-1, *shape[1:])).array
             if isinstance(dtype, HostType)
             else np.asarray(result, dtype.numpy)
             for result, (shape, dtype) in zip(function(*arrays), types, strict=True)
         ]
 
     def on_values(*values: Value) -> list[Value]:
-        arrays = [x.data if isinstance(x.dtype, HostType) else to_numpy(x) for x in values]
+        arrays = [x.array if isinstance(x.dtype, HostType) else to_numpy(x) for x in values]
         return [
             Value(y, TensorType(y.shape, dtype)) if isinstance(dtype, HostType) else from_numpy(y)
             for y, (_, dtype) in zip(computed(*arrays), types, strict=True)

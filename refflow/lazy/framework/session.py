@@ -85,7 +85,7 @@ class Session:
 
     def shared_seed(self) -> int:
         if self.seed is None:
-            self.seed = agreed(default_generator.next_key().data)
+            self.seed = agreed(int(default_generator.next_key().number))
         return self.seed
 
     def start(self) -> None:

@@ -50,7 +50,7 @@ class Trace:
     def __init__(self) -> None:
         self.graph = Graph()
         self.runs = 0
-        self._sources: dict[Hashable, tuple[Value, Callable[[], Value]]] = {}
+        self._sources: dict[Hashable, tuple[_Symbol, Callable[[], Value]]] = {}
         self._count = 0
 
     def recording(self) -> using:
@@ -74,15 +74,14 @@ class Trace:
     def source(self, key: Hashable, make: Callable[[], Value], now: Value) -> Value:
         """An input like `now`, which `make` supplies anew for each run. Equal keys name one."""
         if key not in self._sources:
-            value = self.input(f"source{len(self.graph.inputs)}", now.type, now.layout)
-            value.data = _Symbol(self, value.data.name, now.data)
-            self._sources[key] = value, make
-        return self._sources[key][0]
+            self.input(name := f"source{len(self.graph.inputs)}", now.type)
+            self._sources[key] = _Symbol(self, name, now.data), make
+        return Value(self._sources[key][0], now.type, now.layout)
 
     def feeds(self) -> dict[str, Value]:
         """What one run needs besides the declared inputs: each source's next value."""
         self.runs += 1
-        return {value.data.name: make() for value, make in self._sources.values()}
+        return {symbol.name: make() for symbol, make in self._sources.values()}
 
     def output(self, value: Value) -> int:
         """Makes the graph return a value, and gives its position among the results."""
@@ -122,7 +121,7 @@ class Trace:
             if value.data.trace is not self:
                 raise RefflowError("a tensor from one job or graph is used in another")
             return value.data.name
-        if value.layout and any(x is None or isinstance(x, _Symbol) for x in value.data.values()):
+        if value.layout and any(x is None or isinstance(x, _Symbol) for x in value.shards.values()):
             raise RefflowError(f"a graph cannot make {value!r} in this way; make it outside")
         return value.with_node(None)
 
