@@ -1,14 +1,18 @@
-"""The README and the pages under docs/: their examples, commands and links."""
+"""The README and the pages under docs/: their examples, commands, links and site."""
 
+import json
 import re
 import shlex
+import subprocess
+import sys
 
 import click
 import pytest
 from support.commands import succeeds
-from support.manual import BLOCK, PAGES, ROOT, has_examples, rendered
+from support.manual import BLOCK, PAGES, QUOTED, ROOT, has_examples, rendered
 
 from refflow.cli.main import main
+from refflow.core.registry import OPS
 
 SPLIT_MATMUL = ["lazy", "examples/split_matmul.py"]
 
@@ -21,6 +25,16 @@ def name_of(page):
 def test_a_page_runs_and_shows_what_its_code_prints_and_draws(page, tmp_path):
     for path, content in rendered(page, tmp_path).items():
         assert path.read_text(encoding="utf-8") == content, "run tests/support/manual.py"
+
+
+def test_quoted_code_is_that_of_its_file():
+    blocks = [body for page in PAGES for _, body in BLOCK.findall(page.read_text(encoding="utf-8"))]
+    quotes = [found.groups() for found in map(QUOTED.match, blocks) if found]
+    assert quotes
+    for file, code in quotes:
+        source = (ROOT / file).read_text(encoding="utf-8")
+        for definition in code.split("\n\n\n"):
+            assert definition in source, file
 
 
 def commands_of(page):
@@ -49,7 +63,7 @@ def test_commands_name_only_options_and_examples_that_exist():
     # Whole suites, MPI and the larger examples have tests of their own.
     [
         arguments
-        for page in (ROOT / "README.md", ROOT / "docs/explain.md")
+        for page in (ROOT / "README.md", ROOT / "docs/guides/explain.md")
         for arguments in commands_of(page)
         if arguments[0] in ("boxing", "golden") or arguments[-2:] == SPLIT_MATMUL
     ],
@@ -80,3 +94,25 @@ def test_links_lead_somewhere_and_every_page_is_linked():
             assert not anchor or anchor in anchors[target], f"{name_of(page)} links to {link}"
             reached |= {target} - {page}
     assert not set(PAGES) - reached
+
+
+def test_source_files_that_the_pages_name_exist():
+    tops = "|".join(path.name for path in ROOT.iterdir() if path.name.isidentifier())
+    layers = "|".join(path.name for path in (ROOT / "refflow").iterdir())
+    for page in PAGES:
+        for name in re.findall(
+            rf"`((?:{tops}|{layers})/[\w/]+\.(?:py|sh|cpp|json))\b", prose_of(page)
+        ):
+            assert (ROOT / name).exists() or (ROOT / "refflow" / name).exists(), name_of(page)
+
+
+def test_the_site_builds_strictly_with_every_op_and_needs_no_other_host(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stderr
+    index = json.loads((tmp_path / "search/search_index.json").read_text(encoding="utf-8"))
+    searchable = {entry["location"] for entry in index["docs"]}
+    assert {f"reference/ops.html#{name}" for name in set(OPS) - {"relayout"}} <= searchable
+    for page in tmp_path.rglob("*.html"):
+        loaded = r"""<(?!a )\w+ [^>]*\b(?:src|href)=["']?(?:https?:)?//[^>]*"""
+        assert re.findall(loaded, page.read_text(encoding="utf-8")) == [], page.name

@@ -15,6 +15,7 @@ from refflow.core.errors import RefflowError
 from refflow.core.op import Op, Primitive
 from refflow.core.registry import OPS
 from refflow.core.sharding import Signature
+from refflow.core.traits import Role
 from refflow.explain.api_names import APIS, api_names
 from refflow.explain.facts import result_names
 from refflow.explain.lines import counted, heading, line, table
@@ -23,16 +24,6 @@ from refflow.runtime.relayout import Relayout
 
 _MAX_USERS = 6
 _DTYPE_SETS = {"all": dtypes.ALL, "numbers": dtypes.NUMBERS, "floats": dtypes.FLOATS}
-_PREFACE = """# The ops
-
-`refflow ops --markdown > docs/ops.md` writes this page from the registry, and `refflow ops NAME`
-also shows an op's formula and gradient as code. Parameters after `*` are attributes.
-
-Signatures hold along one mesh axis, for the example call. One in brackets is valid, but is never
-chosen automatically. A composite without signatures of its own is sharded op by op, and the list
-shows the ways in which it then sends no data. API names are found by reading what each function
-refers to.
-"""
 
 
 def _families() -> Iterator[tuple[str, list[Op[Any]]]]:
@@ -54,6 +45,24 @@ def _traits(op: Op[Any]) -> str:
     taken = next(sets, ", ".join(dtype.name for dtype in op.dtypes))
     warning = " By design, its result depends on the split." if op.is_rank_dependent else ""
     return f"{tier}. Dtypes: {taken}. Gradient: {_gradient(op)}.{warning}"
+
+
+def _declared(op: Op[Any], example: SignatureTable | None, form: str) -> Iterator[str]:
+    """Its precision class, the roles of its inputs and those of its axes."""
+    how = "that of each op in its formula" if op.inherits_precision else op.precision.value
+    yield f"Mixed precision: {how}"
+    roles = [
+        f"{form.format(name)} ({role.name.lower()})"
+        for name, role in zip(op.input_names, op.roles, strict=True)
+        if role is not Role.DATA
+    ]
+    if roles:
+        yield f"Input roles: {', '.join(roles)}"
+    if isinstance(op.axes, str):
+        yield f"Axes: {form.format(op.axes)}"
+    elif op.axes and example:
+        axes = op.axes(*(x.type for x in example.inputs), **op.defaults | example.attrs)
+        yield f"Axes, in the example call: {form.format(axes)}"
 
 
 def _gradient(op: Op[Any]) -> str:
@@ -137,8 +146,10 @@ def find_op(name: str) -> Op[Any]:
 
 def op_lines(name: str) -> Iterator[Text]:
     op = find_op(name)
+    found = signature_table(op)
     yield line((_call(op), "bold"))
-    yield from (line("  ", text) for text in [*op.definition.splitlines(), "", _traits(op)])
+    facts = [_traits(op), *_declared(op, found, "{}")]
+    yield from (line("  ", text) for text in [*op.definition.splitlines(), "", *facts])
     yield from heading("formula")
     yield from (line("  ", text) for text in _body(op.formula))
     for rule in dict.fromkeys(op.vjps.values()):
@@ -147,7 +158,7 @@ def op_lines(name: str) -> Iterator[Text]:
         yield from (line("  ", text) for text in _body(rule.function))
     yield from heading("names")
     yield from (line(f"  {api:<6} ", _names(op, api, "{}") or "none") for api in APIS)
-    if found := signature_table(op):
+    if found:
         yield from heading(f"signatures of {_example(op, found)}")
         if not found.is_declared:
             yield line(("  It is sharded op by op, and sends no data in these cases.", "dim"))
@@ -158,8 +169,9 @@ def op_lines(name: str) -> Iterator[Text]:
 
 
 def markdown() -> str:
+    """The sections that follow docs/reference/ops.md in the built site."""
     families = list(_families())
-    parts = [_PREFACE, "| family | ops |\n| --- | --- |"]
+    parts = ["## All ops\n", "| family | ops |\n| --- | --- |"]
     for family, members in families:
         links = ", ".join(f"[{op.name}](#{op.name})" for op in members)
         parts.append(f"| {family} | {links} |")
@@ -170,9 +182,10 @@ def markdown() -> str:
 
 
 def _section(op: Op[Any]) -> str:
-    facts = [_traits(op)]
+    found = signature_table(op)
+    facts = [_traits(op), *_declared(op, found, "`{}`")]
     facts += [f"{api.capitalize()}: {text}" for api in APIS if (text := _names(op, api, "`{}`"))]
-    if (found := signature_table(op)) and found.signatures:
+    if found and found.signatures:
         listed = "; ".join(f"`{s}`" if s.automatic else f"(`{s}`)" for s in found.signatures)
         how = "" if found.is_declared else ", op by op"
         facts.append(f"Signatures of `{_example(op, found)}`{how}: {listed}")

@@ -2,7 +2,6 @@ import re
 
 import pytest
 from click.testing import CliRunner
-from support.commands import ROOT
 
 from refflow.cli.main import main
 from refflow.core.registry import OPS
@@ -59,8 +58,14 @@ def test_every_op_is_listed_and_can_be_shown():
         assert next(iter(list(op_lines(name)))).plain.startswith(f"{name}(")
 
 
-def test_the_manual_lists_only_ops_that_exist():
-    """It may lack the newest, so that adding an op does not mean regenerating it."""
-    listed = sections((ROOT / "docs" / "ops.md").read_text(encoding="utf-8"))
-    assert "matmul" in listed
-    assert listed <= NAMES
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("matmul", "Mixed precision: lowered to half precision"),
+        ("mse_loss", "Mixed precision: kept in float32"),
+        ("gather", "Input roles: index (index)"),
+        ("exp", "Axes: ... -> ..."),
+    ],
+)
+def test_an_op_shows_the_traits_that_it_declares(name, shown):
+    assert shown in ops(name)

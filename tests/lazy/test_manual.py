@@ -13,7 +13,7 @@ from refflow.lazy.jobs import function_config
 
 def test_every_option_without_effect_is_listed():
     owners = function_config, flow.config, flow.config.collective_boxing, flow.env
-    listed = re.findall(r"`(\w+)`", (ROOT / "docs/lazy-compatibility.md").read_text())
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/reference/lazy-compatibility.md").read_text())
     assert {name for owner in owners for name in owner.WITHOUT_EFFECT} <= set(listed)
 
 

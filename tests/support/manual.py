@@ -1,8 +1,9 @@
-"""Runs the manual's pages. `python tests/support/manual.py` renews their outputs and pictures.
+"""Runs the manual's pages. `python tests/support/manual.py [PAGES]` renews outputs and pictures.
 
 A page's `python` blocks make one program. A `text` block after one is what it prints, and so is a
 comment after a `print`. A `console` block holds one command and its output. pictures/3-x.svg shows
-the variable x of the tutorial's page 3. A block that imports torch is not refflow's to run.
+the variable x of the tutorial's page 3. A block that imports torch is not refflow's to run,
+and one that starts with a file's path in a comment quotes that file.
 """
 
 import re
@@ -13,31 +14,20 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+QUOTED = re.compile(r"# (\S+\.py)\n(.*)", re.DOTALL)
 
 # What a page takes for granted, and what then puts its definitions to use.
 _AROUND = {
-    "adding-an-op.md": (
-        """
-from refflow.ops.nn.softmax import *
-from refflow.core.registry import OPS
-from refflow.ops.elementwise.elementary import exp
-from refflow.ops.reductions import reduce_max, reduce_sum
-from refflow.ops.shape.shaping import stop_gradient
-from refflow.runtime.host import from_numpy, to_numpy
-del OPS["softmax"]
-""",
-        "assert to_numpy(softmax(from_numpy([3.0, 3.0]))).tolist() == [0.5, 0.5]",
-    ),
-    "golden-format.md": (
+    "start/goldens.md": (
         """
 from refflow.cli.main import main
 main("golden generate mine --whole --case exp/float32/matrix".split(), standalone_mode=False)
 """,
         "",
     ),
-    "lazy.md": (
+    "reference/lazy.md": (
         "",
         """
 flow.clear_default_session()
@@ -47,7 +37,7 @@ def job(x: flow.typing.Numpy.Placeholder((2,))) -> flow.typing.Numpy:
 assert job(np.float32([-1, 2])).tolist() == [0, 2]
 """,
     ),
-    "modules.md": (
+    "reference/modules.md": (
         """
 import oneflow as flow
 model, batch = flow.nn.ModuleDict({"head": flow.nn.Linear(2, 4)}), [[1.0, 2.0]] * 4
@@ -65,7 +55,7 @@ for file, name in {pictures!r}:
 
 
 def _is_run(kind, body):
-    return kind == "python" and "import torch" not in body
+    return kind == "python" and "import torch" not in body and not QUOTED.match(body)
 
 
 def has_examples(page):
@@ -86,7 +76,7 @@ def rendered(page, folder):
     (folder / "pictures").mkdir()
     # The separator takes the place of a blank line between blocks.
     code = "".join(f"{x[1]}print(end='\\f')\n" for x in BLOCK.findall(text) if _is_run(*x))
-    before, after = _AROUND.get(page.name, ("", ""))
+    before, after = _AROUND.get(f"{page.parent.name}/{page.name}", ("", ""))
     drawing = _DRAW.format(pictures=re.findall(r"\((pictures/\d-(\w+)\.svg)\)", text))
     (folder / "page.py").write_text(before + code + after + drawing, encoding="utf-8")
     outputs = iter(_refflow(folder, "run", "page.py").split("\f"))
@@ -116,7 +106,7 @@ def rendered(page, folder):
 
 
 if __name__ == "__main__":
-    for page in filter(has_examples, PAGES):
+    for page in filter(has_examples, [Path(name).resolve() for name in sys.argv[1:]] or PAGES):
         with tempfile.TemporaryDirectory() as folder:
             for path, content in rendered(page, Path(folder)).items():
                 path.write_text(content, encoding="utf-8")
