@@ -127,7 +127,7 @@ class Cropping:
         require(image.shape[2] == channels_of(colors), f"an image of {image.shape} is not {colors}")
         spare_y, spare_x = image.shape[0] - height, image.shape[1] - width
         require(min(spare_x, spare_y) >= 0, f"an image of {image.shape} is smaller than the crop")
-        left, top = (np.float32(self.position) * np.float32([spare_x, spare_y])).astype(int)
+        left, top = np.multiply(self.position, (spare_x, spare_y), dtype=np.float32).astype(int)
         return image[top : top + height, left : left + width]
 
 

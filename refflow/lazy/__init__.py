@@ -56,88 +56,18 @@ from refflow.lazy.framework.session import (
 )
 from refflow.lazy.framework.variables import assign, get_variable
 from refflow.lazy.functions import detection, image, linalg, losses, quantization
-from refflow.lazy.functions.arrays import (
-    amp_white_identity,
-    argwhere,
-    broadcast_like,
-    broadcast_to_compatible_with,
-    cast,
-    cast_to_static_shape,
-    concat,
-    diag,
-    dim_gather,
-    expand,
-    expand_dims,
-    flatten,
-    gather,
-    gather_nd,
-    identity,
-    identity_n,
-    masked_fill,
-    matmul,
-    nonzero,
-    reshape,
-    reshape_like,
-    reverse,
-    scatter_nd,
-    slice,
-    slice_update,
-    slice_v2,
-    squeeze,
-    stack,
-    sync_dynamic_resize,
-    tensor_scatter_nd_add,
-    tensor_scatter_nd_update,
-    transpose,
-    where,
-)
-from refflow.lazy.functions.creation import (
-    constant,
-    constant_like,
-    constant_scalar,
-    one_hot,
-    ones,
-    ones_like,
-    range,
-    zeros,
-    zeros_like,
-)
+from refflow.lazy.functions.arrays import *
+from refflow.lazy.functions.creation import *
 from refflow.lazy.functions.detection import (
     object_bbox_flip,
     object_bbox_scale,
     object_segmentation_polygon_flip,
     object_segmentation_polygon_scale,
 )
-from refflow.lazy.functions.initializers import (
-    constant_initializer,
-    empty_initializer,
-    glorot_normal_initializer,
-    glorot_uniform_initializer,
-    kaiming_initializer,
-    ones_initializer,
-    random_normal_initializer,
-    random_uniform_initializer,
-    truncated_normal,
-    truncated_normal_initializer,
-    variance_scaling_initializer,
-    zeros_initializer,
-)
-from refflow.lazy.functions.padding import (
-    constant_pad2d,
-    pad,
-    pad_grad,
-    reflection_pad2d,
-    replication_pad2d,
-    same_padding,
-    zero_pad2d,
-)
-from refflow.lazy.functions.tensor_buffers import (
-    gen_tensor_buffer,
-    tensor_buffer_to_list_of_tensors,
-    tensor_buffer_to_tensor,
-    tensor_to_tensor_buffer,
-)
-from refflow.lazy.functions.types import convert_oneflow_dtype_to_numpy_dtype, dtypes
+from refflow.lazy.functions.initializers import *
+from refflow.lazy.functions.padding import *
+from refflow.lazy.functions.tensor_buffers import *
+from refflow.lazy.functions.types import *
 from refflow.lazy.functions.user_ops import (
     consistent_user_op_builder,
     consistent_user_op_module_builder,
@@ -177,10 +107,8 @@ ExecutionConfig = function_config = FunctionConfig
 FixedTensorDef, MirroredTensorDef = typing.Numpy.Placeholder, typing.ListNumpy.Placeholder
 clamp = clip = clip_by_scalar = clip_by_value
 device_prior_placement = fixed_placement = scope.placement
-dynamic_reshape, name_scope = reshape, scope.namespace
+name_scope = scope.namespace
 load, save = checkpoint.get, checkpoint.save_variables
-xavier_normal_initializer = glorot_normal_initializer
-xavier_uniform_initializer = glorot_uniform_initializer
 image_batch_align, image_decode, image_flip = image.batch_align, image.decode, image.flip
 image_normalize, image_random_crop = image.normalize, image.random_crop
 image_resize, image_target_resize = image.resize, image.target_resize

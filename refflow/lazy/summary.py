@@ -147,10 +147,10 @@ class Projector:
         self.exception_filename: str | None = None
 
     def create_embedding_projector(self) -> None:
-        self.embedding_filename = f"{self.logdir}/projector.{time.time():.0f}.log"
+        self.embedding_filename = f"{self.logdir}/projector.{time.time_ns()}.log"
 
     def create_exception_projector(self) -> None:
-        self.exception_filename = f"{self.logdir}/projector.gradit.{time.time():.0f}.log"
+        self.exception_filename = f"{self.logdir}/projector.gradit.{time.time_ns()}.log"
 
     def embedding_projector(
         self,

@@ -19,6 +19,15 @@ from refflow.ops.shape.shaping import as_dtype
 from refflow.runtime.host import to_numpy
 from refflow.training.precision import half_dtype
 
+__all__ = [
+    "amp_white_identity", "argwhere", "broadcast_like", "broadcast_to_compatible_with", "cast",
+    "cast_to_static_shape", "concat", "diag", "dim_gather", "dynamic_reshape", "expand",
+    "expand_dims", "flatten", "gather", "gather_nd", "identity", "identity_n", "masked_fill",
+    "matmul", "nonzero", "reshape", "reshape_like", "reverse", "scatter_nd", "slice",
+    "slice_update", "slice_v2", "squeeze", "stack", "sync_dynamic_resize", "tensor_scatter_nd_add",
+    "tensor_scatter_nd_update", "transpose", "where",
+]  # fmt: skip
+
 Name = str | None
 Slices = Sequence[Sequence[int | None]]
 
@@ -62,6 +71,9 @@ def reshape(x: Blob, shape: Sequence[int], name: Name = None) -> Any:
         return shaping.reshape(value, shape=(-1, *sizes[1:]) if is_piece_of_batch else sizes)
 
     return emit("reshape", reshaped, [x])
+
+
+dynamic_reshape = reshape
 
 
 @traced

@@ -12,6 +12,11 @@ from refflow.lazy.framework.tracing import traced
 from refflow.ops.shape import positions
 from refflow.ops.shape.shaping import full, full_like
 
+__all__ = [
+    "constant", "constant_like", "constant_scalar", "one_hot", "ones", "ones_like", "range",
+    "zeros", "zeros_like",
+]  # fmt: skip
+
 
 def default_dtype(dtype: DType | None) -> DType:
     return dtype or current_job().desc.dtype

@@ -13,6 +13,14 @@ from refflow.ops.shape.shaping import full_like
 from refflow.runtime.random import derive_key
 from refflow.training import weight_scales
 
+__all__ = [
+    "constant_initializer", "empty_initializer", "glorot_normal_initializer",
+    "glorot_uniform_initializer", "kaiming_initializer", "ones_initializer",
+    "random_normal_initializer", "random_uniform_initializer", "truncated_normal",
+    "truncated_normal_initializer", "variance_scaling_initializer", "xavier_normal_initializer",
+    "xavier_uniform_initializer", "zeros_initializer",
+]  # fmt: skip
+
 _TRUNCATED_STD = 0.8796256610342398
 """The standard deviation of a standard normal that is cut off at 2."""
 
@@ -114,6 +122,10 @@ def glorot_uniform_initializer(data_format: str = "") -> Initializer:
 
 def glorot_normal_initializer(data_format: str = "") -> Initializer:
     return variance_scaling_initializer(1.0, "fan_avg", "random_normal", data_format)
+
+
+xavier_normal_initializer = glorot_normal_initializer
+xavier_uniform_initializer = glorot_uniform_initializer
 
 
 def kaiming_initializer(

@@ -10,6 +10,11 @@ from refflow.lazy.framework.tracing import traced
 from refflow.ops.nn.convolution import same_pads
 from refflow.ops.shape import padding as ops
 
+__all__ = [
+    "constant_pad2d", "pad", "pad_grad", "reflection_pad2d", "replication_pad2d", "same_padding",
+    "zero_pad2d",
+]  # fmt: skip
+
 Pads = tuple[tuple[int, int], ...]
 Padding = str | Sequence[int | Sequence[int]]
 Sizes = int | Sequence[int] | None

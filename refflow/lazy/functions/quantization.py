@@ -10,6 +10,7 @@ from refflow.lazy.framework.job import current_job
 from refflow.lazy.framework.tracing import checked, emit, traced
 from refflow.lazy.framework.variables import assign, get_variable
 from refflow.lazy.functions.initializers import zeros_initializer
+from refflow.lazy.functions.naming import unused_name
 from refflow.ops.nn import quantization as ops
 
 _LAST_UPDATED_STEP = 1
@@ -42,7 +43,7 @@ def moving_average_min_max_observer(
 ) -> tuple[Any, Any]:
     """A train job moves the averages, while the variable `current_train_step` is at most 1."""
     job, dtype = current_job(), checked(input).dtype
-    with scope.namespace(name or f"MovingAverageMinMaxObserver_{len(job.variables)}"):
+    with scope.namespace(name or unused_name("MovingAverageMinMaxObserver")):
         state = [
             get_variable(part, (1,), kind, zeros_initializer(), trainable=False)
             for part, kind in (

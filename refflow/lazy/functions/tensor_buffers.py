@@ -14,6 +14,11 @@ from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import tensor_buffer
 from refflow.lazy.framework.host import of_dtype, on_host
 
+__all__ = [
+    "gen_tensor_buffer", "tensor_buffer_to_list_of_tensors", "tensor_buffer_to_tensor",
+    "tensor_to_tensor_buffer",
+]  # fmt: skip
+
 
 def tensor_buffer_to_tensor(
     x: Blob, dtype: DType, instance_shape: Sequence[int], name: str | None = None

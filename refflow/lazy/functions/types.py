@@ -6,6 +6,8 @@ from refflow.core.dtypes import ALL, DType
 from refflow.core.errors import RefflowError
 from refflow.lazy.framework.buffers import HostType, record, tensor_buffer
 
+__all__ = ["convert_oneflow_dtype_to_numpy_dtype", "dtypes"]
+
 
 def dtypes() -> list[DType]:
     return [*ALL, record, tensor_buffer]

@@ -22,6 +22,17 @@ from refflow.ops.elementwise import (
 )
 from refflow.ops.shape.shaping import as_dtype
 
+__all__ = [
+    "abs", "acos", "acosh", "add", "add_n", "asin", "asinh", "atan", "atan2", "atanh", "ceil",
+    "clip_by_value", "cos", "cosh", "divide", "equal", "erf", "erfc", "exp", "expm1", "floor",
+    "floordiv", "gelu", "gelu_grad", "greater", "greater_equal", "hardsigmoid", "hardswish", "less",
+    "less_equal", "lgamma", "log", "log1p", "log_sigmoid", "logical_and", "maximum", "minimum",
+    "mish", "mod", "multiply", "negative", "not_equal", "polyval", "pow", "reciprocal",
+    "reciprocal_no_nan", "relu", "rint", "round", "rsqrt", "sigmoid", "sigmoid_grad", "sigmoid_v2",
+    "sign", "sin", "sinh", "softplus", "sqrt", "square", "squared_difference", "subtract", "tan",
+    "tanh", "tanh_v2", "xdivy", "xlogy",
+]  # fmt: skip
+
 Name = str | None
 Operand = Value | Scalar
 

@@ -11,6 +11,8 @@ from refflow.lazy.framework.tracing import emit, random_key, traced
 from refflow.ops.nn import fused
 from refflow.ops.shape import diagonals
 
+__all__ = ["fused_scale_tril", "fused_scale_tril_softmax_dropout", "tril"]
+
 
 @traced
 def tril(x: Value, diagonal: int = 0, fill_value: Scalar = 0, name: str | None = None) -> Value:

@@ -16,6 +16,14 @@ from refflow.ops.reductions import scans, statistics, vector_norms
 from refflow.ops.reductions.integer_mean import integer_mean
 from refflow.ops.shape.shaping import as_dtype, full, full_like
 
+__all__ = [
+    "argmax", "argsort", "elem_cnt", "in_top_k", "l2_normalize", "reduce_all", "reduce_any",
+    "reduce_euclidean_norm", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min",
+    "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance", "reduced_shape_elem_cnt", "sort",
+    "top_k", "two_stage_reduce_max", "two_stage_reduce_min", "unsorted_batch_segment_sum",
+    "unsorted_segment_sum", "unsorted_segment_sum_like",
+]  # fmt: skip
+
 Name = str | None
 Axis = int | Sequence[int] | None
 

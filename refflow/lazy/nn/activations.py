@@ -17,6 +17,12 @@ from refflow.ops.nn import softmax as softmaxes
 from refflow.ops.nn.normalization import bias_add as add_along
 from refflow.ops.shape.shaping import as_dtype
 
+__all__ = [
+    "bias_add", "dropout", "elu", "fused_bias_add_dropout", "fused_bias_add_gelu",
+    "fused_self_attention_query_mul_key_and_value", "hardtanh", "leaky_relu", "logsoftmax",
+    "random_mask_like", "relu6", "softmax", "softmax_grad", "swish",
+]  # fmt: skip
+
 Name = str | None
 NoiseShape = Sequence[int] | None
 

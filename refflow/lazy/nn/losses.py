@@ -11,6 +11,14 @@ from refflow.ops.loss import class_losses as ops
 from refflow.ops.loss import ctc, model_parallel, pair_losses
 from refflow.ops.shape.shaping import as_dtype, reshape
 
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss",
+    "TripletMarginLoss", "arc_loss", "combined_margin_loss", "ctc_greedy_decoder", "ctc_loss",
+    "distributed_partial_fc_sample", "distributed_sparse_softmax_cross_entropy_with_logits",
+    "sigmoid_cross_entropy_with_logits", "smooth_l1_loss", "softmax_cross_entropy_with_logits",
+    "sparse_cross_entropy", "sparse_softmax_cross_entropy_with_logits",
+]  # fmt: skip
+
 Name = str | None
 
 

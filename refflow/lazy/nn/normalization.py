@@ -6,16 +6,20 @@ from typing import Any
 from refflow.core.errors import require
 from refflow.core.value import Value
 from refflow.lazy.framework.blob import Blob
-from refflow.lazy.framework.job import current_job
-from refflow.lazy.framework.session import session
 from refflow.lazy.framework.tracing import checked, emit, traced
 from refflow.lazy.framework.variables import get_variable
 from refflow.lazy.functions.initializers import constant_initializer
+from refflow.lazy.functions.naming import unused_name
 from refflow.ops.nn import given_statistics
 from refflow.ops.nn import normalization as ops
 from refflow.ops.nn.batch_normalization import batch_norm
 from refflow.ops.reductions import statistics
 from refflow.ops.shape.shaping import full_like, reshape
+
+__all__ = [
+    "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "batch_normalization",
+    "layer_norm", "moments",
+]  # fmt: skip
 
 Name = str | None
 
@@ -65,11 +69,6 @@ def layer_norm(
 ) -> Value:
     affine = scale_and_offset(gamma, beta)
     return ops.layer_norm(inputs, *affine, begin_axis=begin_norm_axis, epsilon=epsilon)
-
-
-def unused_name(kind: str) -> str:
-    """As in OneFlow, a layer without a name shares its variables with no other, in any job."""
-    return current_job().state(lambda: f"{kind}_{len(session().variables)}")
 
 
 def GroupNorm(

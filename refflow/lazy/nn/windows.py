@@ -18,6 +18,12 @@ from refflow.lazy.functions.padding import (
 from refflow.ops.nn import convolution, pooling
 from refflow.ops.shape import arranging
 
+__all__ = [
+    "PixelShuffle", "PixelShufflev2", "avg_pool1d", "avg_pool2d", "avg_pool3d", "compat_conv2d",
+    "conv1d", "conv2d", "conv2d_transpose", "conv3d", "max_pool1d", "max_pool2d", "max_pool3d",
+    "torch_conv2d_transpose",
+]  # fmt: skip
+
 Name = str | None
 
 

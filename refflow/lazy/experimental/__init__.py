@@ -6,7 +6,7 @@ from typing import Any
 from refflow.core.dtypes import Array, DType, int32
 from refflow.core.errors import RefflowError
 from refflow.core.value import Value
-from refflow.lazy import checkpoint, scope
+from refflow.lazy import checkpoint, nn, scope
 from refflow.lazy.eager_names import from_eager
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.session import environment
@@ -16,15 +16,15 @@ from refflow.lazy.functions import arrays
 from refflow.ops.index import padded_unique
 from refflow.ops.optim import gradient_processing
 
-__all__ = ["scope", "ssp_variable_proxy"]
+__all__ = ["nn", "scope", "ssp_variable_proxy"]
 
 name_scope = scope.namespace
 logical_slice = arrays.slice_v2
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "unittest"):
-        return importlib.import_module(f"refflow.lazy.{name}")
+    if name == "unittest":  # the standard library's is slow to import
+        return importlib.import_module("refflow.lazy.unittest")
     return from_eager("experimental", name)
 
 
