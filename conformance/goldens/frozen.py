@@ -49,6 +49,22 @@ def difference(old: Golden, new: Golden) -> str:
     return next((f"{name} differs" for name in changed), "")
 
 
+def staleness(old: Golden, new: Golden) -> str:
+    """The same for a set that is kept current, whose typical errors must be today's too."""
+    if cause := difference(old, new):
+        return cause
+    changed = (k for k, y in new.results.items() if not _is_same_typical(old.results[k], y))
+    return next((f"the typical error of {name} differs" for name in changed), "")
+
+
+def _is_same_typical(old: Expected, new: Expected) -> bool:
+    if old.is_abridged or new.is_abridged:
+        old, new = old.abridged(), new.abridged()
+    if old.typical is None or new.typical is None:
+        return old.typical is new.typical
+    return bool(np.allclose(old.typical, new.typical, 0.01, 1e-37))
+
+
 def widened_bounds(old: Golden, new: Golden) -> list[str]:
     """The results whose bounds have grown, if nothing else has changed."""
     if _question(old) != _question(new):

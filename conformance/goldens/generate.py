@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from conformance.cases import programs
 from conformance.cases.declared import Question, declared_ops, trials
 from conformance.cases.variants import variants
-from conformance.goldens.frozen import answered_anew, difference, widened_bounds
+from conformance.goldens.frozen import answered_anew, difference, staleness, widened_bounds
 from conformance.goldens.reference import solve_or_drop
 from conformance.goldens.suite import EVERYTHING, Selection, stored_cases
 from refflow.core.errors import FormatError
@@ -119,7 +119,7 @@ def _update(folder: Path, plan: Plan, name: str) -> _Update:
     for golden in fresh:
         kept = old.get(golden.id)
         is_current = (
-            kept is not None and _form(kept) == _form(golden) and not difference(kept, golden)
+            kept is not None and _form(kept) == _form(golden) and not staleness(kept, golden)
         )
         merged[golden.id] = old[golden.id] if is_current else golden
     files = encode_group(name, merged.values())
@@ -180,7 +180,7 @@ def _differences(folder: Path, plan: Plan, name: str) -> tuple[int, list[str]]:
     found = {k: "it is no longer generated" for k in group.cases if k in plan.selection}
     for case_id, golden in fresh.items():
         found[case_id] = (
-            difference(group[case_id], golden) if case_id in found else "it is not stored"
+            staleness(group[case_id], golden) if case_id in found else "it is not stored"
         )
     return len(fresh), [f"{case_id}: {cause}" for case_id, cause in found.items() if cause]
 

@@ -185,6 +185,17 @@ def test_a_stored_set_outlives_a_wider_bound_but_not_another_value(tmp_path, mon
     assert compare_stored(tmp_path, one).differences == ["exp/float32/matrix: output/0 differs"]
 
 
+def test_a_typical_error_is_kept_current(tmp_path):
+    plan = Plan(Selection(ids=frozenset(["reduce_mean/float32/all+5to1025"])))
+    generate(tmp_path, plan)
+    (case,) = stored_cases(tmp_path)
+    golden = case.group[case.id]
+    golden.outputs[0].typical = golden.outputs[0].bound
+    write_group(tmp_path, case.group.path.stem, [golden])
+    assert verify(tmp_path, plan)[1] == [f"{case.id}: the typical error of output/0 differs"]
+    assert generate(tmp_path, plan)[1] == [case.group.path.stem]
+
+
 def test_the_cases_that_the_manual_names_are_committed():
     page = (ROOT / "docs" / "goldens.md").read_text()
     named = set(re.findall(r"^\| `(\w+/\w+/[^`]+)`", page, re.MULTILINE))
