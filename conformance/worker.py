@@ -1,7 +1,7 @@
 """Serves a Python adapter to the runner: `python worker.py MODULE:CLASS`.
 
 This file runs in the backend's own environment. It needs Python 3.10, numpy and safetensors, and
-imports nothing from refflow. docs/backends.md describes the protocol.
+imports nothing from refflow. docs/reference/protocol.md describes the protocol.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ import click
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--markdown", is_flag=True, help="Print the whole reference, as in docs/ops.md.")
+@click.option("--markdown", is_flag=True, help="Print the whole reference as Markdown.")
 def ops(name: str | None, markdown: bool) -> None:
     """List the ops, or show one: its definition, gradient, API names and signatures.
 

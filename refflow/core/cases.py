@@ -12,7 +12,7 @@ from refflow.core.value import Shape, TensorType
 
 
 class Recipe(NamedTuple):
-    """Makes the same tensor on any machine. docs/golden-format.md gives the arithmetic."""
+    """Makes the same tensor on any machine. docs/reference/golden-format.md says how."""
 
     law: str
     low: float

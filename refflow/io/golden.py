@@ -1,6 +1,6 @@
 """The golden format: a JSON manifest for each group of cases, and one safetensors file beside it.
 
-docs/golden-format.md describes it, and golden.schema.json is the manifest's schema.
+docs/reference/golden-format.md describes it, and golden.schema.json is the manifest's schema.
 """
 
 import base64

@@ -1,4 +1,4 @@
-"""What docs/limits.md says of files."""
+"""What docs/reference/limits.md says of files."""
 
 import json
 import os

@@ -40,7 +40,7 @@ def few(tmp_path_factory):
 def test_the_guides_first_adapter_is_short_and_conforms(tmp_path):
     source = (EXAMPLES / "first_adapter.py").read_text()
     assert len(source.splitlines()) < 30
-    assert source.partition("\n\n")[2] in (ROOT / "docs" / "backends.md").read_text()
+    assert source.partition("\n\n")[2] in (ROOT / "docs" / "start" / "backend.md").read_text()
     script(tmp_path, source, "first_adapter.py")
     result, cases = checked(tmp_path, "--backend", "first_adapter:Backend", "--dtype", "float32")
     assert result.returncode == 0
@@ -50,7 +50,7 @@ def test_the_guides_first_adapter_is_short_and_conforms(tmp_path):
 
 
 def test_the_guides_request_is_the_one_that_is_sent():
-    page = (ROOT / "docs" / "backends.md").read_text()
+    page = (ROOT / "docs" / "reference" / "protocol.md").read_text()
     greeting, shown = map(json.loads, re.findall(r"```json\n(.*)", page))
     request, _ = request_for(stored_cases(selection=Selection(shown["id"]))[0].load())
     assert shown == request | {"inputs": shown["inputs"], "results": shown["results"]}

@@ -20,7 +20,7 @@ def test_the_committed_goldens_catch_every_fault(scorer, family):
 
 
 def test_each_reported_kind_of_fault_has_its_backend():
-    page = (ROOT / "docs" / "faulty-backends.md").read_text()
+    page = (ROOT / "docs" / "concepts" / "faulty-backends.md").read_text()
     named = re.findall(r"^\| [^|]+ \| `(\w+)` \|$", page, re.MULTILINE)
     assert len(named) == 43
     assert set(named) <= set(MUTANTS)

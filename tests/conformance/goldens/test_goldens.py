@@ -197,7 +197,7 @@ def test_a_typical_error_is_kept_current(tmp_path):
 
 
 def test_the_cases_that_the_manual_names_are_committed():
-    page = (ROOT / "docs" / "goldens.md").read_text()
+    page = (ROOT / "docs" / "concepts" / "goldens.md").read_text()
     named = set(re.findall(r"^\| `(\w+/\w+/[^`]+)`", page, re.MULTILINE))
     assert len(named) > 10
     assert named - {case.id for case in stored_cases()} == set()
