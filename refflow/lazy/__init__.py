@@ -68,12 +68,6 @@ from refflow.lazy.functions.initializers import *
 from refflow.lazy.functions.padding import *
 from refflow.lazy.functions.tensor_buffers import *
 from refflow.lazy.functions.types import *
-from refflow.lazy.functions.user_ops import (
-    consistent_user_op_builder,
-    consistent_user_op_module_builder,
-    user_op_builder,
-    user_op_module_builder,
-)
 from refflow.lazy.jobs.function_config import FunctionConfig
 from refflow.lazy.jobs.global_function import current_global_function_desc, global_function
 from refflow.lazy.jobs.modules import find_or_create_module
@@ -101,6 +95,12 @@ from refflow.lazy.nn import (
 from refflow.lazy.process import deprecated, distributed, env, profiler, sysconfig, system, util
 from refflow.lazy.process.env import current_machine_id, current_resource
 from refflow.lazy.scope import current_scope
+from refflow.lazy.user_ops import (
+    consistent_user_op_builder,
+    consistent_user_op_module_builder,
+    user_op_builder,
+    user_op_module_builder,
+)
 
 char, int, long, half, float, double = int8, int32, int64, float16, float32, float64
 ExecutionConfig = function_config = FunctionConfig

@@ -12,7 +12,7 @@ from refflow.core import autodiff
 from refflow.core.context import context
 from refflow.core.errors import RefflowError
 from refflow.eager.autograd.gradients import clear_gradients
-from refflow.eager.nn.utils.clip_grad import clip_grad_norm_
+from refflow.eager.optim.clipping import clip_grad_norm_
 from refflow.eager.optim.updates import update
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors

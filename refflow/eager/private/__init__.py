@@ -134,6 +134,7 @@ PATHS: dict[str, Names | Callable[[], Names]] = {
         ["LRScheduler", "LrScheduler"], optim.lr_scheduler.LRScheduler
     ),
     "nn.optimizer.optimizer": _later("optim.optimizer", "Optimizer ParamGroup required"),
+    "nn.utils.clip_grad": _taken(nn.utils, "clip_grad_norm_ clip_grad_value_"),
     "nn.qat.conv": _taken(nn, "QatConv1d QatConv2d QatConv3d"),
     "support.env_var_util": _taken(helpers, "parse_boolean_from_env string_to_bool"),
     "sysconfig": _SYSCONFIG,
