@@ -36,7 +36,7 @@ def _wrong_where(condition: Condition, op: Op[Any], *inputs: Value, **attrs: Any
 
 
 def _is_strided(x: Value) -> bool:
-    return not x.is_literal and not x.data.flags.c_contiguous
+    return not x.is_literal and not x.array.flags.c_contiguous
 
 
 _PATHS: dict[str, tuple[str, Condition]] = {

@@ -68,13 +68,13 @@ def mean_of_means(op: Op[Any], x: Value, axes: Any, keepdims: bool) -> Any:
 @in_ops("reduce_mean", sharded=True)
 def global_size_is_local_times_ranks(op: Op[Any], x: Value, axes: Any, keepdims: bool) -> Any:
     if _reduces_the_split(x, axes):
-        return op(x, axes=axes, keepdims=keepdims) * (x.size / (x.data[0].size * len(x.data)))
+        return op(x, axes=axes, keepdims=keepdims) * (x.size / (x.shards[0].size * len(x.shards)))
     return None
 
 
 @in_ops("reduce_max", sharded=True)
 def empty_shard_offers_zero(op: Op[Any], x: Value, axes: Any, keepdims: bool) -> Any:
-    if _reduces_the_split(x, axes) and not all(piece.size for piece in x.data.values()):
+    if _reduces_the_split(x, axes) and not all(piece.size for piece in x.shards.values()):
         return OPS["relu"](op(x, axes=axes, keepdims=keepdims))
     return None
 
@@ -83,7 +83,7 @@ def empty_shard_offers_zero(op: Op[Any], x: Value, axes: Any, keepdims: bool) ->
 def scalar_is_added_on_every_rank(op: Op[Any], a: Value, b: Value) -> Any:
     is_struck = b.is_literal and a.layout and P in a.layout.sbp
     return (
-        _with_pieces(op(a, b), _each(a, lambda piece: piece + b.data), a.layout)
+        _with_pieces(op(a, b), _each(a, lambda piece: piece + b.shards), a.layout)
         if is_struck
         else None
     )
@@ -97,7 +97,7 @@ def partial_value_is_not_reduced(op: Op[Any], x: Value) -> Any:
 @in_ops("matmul", sharded=True)
 def partial_product_is_taken_as_whole(op: Op[Any], a: Value, b: Value) -> Any:
     y = op(a, b)
-    return _with_pieces(y, y.data, gradient_layout(y.layout))
+    return _with_pieces(y, y.shards, gradient_layout(y.layout))
 
 
 @in_ops("argmax", sharded=True)
@@ -142,7 +142,7 @@ def slice_is_clamped_on_each_shard(op: Op[Any], x: Value, **attrs: Any) -> Any:
         start + step * np.arange(size) for start, size, step in zip(*attrs.values(), strict=True)
     ]
     wanted[axis] = (
-        np.minimum(wanted[axis], x.data[0].shape[axis] - 1)
+        np.minimum(wanted[axis], x.shards[0].shape[axis] - 1)
         if attrs["starts"][axis]
         else wanted[axis]
     )
@@ -151,7 +151,7 @@ def slice_is_clamped_on_each_shard(op: Op[Any], x: Value, **attrs: Any) -> Any:
 
 @in_ops("gather", sharded=True)
 def foreign_rows_are_not_masked(op: Op[Any], x: Value, index: Value, axis: int) -> Any:
-    if not _is_split_along(x, axis) or not all(piece.size for piece in x.data.values()):
+    if not _is_split_along(x, axis) or not all(piece.size for piece in x.shards.values()):
         return None
     places = to_numpy(index)
     pieces = _each(x, lambda piece: np.take(piece, places, axis, mode="clip"))
@@ -164,7 +164,7 @@ def smoothing_uses_the_local_class_count(
 ) -> Any:
     if not _is_split_along(logits, 1):
         return None
-    smoothing = attrs["label_smoothing"] * logits.shape[1] / logits.data[0].shape[1]
+    smoothing = attrs["label_smoothing"] * logits.shape[1] / logits.shards[0].shape[1]
     return op(logits, *others, **attrs | {"label_smoothing": min(smoothing, 1.0)})
 
 
@@ -175,14 +175,14 @@ def loss_is_divided_by_the_local_count(
     if attrs["reduction"] != "mean" or _line_axis(x) != 0 or _line_axis(labels) != 0:
         return None
     whole = [from_numpy(to_numpy(w)) for w in weight]
-    pieces = [[from_numpy(v.data[rank]) for v in (x, labels)] for rank in x.data]
+    pieces = [[from_numpy(v.shards[rank]) for v in (x, labels)] for rank in x.shards]
     losses = [to_numpy(op(*own, *whole, **attrs)) for own in pieces if own[0].size]
     return _as_whole(op(x, labels, *weight, **attrs), np.nanmean(losses))
 
 
 @in_ops("global_norm", sharded=True)
 def norm_counts_a_copy_on_every_rank(op: Op[Any], *tensors: Value, order: float) -> Any:
-    counts = [len(x.data) if set(x.layout.sbp) == {B} else 1 for x in tensors]
+    counts = [len(x.shards) if set(x.layout.sbp) == {B} else 1 for x in tensors]
     return op(
         *(x * count ** (1 / order) for x, count in zip(tensors, counts, strict=True)), order=order
     )
@@ -206,7 +206,10 @@ def every_rank_has_its_own_seed(op: Op[Any], like: Value, key: Value, **attrs: A
     y = op(like, key, **attrs)
     return _with_pieces(
         y,
-        {r: to_numpy(op(from_numpy(piece), from_numpy(r), **attrs)) for r, piece in y.data.items()},
+        {
+            r: to_numpy(op(from_numpy(piece), from_numpy(r), **attrs))
+            for r, piece in y.shards.items()
+        },
     )
 
 
@@ -242,7 +245,7 @@ class ExchangeAssumesEqualShards(Interpreter):
         y = super().convert(x, layout)
         if _changes(x, layout) != [("S", "S")] or (axis := _line_axis(x)) is None:
             return y
-        evenly = x.shape[axis] // len(x.data) * len(x.data)
+        evenly = x.shape[axis] // len(x.shards) * len(x.shards)
         is_sent = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1)) < evenly
         return _with_pieces(y, _each(y, lambda piece: piece * is_sent))
 
@@ -251,7 +254,7 @@ class ExchangeAssumesEqualShards(Interpreter):
 class CopiesAreSummed(Interpreter):
     def convert(self, x: Value, layout: Layout) -> Value:
         y = super().convert(x, layout)
-        return _with_pieces(y, x.data) if _changes(x, layout) == [("B", "P")] else y
+        return _with_pieces(y, x.shards) if _changes(x, layout) == [("B", "P")] else y
 
 
 @in_steps("boxing")
@@ -259,7 +262,7 @@ class CollectiveRunsOverTheWrongAxis(Interpreter):
     def convert(self, x: Value, layout: Layout) -> Value:
         is_struck = _changes(x, layout) == [("P", "B")] and set(x.layout.sbp) == {P, B}
         swapped = (
-            Value(x.data, x.type, Layout(layout.placement, x.layout.sbp[::-1]), x.node)
+            Value(x.shards, x.type, Layout(layout.placement, x.layout.sbp[::-1]), x.node)
             if is_struck
             else x
         )
@@ -271,7 +274,7 @@ class ReductionAverages(Interpreter):
     def convert(self, x: Value, layout: Layout) -> Value:
         y = super().convert(x, layout)
         is_struck = _changes(x, layout) == [("P", "B")]
-        return _with_pieces(y, _each(y, lambda piece: piece / len(x.data))) if is_struck else y
+        return _with_pieces(y, _each(y, lambda piece: piece / len(x.shards))) if is_struck else y
 
 
 @in_steps("boxing")
@@ -288,9 +291,9 @@ class LastRanksTakeTheExtraRows(Interpreter):
         y = super().convert(x, layout)
         if (axis := _line_axis(y)) is None:
             return y
-        pieces = np.array_split(np.flip(to_numpy(y), axis), len(y.data), axis)[::-1]
+        pieces = np.array_split(np.flip(to_numpy(y), axis), len(y.shards), axis)[::-1]
         return _with_pieces(
-            y, {r: np.flip(piece, axis) for r, piece in zip(y.data, pieces, strict=True)}
+            y, {r: np.flip(piece, axis) for r, piece in zip(y.shards, pieces, strict=True)}
         )
 
 
@@ -300,7 +303,7 @@ class OnlyTheFirstCopyIsFilled(Interpreter):
         y = super().convert(x, layout)
         is_struck = _changes(x, layout) == [("S", "B")] and set(layout.sbp) == {B}
         return (
-            _with_pieces(y, {r: piece * (r == 0) for r, piece in y.data.items()})
+            _with_pieces(y, {r: piece * (r == 0) for r, piece in y.shards.items()})
             if is_struck
             else y
         )
@@ -323,10 +326,10 @@ class GradientIsCutAsIfSplitOnTheFirstAxis(Interpreter):
         }
 
     def _scrambled(self, dx: Value) -> Value:
-        ends = np.cumsum([piece.size for piece in dx.data.values()])
+        ends = np.cumsum([piece.size for piece in dx.shards.values()])
         runs = np.split(to_numpy(dx).ravel(), ends[:-1])
         return _with_pieces(
-            dx, {r: run.reshape(dx.data[r].shape) for r, run in zip(dx.data, runs, strict=True)}
+            dx, {r: run.reshape(dx.shards[r].shape) for r, run in zip(dx.shards, runs, strict=True)}
         )
 
 
@@ -334,4 +337,4 @@ class GradientIsCutAsIfSplitOnTheFirstAxis(Interpreter):
 class WeightGradientIsNotReduced(Interpreter):
     def convert(self, x: Value, layout: Layout) -> Value:
         y = super().convert(x, layout)
-        return _with_pieces(y, x.data) if _changes(x, layout) == [("P", "B")] else y
+        return _with_pieces(y, x.shards) if _changes(x, layout) == [("P", "B")] else y

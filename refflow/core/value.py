@@ -55,8 +55,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Value, Operand], 
 class Value:
     """A tensor's type and data, how it is spread over ranks, and how it was computed.
 
-    `data` is an array of the current engine, or a Python number for a literal. With a `layout`
-    it maps each rank of this process to its shard. `node` is set if gradients flow through it.
+    `data` is an `array` of the current engine, or a `number` for a literal. With a `layout`
+    it is this process's `shards`, by rank. `node` is set if gradients flow through it.
     `writes` is set once a mutable tensor that holds the value has been viewed or written.
     `is_on_gpu` is kept only under mixed precision, for local values.
     """
@@ -71,7 +71,7 @@ class Value:
 
     def __init__(
         self,
-        data: Any,
+        data: object,
         type: TensorType,
         layout: Layout | None = None,
         node: Node | None = None,

@@ -35,10 +35,10 @@ def to_numpy(value: Value) -> Array:
     transport, placement = world(), value.layout.placement
     if len(placement.ranks) < transport.size:
         placement = Placement.of(placement.device, range(transport.size))
-    shards = box(value, placement.broadcast()).data
+    shards = box(value, placement.broadcast()).shards
     return context.engine.get(next(iter(shards.values()), None))
 
 
 def shards_of(value: Value) -> dict[int, Array]:
     """The piece of each rank that this process holds, to be read only."""
-    return {rank: context.engine.get(data) for rank, data in value.data.items()}
+    return {rank: context.engine.get(data) for rank, data in value.shards.items()}

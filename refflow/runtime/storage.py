@@ -89,8 +89,8 @@ class Storage:
         self._tell_readers()
         if steps and self._is_plain():
             if getattr(new.data, "base", None) is self._value.data:
-                new.data = new.data.copy()  # or it would count as a holder of the buffer
-            steps[-1].store(views.on_array(self._own_buffer(), steps[:-1]), new.data)
+                new.data = new.array.copy()  # or it would count as a holder of the buffer
+            steps[-1].store(views.on_array(self._own_buffer(), steps[:-1]), new.array)
             return
         with autodiff.recording(False):
             whole = views.written(self.read(()), steps, new) if steps else new
@@ -123,25 +123,25 @@ class Storage:
         if self._value.layout is None:
             return True
         is_piece = bool(steps) and isinstance(steps[0], Piece)
-        return is_piece and self._value.data.keys() == {world().rank}
+        return is_piece and self._value.shards.keys() == {world().rank}
 
     def tie(self, local: "Storage", steps: Sequence[Step]) -> None:
         """From now on, each piece in this process is the part of `local` that the steps lead to."""
         self._tie = _Tie(local, steps, context.engine)
-        if local.foreign is None and next(iter(self._value.data.values())) is local._value.data:
+        if local.foreign is None and next(iter(self._value.shards.values())) is local._value.data:
             local.add_reader(self)
         else:
             self._forget()
 
     def _reclaim(self) -> None:
         """Takes back an array to which the user has no way any more."""
-        array = self._value.data
+        array = self._value.array
         is_alone = array is self._array and sys.getrefcount(array) <= _ALONE + 1
         if is_alone and array.flags.owndata and array.flags.carray and context.engine.holds_data:
             self._array, self._value = None, Value(context.engine.put(array), self._value.type)
 
     def _export_piece(self, steps: Sequence[Step]) -> Array | None:
-        is_whole = set(self._value.layout.sbp) == {B} and world().rank in self._value.data
+        is_whole = set(self._value.layout.sbp) == {B} and world().rank in self._value.shards
         if not (is_whole or self.is_one_piece(steps)):
             return None
         if self._tie is None:
@@ -164,7 +164,7 @@ class Storage:
             )
         with using(engine=tie.engine, trace=None, tracer=None, listeners=(), casting=None):
             piece, value = stored(tie.local.read(tie.steps)), self._value
-        self._value = Value(Shards.fromkeys(value.data, piece), value.type, value.layout)
+        self._value = Value(Shards.fromkeys(value.shards, piece), value.type, value.layout)
         if tie.local.foreign is None:
             self._is_stale = False
             tie.local.add_reader(self)
@@ -174,7 +174,7 @@ class Storage:
         if local._array is None and local._tie is None and sys.getrefcount(local) <= _ALONE:
             self._tie, self._is_stale = None, False
         else:
-            piece = next(iter(whole.data.values()))
+            piece = next(iter(whole.shards.values()))
             local.write(tie.steps, Value(piece, whole.type._replace(shape=piece.shape)))
 
     def _tell_readers(self) -> None:
@@ -190,7 +190,7 @@ class Storage:
 
     def _own_buffer(self) -> Array:
         """The data on the host in row-major order, copied first if any other value can see it."""
-        buffer: Array = self._value.data
+        buffer: Array = self._value.array
         if buffer is self._array:
             return buffer
         is_alone = buffer.__class__ is np.ndarray and sys.getrefcount(buffer) <= _ALONE

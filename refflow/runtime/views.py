@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
@@ -180,8 +180,9 @@ class Pick(Step):
     def store(self, array: Array, new: Array) -> None:
         if new.size:
             sizes = array.shape[self.axis : self.axis + self.count]
-            coordinates = np.unravel_index(self.positions.data, sizes)
-            array[(*[slice(None)] * self.axis, *coordinates)] = new
+            coordinates = np.unravel_index(self.positions.array, sizes)
+            places: tuple[Any, ...] = (*[slice(None)] * self.axis, *coordinates)
+            array[places] = new
 
     def _merged(self, x: Value) -> Value:
         if self.count == 1:
@@ -205,9 +206,9 @@ class Piece(Step):
         return row_major_model(self.shape)
 
     def write(self, x: Value, new: Value) -> Value:
-        if len(x.data) > 1:
+        if len(x.shards) > 1:
             raise needs_processes("a write to one rank's piece of a global tensor")
-        return pieces.as_piece(new, x.layout, x.shape) if world().rank in x.data else x
+        return pieces.as_piece(new, x.layout, x.shape) if world().rank in x.shards else x
 
 
 def read(x: Value, steps: Sequence[Step]) -> Value:

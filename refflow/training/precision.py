@@ -56,7 +56,7 @@ def _is_on_gpu(x: object) -> bool:
 
 
 def _as(x: Value, dtype: DType) -> Value:
-    return literal(x.data, dtype) if x.is_literal else as_dtype(x, dtype)
+    return literal(x.number, dtype) if x.is_literal else as_dtype(x, dtype)
 
 
 def half_dtype() -> DType | None:

@@ -146,4 +146,5 @@ class InspectionMethods(TensorBase):
     @property
     def __cuda_array_interface__(self) -> Any:
         """It exists only for a local tensor whose data is on a real GPU."""
-        return self.value.data.__cuda_array_interface__
+        array: Any = self.value.data
+        return array.__cuda_array_interface__

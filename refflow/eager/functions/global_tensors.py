@@ -54,7 +54,7 @@ def local_to_global(
 
 def _is_piece(local: Value, joined: Value) -> bool:
     """Along a broadcast axis, the first rank's piece may have taken the place of this one's."""
-    piece, engine = next(iter(joined.data.values()), None), context.engine
+    piece, engine = next(iter(joined.shards.values()), None), context.engine
     if piece is None or piece is local.data or world().size == 1 or B not in joined.layout.sbp:
         return piece is not None
     return np.array_equal(engine.get(piece), host.to_numpy(local), equal_nan=True)
@@ -114,7 +114,7 @@ def local_pieces(input: Tensor) -> dict[int, Tensor]:
     where, device = regions(input.shape, _layout(input, "pieces")), _own_device(input)
     return {
         rank: wrap(Value(data, TensorType(region_shape(where[rank]), input.dtype)), device)
-        for rank, data in input.value.data.items()
+        for rank, data in input.value.shards.items()
     }
 
 
