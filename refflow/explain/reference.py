@@ -4,6 +4,7 @@ import ast
 import difflib
 import inspect
 import itertools
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -190,4 +191,14 @@ def _section(op: Op[Any]) -> str:
         how = "" if found.is_declared else ", op by op"
         facts.append(f"Signatures of `{_example(op, found)}`{how}: {listed}")
     bullets = "\n".join(f"- {fact}" for fact in facts)
-    return f"\n### {op.name}\n\n```text\n{_call(op)}\n\n{op.definition}\n```\n\n{bullets}"
+    return f"\n### {op.name}\n\n`{_call(op)}`\n\n{_as_prose(op.definition)}\n\n{bullets}"
+
+
+def _as_prose(definition: str) -> str:
+    """Outside code, the signs of a formula such as `a * b[i]` must not be read as Markdown."""
+    code_or_sign = r"(`[^`]*`|^    .*)|[*_\[\]<]|^[-+>#]"
+    return re.sub(code_or_sign, lambda x: x[1] or _escaped(x[0]), definition, flags=re.MULTILINE)
+
+
+def _escaped(sign: str) -> str:
+    return "&lt;" if sign == "<" else f"\\{sign}"

@@ -1,5 +1,7 @@
+import html
 import re
 
+import markdown
 import pytest
 from click.testing import CliRunner
 
@@ -14,10 +16,6 @@ def ops(*arguments, status=0):
     result = CliRunner().invoke(main, ["ops", *arguments])
     assert result.exit_code == status, result.output
     return " ".join(result.output.split())
-
-
-def sections(markdown):
-    return set(re.findall(r"### (\w+)", markdown))
 
 
 def test_one_op_has_its_definition_gradient_names_and_signatures():
@@ -53,7 +51,6 @@ def test_a_misspelt_name_gets_a_hint():
 
 def test_every_op_is_listed_and_can_be_shown():
     assert set(ops().split()) >= NAMES
-    assert sections(ops("--markdown")) == NAMES
     for name in NAMES:
         assert next(iter(list(op_lines(name)))).plain.startswith(f"{name}(")
 
@@ -69,3 +66,13 @@ def test_every_op_is_listed_and_can_be_shown():
 )
 def test_an_op_shows_the_traits_that_it_declares(name, shown):
     assert shown in ops(name)
+
+
+def test_markdown_keeps_every_sign_of_every_definition():
+    def letters(text):
+        return re.sub(r"[\s`]", "", text)
+
+    page = markdown.markdown(CliRunner().invoke(main, ["ops", "--markdown"]).output)
+    assert set(re.findall(r"<h3>(\w+)</h3>", page)) == NAMES
+    shown = letters(html.unescape(re.sub(r"<.*?>", "", page)))
+    assert [name for name in NAMES if letters(OPS[name].definition) not in shown] == []
