@@ -31,17 +31,18 @@ def verdict_on(backend: Backend, golden: Golden, with_gradients: bool = True) ->
     while answer.status == "unsupported" and may_decompose and (simpler := _simpler(asked.graph)):
         asked = replace(golden, graph=simpler)
         answer = backend.ask(asked)
+    is_decomposed = asked is not golden
     if answer.status == "ok":  # only an answer needs the results in full, which are dear
         golden = expanded(stored) if asks_gradients else values_only(expanded(stored))
     verdict = judge(golden, answer)
     if answer.status in ("refused", "unsupported") and golden.gradients:
         verdict = _blamed(verdict, golden, backend.ask(values_only(asked)))
-    elif asked is not golden and verdict.status == "failed":
+    elif is_decomposed and verdict.status == "failed":
         # The ops of a formula do not know the composite's own gradient at kinks, nor its bound.
         with contextlib.suppress(UselessCase):
             question = Question(asked, list(golden.gradients), is_optional=False)
             verdict = judge(solve(question), answer)
-    return replace(verdict, is_decomposed=asked is not golden)
+    return replace(verdict, is_decomposed=is_decomposed)
 
 
 def values_only(golden: Golden) -> Golden:

@@ -202,6 +202,13 @@ def test_a_backend_can_ask_for_the_decomposition(tmp_path):
     }
 
 
+def test_an_op_that_a_backend_has_does_not_count_as_decomposed(tmp_path):
+    _, cases = checked(tmp_path, "--case", "exp/float32/matrix+5to1025", "--no-gradients")
+    assert [(case["status"], case["is_decomposed"]) for case in cases.values()] == [
+        ("passed", False)
+    ]
+
+
 def test_a_backend_that_supports_nothing_does_not_conform(tmp_path, few):
     nothing = "class Backend:\n    def run(self, case): raise NotImplementedError"
     result, _ = checked(tmp_path, *few, *adapter(tmp_path, nothing), "-j", 3)
