@@ -49,10 +49,11 @@ def test_buffers_that_share_memory_do_so_in_a_graph(body):
 @pytest.mark.parametrize(
     ("write", "results", "left"),
     [
-        # As OneFlow 0.9.0 gives them.
+        # What is left is as in OneFlow 0.9.0.
         (lambda x: x.add_(1), [2, 2], 1),
         (lambda x: x.__setitem__(0, x[0] * 3), [3, 3], 1),
         (lambda x: x.fill_(7), [7, 7], 1),
+        (lambda x: x.copy_(x + 1), [2, 3], 3),
     ],
 )
 def test_a_write_to_a_free_tensor_lasts_for_one_run(write, results, left):
