@@ -6,15 +6,17 @@ in the front end's `private` package adds the modules and names that OneFlow kee
 
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from operator import attrgetter
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+API_VARIABLE = "REFFLOW_API"
 OTHER_API = {"eager": "lazy", "lazy": "eager"}
 _SINGLE_CLIENT = "oneflow.compatible.single_client"
 _NOT_BUILT = "refflow has not built it, or OneFlow has no such name"
@@ -42,13 +44,16 @@ class _FrontEnd(MetaPathFinder, Loader):
     def _is_private(self, path: str) -> bool:
         return any(f"{known}.".startswith(f"{path}.") for known in self._private)
 
+    def _offered(self, path: str) -> object:
+        parent, _, last = path.rpartition(".")
+        return vars(sys.modules[self._root + parent]).get(last) if path else None
+
     def _real_name(self, path: str) -> str | None:
         """A package may offer a module that lies in another folder, as the lazy `flow.env` does."""
         if not path:
             return self._package
         parent, _, last = path.rpartition(".")
-        package = sys.modules[self._root + parent]
-        offered = vars(package).get(last)
+        package, offered = sys.modules[self._root + parent], self._offered(path)
         name = offered.__name__ if isinstance(offered, ModuleType) else f"{package.__name__}.{last}"
         is_real = name.startswith("refflow.") and importlib.util.find_spec(name)
         return name if is_real else None
@@ -61,7 +66,8 @@ class _FrontEnd(MetaPathFinder, Loader):
         if not f"{fullname}.".startswith(f"{self._root}."):
             return None
         own = fullname.removeprefix(self._root)
-        if self._real_name(own) or self._is_private(own):
+        is_namespace = isinstance(self._offered(own), SimpleNamespace)
+        if is_namespace or self._real_name(own) or self._is_private(own):
             return ModuleSpec(fullname, self, is_package=True)
         if sys._getframe(2).f_globals["__name__"] == "importlib.util":
             return None  # `importlib.util.find_spec` only asks
@@ -70,6 +76,9 @@ class _FrontEnd(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         """Both names must give one module, or there would be two of each class and session."""
         path = module.__name__.removeprefix(self._root)
+        if isinstance(namespace := self._offered(path), SimpleNamespace):
+            sys.modules[module.__name__] = namespace  # type: ignore[assignment]
+            return
         if real := self._real_name(path):
             module = sys.modules[self._root + path] = importlib.import_module(real)
         else:
@@ -80,6 +89,7 @@ class _FrontEnd(MetaPathFinder, Loader):
             self._rehome_private_classes()
 
     def _serve_missing(self, module: ModuleType, path: str) -> None:
+        vars(module).setdefault("__path__", [])  # in OneFlow it may be a package
         own = vars(module).get("__getattr__")
         if not isinstance(own, partial):
             vars(module)["__getattr__"] = partial(self._missing, path, own)
@@ -149,3 +159,5 @@ def explain_missing(error: BaseException, api: str) -> None:
 
 def serve_oneflow(api: str) -> None:
     sys.meta_path[:0] = _FrontEnd(_SINGLE_CLIENT, "lazy"), _FrontEnd("oneflow", api)
+    os.environ[API_VARIABLE] = api
+    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "children"))

@@ -46,6 +46,11 @@ def test_private_paths_and_the_homes_of_classes(tmp_path):
             assert "refflow has not built" in str(error), error
         else:
             raise AssertionError(line)
+    import oneflow.backends.cudnn
+    from oneflow.boxing.nccl import set_stream_num
+    assert flow.backends.cudnn.deterministic and flow.version.__version__ == flow.__version__
+    open("hubconf.py", "w").write("def doubled(x): return 2 * x")
+    assert flow.hub.load(".", "doubled", source="local", x=4) == 8
     from oneflow.nn.init import absent
     """
     result = refflow("run", script(tmp_path, text), cwd=tmp_path)
@@ -69,3 +74,20 @@ def test_mock_torch_comes_and_goes(tmp_path):
     assert torch is real is __import__("torch")
     """
     succeeds("run", script(tmp_path, text))
+
+
+def test_spawned_processes_are_served_too(tmp_path):
+    text = """
+    import oneflow as flow
+    import oneflow.multiprocessing as mp
+
+    def work(index, x):
+        raise ValueError((x + flow.ones(1)).tolist())
+
+    if __name__ == "__main__":
+        try:
+            mp.spawn(work, (flow.ones(1),))
+        except mp.ProcessRaisedException as error:
+            print(error)
+    """
+    assert "ValueError: [2.0]" in succeeds("run", script(tmp_path, text), timeout=120)

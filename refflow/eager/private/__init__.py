@@ -30,6 +30,13 @@ def _later(module: str, names: str) -> Callable[[], Names]:
     return lambda: _taken(importlib.import_module(f"refflow.eager.{module}"), names)
 
 
+def _multiprocessing() -> Names:
+    standard = importlib.import_module("multiprocessing")
+    added = """ProcessContext ProcessExitedException ProcessRaisedException set_sharing_strategy
+        spawn start_processes"""
+    return {**_taken(standard, " ".join(standard.__all__)), **_later("private.processes", added)()}
+
+
 _SYSCONFIG = _taken(sysconfig, " ".join(sysconfig.__all__))
 _OPTIMIZERS = _under(
     "nn.optimizer",
@@ -107,7 +114,14 @@ PATHS: dict[str, Names | Callable[[], Names]] = {
     "autograd.autograd_mode": _taken(
         flow, "enable_grad inference_mode is_grad_enabled no_grad set_grad_enabled"
     ),
+    "autograd.autograd": _taken(flow.autograd, "backward grad"),
+    "comm.comm_ops": lambda: {name: x for name, x in vars(flow.comm).items() if name[0] != "_"},
+    "cuda.type_tensor": lambda: {
+        name: x for name, x in vars(flow.cuda).items() if "Tensor" in name
+    },
     "distributed": {},
+    "distributions.categorical": _taken(flow.distributions, "Categorical"),
+    "distributions.distribution": _taken(flow.distributions, "Distribution"),
     "framework.balanced_splitter": _taken(helpers, "BalancedPartNums BalancedRanges"),
     "framework.check_point_v2": {
         **_taken(flow, "load save"),
@@ -124,12 +138,15 @@ PATHS: dict[str, Names | Callable[[], Names]] = {
     "framework.sysconfig": _SYSCONFIG,
     "framework.tensor": {"Tensor": flow.Tensor, "TensorTuple": list},
     "framework.tensor_tuple_util": _taken(helpers, "convert_to_tensor_tuple"),
+    "hub": _later("private.hub", "load"),
+    "multiprocessing": _multiprocessing,
     "nn.graph.util": _taken(args_tree, "ArgsTree NamedArg"),
     "nn.module": _later("nn", "Module"),
     "nn.modules.instancenorm": {
         **_taken(nn, "InstanceNorm1d InstanceNorm2d InstanceNorm3d"),
         "_InstanceNorm": nn.InstanceNorm1d.__base__,
     },
+    "nn.modules.interpolate": _taken(nn.functional, "interpolate"),
     "nn.optimizer.lr_scheduler": dict.fromkeys(
         ["LRScheduler", "LrScheduler"], optim.lr_scheduler.LRScheduler
     ),
@@ -144,4 +161,5 @@ PATHS: dict[str, Names | Callable[[], Names]] = {
         **_taken(flow.utils.data, "get_worker_info"),
     },
     "utils.data.dataloader": _later("utils.data", "default_collate"),
+    "version": _taken(flow, "__version__"),
 }

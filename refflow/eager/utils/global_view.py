@@ -6,11 +6,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from refflow import eager as flow
 from refflow.core.context import context, using
 from refflow.core.errors import DistributionError
 from refflow.core.trees import map_leaves
 from refflow.dist.world import world
+from refflow.eager.functions.creation import empty
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
 
@@ -55,9 +55,7 @@ def _with_agreed_nesting(input: Any, ranks: tuple[int, ...]) -> Any:
     outline = from_rank(ranks[0], map_tensors(lambda x: _Elsewhere(x.ndim), input), "to_global")
     if transport.rank in ranks:
         return input
-    return map_leaves(
-        lambda x: flow.empty((0,) * x.ndim) if isinstance(x, _Elsewhere) else x, outline
-    )
+    return map_leaves(lambda x: empty((0,) * x.ndim) if isinstance(x, _Elsewhere) else x, outline)
 
 
 def from_rank(rank: int, own: Any, purpose: str) -> Any:

@@ -3,16 +3,16 @@
 import sys
 from typing import Any
 
-from refflow import eager as flow
 from refflow.core.errors import RefflowError
 from refflow.eager import mock_torch
 from refflow.eager.base.sharing import shared_array
+from refflow.eager.functions.creation import from_numpy
 from refflow.eager.tensors import Tensor
 
 
 def from_torch(torch_tensor: Any) -> Tensor:
     """The two share their memory."""
-    return flow.from_numpy(torch_tensor.detach().numpy())
+    return from_numpy(torch_tensor.detach().numpy())
 
 
 def to_torch(flow_tensor: Tensor) -> Any:
