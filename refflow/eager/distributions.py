@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 from refflow.core import autodiff
+from refflow.eager.base import call
+from refflow.eager.base.promotion import floating
 from refflow.eager.base.sizes import Size
 from refflow.eager.functions.random import multinomial
+from refflow.eager.functions.viewing import broadcast_shapes
 from refflow.eager.tensors import Tensor
+from refflow.ops import probabilities
 
 
 class Distribution:
@@ -44,14 +48,11 @@ class Categorical(Distribution):
         logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if probs is not None and logits is None and probs.ndim:
-            self.probs = probs / probs.sum(-1, keepdim=True)
-            self.logits = self.probs.clamp(min=float(self.probs.dtype.limits.tiny)).log()
-        elif logits is not None and probs is None and logits.ndim:
-            self.logits = logits - logits.logsumexp(-1, keepdim=True)
-            self.probs = self.logits.exp()
-        else:
+        given = probs if logits is None else logits if probs is None else None
+        if given is None or not given.ndim:
             raise ValueError("give either probs or logits, with at least one dimension")
+        normalized = probabilities.from_weights if logits is None else probabilities.from_logits
+        self.probs, self.logits = call(normalized, given.to(floating(given.dtype)))
         super().__init__(self.probs.shape[:-1], validate_args=validate_args)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -60,10 +61,9 @@ class Categorical(Distribution):
         return draws.T.reshape((*sample_shape, *self.batch_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        positions = value.long().unsqueeze(-1) + self.logits.new_zeros(*self.batch_shape, 1).long()
-        logits = self.logits.expand(*positions.shape[:-1], -1)
-        return logits.gather(-1, positions).squeeze(-1)
+        shape = broadcast_shapes(value.shape, self.batch_shape)
+        positions = value.long().expand(shape).unsqueeze(-1)
+        return self.logits.expand(*shape, -1).gather(-1, positions).squeeze(-1)
 
     def entropy(self) -> Tensor:
-        finite = self.logits.clamp(min=float(self.logits.dtype.limits.min))
-        return -(finite * self.probs).sum(-1)
+        return call(probabilities.entropy, self.probs, self.logits)

@@ -72,7 +72,7 @@ def elementwise_norm(
     return vector_norm(input, 2 if p in (None, "fro") else p, dim, keepdim, dtype)
 
 
-def cross(input: Tensor, other: Tensor, dim: int = -1) -> Any:
+def cross(input: Tensor, other: Tensor, dim: int = -1) -> Tensor:
     return products.cross(input, other, dim)
 
 

@@ -38,4 +38,4 @@ def per_axis(given: sbp | Sequence[sbp]) -> tuple[Sbp, ...]:
     items = given if isinstance(given, Sequence) else [given]
     if not all(isinstance(item, sbp) for item in items):
         raise TypeError(f"sbp must be a flow.sbp or a sequence of them, not {given!r}")
-    return tuple(sharding.parse_sbp(item.value) for item in items)
+    return tuple([item.value for item in items])

@@ -18,16 +18,22 @@ def test_a_type_checker_knows_every_member_and_refuses_a_misspelt_one(tmp_path):
         "assert_type((1 + x[0].sin_() @ x.T).sum(dim=0).float() == 2, flow.Tensor)",
         "assert_type(flow.add(x, x).size(0), int)",
         "assert_type(x.sort().values.grad, flow.Tensor | None)",
+        "assert_type(flow.exp(input=x).mul_(other=2).mean(0, keepdim=True).inverse(), flow.Tensor)",
         *(f"x.{name}" for name in members),
         "x.reshpae(6)",
         "x.unsqueeze()",
+        "x.sum(dimm=0)",
+        "x.exp_(1)",
+        "x.mul(others=2)",
+        "flow.zeros(2, devcie='cpu')",
     ]
     path = script(tmp_path, "\n".join(lines))
     command = [sys.executable, "-m", "mypy", str(path)]
     found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     errors = [line for line in found.splitlines() if f"{path.name}:" in line and "error:" in line]
-    assert len(errors) == 2, found
-    assert '"reshpae"' in errors[0] and "Too few arguments" in errors[1]
+    causes = '"reshpae"', "Too few arguments", '"dimm"', "Too many", '"others"', '"devcie"'
+    assert len(errors) == len(causes), found
+    assert all(cause in error for cause, error in zip(causes, errors, strict=True)), found
 
 
 def test_a_function_and_the_method_of_its_name_are_one():

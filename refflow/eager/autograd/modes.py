@@ -3,11 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from refflow.core.autodiff import recording
 from refflow.core.context import context, using
-from refflow.eager.base import Function
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:

@@ -1,7 +1,7 @@
 """Where a new tensor is made: on a device, or in a layout."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from refflow.core.context import context
 from refflow.core.dtypes import DType
@@ -53,6 +53,16 @@ class Destination(NamedTuple):
         return self.holding(fill(like))
 
 
+class Where(TypedDict, total=False):
+    """The keywords that all creation functions share."""
+
+    device: DeviceLike
+    placement: placements.placement | None
+    sbp: Sbps | None
+    requires_grad: bool
+    pin_memory: bool
+
+
 def destination_of(
     like: Tensor | None = None,
     *,
@@ -62,7 +72,7 @@ def destination_of(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Destination:
-    """From the keywords that all creation functions share. What is absent follows `like`."""
+    """What is absent follows `like`."""
     if device is not None and placement is not None:
         raise DistributionError("a tensor lies on a device or on a placement; give only one")
     layout: Any = None

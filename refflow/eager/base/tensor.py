@@ -9,14 +9,13 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar, cast, overload
 
 from refflow.core import autodiff
 from refflow.core.autodiff import Node, Writes
 from refflow.core.context import context
 from refflow.core.dtypes import DType
 from refflow.core.errors import DistributionError, OpError, RefflowError
-from refflow.core.op import Op
 from refflow.core.value import TensorType, Value
 from refflow.eager.base.devices import CPU, Device
 from refflow.eager.base.sizes import Size
@@ -26,8 +25,9 @@ from refflow.runtime.relayout import to_layout
 from refflow.runtime.storage import Storage
 from refflow.runtime.views import Path, Slice, Step
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Choice = ParamSpec("Choice")
 Rest = ParamSpec("Rest")
+Result = TypeVar("Result")
 
 _UNREAD = object()
 _new = object.__new__
@@ -345,7 +345,13 @@ def leader(*operands: Any) -> Tensor:
     return first
 
 
-def call(op: Op[Any] | Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
+@overload
+def call(op: Callable[..., Value], *operands: Any, **attrs: Any) -> Tensor: ...
+@overload
+def call(
+    op: Callable[..., Sequence[Value]], *operands: Any, **attrs: Any
+) -> tuple[Tensor, ...]: ...
+def call(op: Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
     """Applies a function of values to tensors, numbers or None, and wraps its results."""
     first = leader(*operands)
     values = [x.value if isinstance(x, Tensor) else x for x in operands]
@@ -354,6 +360,13 @@ def call(op: Op[Any] | Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
         return tuple(map(first.wrap, result))
     # A result that is the operand itself needs a history of its own, to be written in place.
     return first.wrap(identity(result) if result is values[0] else result)
+
+
+def factory(
+    make: Callable[Choice, Callable[Rest, Result]],
+) -> Callable[Choice, Callable[Rest, Result]]:
+    """`make` names its functions' parameters in a protocol. This lets them be methods too."""
+    return make
 
 
 def in_place(function: Callable[Rest, Tensor]) -> Callable[Rest, Tensor]:

@@ -74,8 +74,7 @@ def leaky_relu(
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    result: Tensor = call(layer_formulas.prelu_by_channel, input, weight)
-    return result
+    return call(layer_formulas.prelu_by_channel, input, weight)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

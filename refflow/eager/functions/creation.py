@@ -1,9 +1,9 @@
-"""Functions that make tensors. Their last keywords are those of `destination_of`."""
+"""Functions that make tensors."""
 
 import math
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, Unpack
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from refflow.core.value import Shape, Value
 from refflow.dist.layout import Layout
 from refflow.dist.world import world
 from refflow.eager.base import Tensor
-from refflow.eager.base.destinations import Destination, destination_of, whole_beside
+from refflow.eager.base.destinations import Destination, Where, destination_of, whole_beside
 from refflow.eager.base.devices import DeviceLike, as_device
 from refflow.eager.base.promotion import as_number, get_default_dtype, number_dtype
 from refflow.eager.base.sharing import from_numpy, numeric
@@ -99,7 +99,7 @@ def _constant(destination: Destination, size: Any, fill: Any, dtype: DType) -> T
     return destination.holding(shaping.full(as_ints(size), as_number(fill), dtype))
 
 
-def full(size: Any, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
+def full(size: Any, fill_value: Any, dtype: DType | None = None, **where: Unpack[Where]) -> Tensor:
     if dtype is None and isinstance(fill_value, np.generic | Tensor):
         dtype = dtypes.named(fill_value.dtype.name)
     dtype = dtype or number_dtype(as_number(fill_value))
@@ -107,16 +107,30 @@ def full(size: Any, fill_value: Any, dtype: DType | None = None, **where: Any) -
 
 
 def new_full(
-    input: Tensor, size: Any, fill_value: Any, dtype: DType | None = None, **where: Any
+    input: Tensor, size: Any, fill_value: Any, dtype: DType | None = None, **where: Unpack[Where]
 ) -> Tensor:
     return _constant(destination_of(input, **where), size, fill_value, dtype or input.dtype)
 
 
-def full_like(input: Tensor, fill_value: Any, dtype: DType | None = None, **where: Any) -> Tensor:
+def full_like(
+    input: Tensor, fill_value: Any, dtype: DType | None = None, **where: Unpack[Where]
+) -> Tensor:
     return new_full(input, input.shape, fill_value, dtype, **where)
 
 
-def _constants(fill: int, name: str) -> tuple[Callable[..., Tensor], ...]:
+class Sized(Protocol):
+    def __call__(
+        self, *sizes: Any, size: Any = None, dtype: DType | None = None, **where: Unpack[Where]
+    ) -> Tensor: ...
+
+
+class Alike(Protocol):
+    def __call__(
+        self, input: Tensor, dtype: DType | None = None, **where: Unpack[Where]
+    ) -> Tensor: ...
+
+
+def _constants(fill: int, name: str) -> tuple[Sized, Alike, Callable[..., Tensor]]:
     """For example `ones`, `ones_like` and `new_ones`."""
 
     def sized(*sizes: Any, size: Any = None, dtype: DType | None = None, **where: Any) -> Tensor:
@@ -160,7 +174,7 @@ def new(input: Tensor, *data: Any, **where: Any) -> Tensor:
 def _computed(
     shape: Shape,
     dtype: DType | None,
-    where: dict[str, Any],
+    where: Where,
     formula: Callable[..., Value],
     *args: Any,
 ) -> Tensor:
@@ -171,7 +185,11 @@ def _computed(
 
 
 def arange(
-    start: Any = None, end: Any = None, step: Any = 1, dtype: DType | None = None, **where: Any
+    start: Any = None,
+    end: Any = None,
+    step: Any = 1,
+    dtype: DType | None = None,
+    **where: Unpack[Where],
 ) -> Tensor:
     start, end = (0, start) if end is None else (start or 0, end)
     start, end, step = map(as_number, (start, end, step))
@@ -190,19 +208,26 @@ def _ends(start: Any, end: Any) -> tuple[float, float]:
     return float(as_number(start)), float(as_number(end))
 
 
-def linspace(start: Any, end: Any, steps: Any, dtype: DType | None = None, **where: Any) -> Tensor:
+def linspace(
+    start: Any, end: Any, steps: Any, dtype: DType | None = None, **where: Unpack[Where]
+) -> Tensor:
     return _computed(as_ints([steps]), dtype, where, sequences.evenly_spaced, *_ends(start, end))
 
 
 def logspace(
-    start: Any, end: Any, steps: Any, base: float = 10.0, dtype: DType | None = None, **where: Any
+    start: Any,
+    end: Any,
+    steps: Any,
+    base: float = 10.0,
+    dtype: DType | None = None,
+    **where: Unpack[Where],
 ) -> Tensor:
     formula = sequences.geometrically_spaced
     return _computed(as_ints([steps]), dtype, where, formula, *_ends(start, end), float(base))
 
 
 def hann_window(
-    window_length: int, periodic: bool = True, *, dtype: DType | None = None, **where: Any
+    window_length: int, periodic: bool = True, *, dtype: DType | None = None, **where: Unpack[Where]
 ) -> Tensor:
     if dtype is not None and not dtype.is_floating_point:
         raise OpError(f"hann_window expects floating point dtypes, got: {dtype}")
@@ -212,7 +237,9 @@ def hann_window(
     return _computed((window_length,), dtype, where, sequences.hann_window, period)
 
 
-def eye(n: int, m: int | None = None, *, dtype: DType | None = None, **where: Any) -> Tensor:
+def eye(
+    n: int, m: int | None = None, *, dtype: DType | None = None, **where: Unpack[Where]
+) -> Tensor:
     return _computed(as_ints((n, n if m is None else m)), dtype, where, sequences.on_diagonal)
 
 

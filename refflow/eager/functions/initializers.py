@@ -19,14 +19,12 @@ _unseen = autodiff.recording(False)
 
 @_unseen
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
-    tensor.uniform_(a, b)
-    return tensor
+    return tensor.uniform_(a, b)
 
 
 @_unseen
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    tensor.normal_(mean, std)
-    return tensor
+    return tensor.normal_(mean, std)
 
 
 @_unseen
@@ -35,14 +33,12 @@ def trunc_normal_(
 ) -> Tensor:
     """Draws from the normal distribution given that the value lies in [a, b]."""
     law = {"low": a, "high": b, "mean": mean, "std": std}
-    redraw(tensor, lambda like, key: truncated_normal(like, key, **law), None)
-    return tensor
+    return redraw(tensor, lambda like, key: truncated_normal(like, key, **law), None)
 
 
 @_unseen
 def constant_(tensor: Tensor, val: float) -> Tensor:
-    tensor.fill_(val)
-    return tensor
+    return tensor.fill_(val)
 
 
 def ones_(tensor: Tensor) -> Tensor:
@@ -64,8 +60,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """The rows, or the columns if they are fewer, become orthonormal, uniformly at random."""
     require(tensor.ndim >= 2, "orthogonal_ takes two or more dimensions")
     drawn = on_host(normal_(tensor.new_empty(tensor.shape)).flatten(1))
-    tensor.copy_(orthogonal(drawn, gain).reshape(tensor.shape))
-    return tensor
+    return tensor.copy_(orthogonal(drawn, gain).reshape(tensor.shape))
 
 
 def _fan(tensor: Tensor, mode: str, data_format: str = "NCHW") -> float:

@@ -66,8 +66,7 @@ def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
 def repeat(input: Tensor, *counts: Any, repeat_shape: Any = None) -> Tensor:
     repeats = as_shape(counts) if repeat_shape is None else as_ints(repeat_shape)
     require(len(repeats) >= input.ndim, "repeat needs a count for each dimension of the tensor")
-    result: Tensor = call(arranging.tile, input, repeats=repeats)
-    return result
+    return call(arranging.tile, input, repeats=repeats)
 
 
 def repeat_interleave(
@@ -92,15 +91,13 @@ def repeat_interleave(
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     given = as_shape(axes) if dims is None else as_ints(dims)
     normal = tuple(as_axis(dim, input.ndim) for dim in given)
-    result: Tensor = call(arranging.flip, input, axes=normal if input.ndim else ())
-    return result
+    return call(arranging.flip, input, axes=normal if input.ndim else ())
 
 
 def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     axes = () if dims is None else tuple(as_axis(dim, input.ndim) for dim in as_ints(dims))
     if axes and input.ndim:
-        result: Tensor = call(arranging.roll, input, shifts=as_ints(shifts), axes=axes)
-        return result
+        return call(arranging.roll, input, shifts=as_ints(shifts), axes=axes)
     flat = arranging.roll(shaping.flattened(input.value), shifts=as_ints(shifts), axes=(0,))
     return input.wrap(shaping.reshape(flat, shape=input._held.shape))
 

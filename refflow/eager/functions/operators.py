@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value, literal
-from refflow.eager.base import Tensor, in_place, leader
+from refflow.eager.base import Tensor, factory, in_place, leader
 from refflow.eager.base.promotion import as_number, as_operand, floating, result_type
 from refflow.ops import logic
-from refflow.ops.elementwise import arithmetic, division, elementary, powers, rounding
+from refflow.ops.elementwise import arithmetic, division, elementary, powers, rounding, scaled_sums
 from refflow.ops.shape.shaping import as_dtype
 
 __all__ = [
@@ -24,8 +24,12 @@ __all__ = [
     "not_equal", "pow", "sub",
 ]  # fmt: skip
 
-Binary = Callable[..., Tensor]
+Operator = Callable[[Tensor, Any], Tensor]
 _OPERANDS = (Tensor, int, float, np.number, np.bool_)
+
+
+class Binary(Protocol):
+    def __call__(self, input: Any, other: Any) -> Tensor: ...
 
 
 def _computing_dtype(op: Op[Value], dtype: DType) -> DType:
@@ -42,16 +46,19 @@ def _holds(dtype: DType, operand: Any) -> bool:
     return bool(dtype.limits.min <= operand <= dtype.limits.max)
 
 
-def elementwise(op: Op[Value], *operands: Any) -> Tensor:
-    """Promotes the operands to a dtype that the op takes."""
+def elementwise(
+    op: Op[Value], *operands: Any, formula: Callable[..., Value] | None = None
+) -> Tensor:
+    """Promotes the operands to a dtype that the op takes, for it or for a formula around it."""
     first, common = leader(*operands), result_type(*operands)
     dtype = _computing_dtype(op, common)
     if not all(_holds(dtype, x) for x in operands):
         dtype = dtypes.int64
-    result = op(*[as_operand(x, dtype) for x in operands])
+    result = (formula or op)(*[as_operand(x, dtype) for x in operands])
     return first.wrap(as_dtype(result, common) if result.dtype is dtypes.int64 else result)
 
 
+@factory
 def _binary(op: Op[Value]) -> Binary:
     floats = {dtype for dtype in op.dtypes if dtype.is_floating_point}
 
@@ -79,7 +86,7 @@ def _of_arrays(operator: str, tensor: Any, other: Any) -> Any:
     return getattr(tensor.numpy(), operator)(other) if is_array else NotImplemented
 
 
-def _operator(name: str, function: Binary, *, takes_arrays: bool = False) -> Binary:
+def _operator(name: str, function: Operator, *, takes_arrays: bool = False) -> Operator:
     def forward(self: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERANDS):
             return function(self, other)
@@ -90,7 +97,7 @@ def _operator(name: str, function: Binary, *, takes_arrays: bool = False) -> Bin
     return forward
 
 
-def _operators(name: str, function: Binary) -> tuple[Binary, Binary, Binary]:
+def _operators(name: str, function: Operator) -> tuple[Operator, Operator, Operator]:
     """For example `__add__`, `__radd__` and `__iadd__`."""
 
     def reflected(self: Tensor, other: Any) -> Any:
@@ -155,12 +162,19 @@ logical_or = _binary(logic.logical_or)
 logical_xor = _binary(logic.logical_xor)
 
 
+def as_factor(given: Any) -> Any:
+    """A factor of one promotes no dtype, however it is spelled."""
+    return True if not isinstance(given, Tensor) and as_number(given) == 1 else given
+
+
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
-    return add(input, mul(tensor1, tensor2), alpha=value)
+    operands = input, tensor1, tensor2, as_factor(value)
+    return elementwise(arithmetic.multiply, *operands, formula=scaled_sums.plus_product)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
-    return add(input, div(tensor1, tensor2), alpha=value)
+    operands = input, tensor1, tensor2, as_factor(value)
+    return elementwise(arithmetic.divide, *operands, formula=scaled_sums.plus_quotient)
 
 
 def isclose(

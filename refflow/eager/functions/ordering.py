@@ -1,6 +1,5 @@
 """Extremes with their positions, sorting and searching."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,39 +49,44 @@ def _along(op: Op[Any], input: Tensor, dim: int, **attrs: Any) -> list[Tensor]:
     return [input.wrap(shaping.reshape(y, shape=())) for y in results]
 
 
-def _extreme(
-    name: str, op: Op[Any], of_all: Callable[..., Tensor], of_two: Callable[..., Tensor]
-) -> Callable[..., Any]:
-    def function(
-        input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None
-    ) -> Any:
-        if isinstance(dim, Tensor) or other is not None:
-            return of_two(input, dim if other is None else other)
-        if dim is None:
-            return of_all(input, keepdim=keepdim)
-        return _RETURN_TYPES[name](*_along(op, input, dim, keepdims=bool(keepdim)))
-
-    return function
+def _ranked(name: str, op: Op[Any], input: Tensor, dim: int, **attrs: Any) -> Ranked:
+    return _RETURN_TYPES[name](*_along(op, input, dim, **attrs))
 
 
-max = _extreme("max", ordering.max_with_index, reductions.amax, operators.maximum)
-min = _extreme("min", ordering.min_with_index, reductions.amin, operators.minimum)
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """The larger of two tensors, the largest element, or with `dim` the values and indices."""
+    if isinstance(dim, Tensor) or other is not None:
+        return operators.maximum(input, dim if other is None else other)
+    if dim is None:
+        return reductions.amax(input, keepdim=keepdim)
+    return _ranked("max", ordering.max_with_index, input, dim, keepdims=bool(keepdim))
 
 
-def _position_of_extreme(op: Op[Value]) -> Callable[..., Tensor]:
-    def function(
-        input: Tensor, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None
-    ) -> Tensor:
-        (found,) = _along(op, input.flatten() if dim is None else input, dim or 0)
-        if keepdim and input.ndim:
-            found = found.reshape([1] * input.ndim) if dim is None else found.unsqueeze(dim)
-        return input.wrap(as_dtype(found.value, dtype or dtypes.int64))
-
-    return function
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return operators.minimum(input, dim if other is None else other)
+    if dim is None:
+        return reductions.amin(input, keepdim=keepdim)
+    return _ranked("min", ordering.min_with_index, input, dim, keepdims=bool(keepdim))
 
 
-argmax = _position_of_extreme(ordering.argmax)
-argmin = _position_of_extreme(ordering.argmin)
+def _position(op: Op[Value], input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    (found,) = _along(op, input.flatten() if dim is None else input, dim or 0)
+    if keepdim and input.ndim:
+        found = found.reshape([1] * input.ndim) if dim is None else found.unsqueeze(dim)
+    return input.wrap(found.value)
+
+
+def argmax(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    return _position(ordering.argmax, input, dim, keepdim).to(dtype or dtypes.int64)
+
+
+def argmin(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    return _position(ordering.argmin, input, dim, keepdim).to(dtype or dtypes.int64)
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -90,7 +94,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         return input.wrap(median_of_all(input.value))
     if input.ndim and not input.size(dim):
         raise RangeError(f"median: dimension {dim} has no elements")
-    return _RETURN_TYPES["median"](*_along(ordering.median, input, dim, keepdims=keepdim))
+    return _ranked("median", ordering.median, input, dim, keepdims=keepdim)
 
 
 def quantile(
@@ -99,7 +103,7 @@ def quantile(
     dim: int | None = None,
     keepdim: bool = False,
     interpolation: str = "linear",
-) -> Any:
+) -> Tensor:
     """`q` is a number, or a tensor of levels, whose dimension comes first in the result."""
     levels = np.asarray(q, float)
     require(levels.ndim <= 1, "quantile: q must be a number or a vector")
@@ -123,11 +127,11 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
 def topk(
     input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True
 ) -> Ranked:
-    found = _along(ordering.top_k, input, -1 if dim is None else dim, k=int(k), largest=largest)
-    return _RETURN_TYPES["topk"](*found)
+    dim = -1 if dim is None else dim
+    return _ranked("topk", ordering.top_k, input, dim, k=int(k), largest=largest)
 
 
-def in_top_k(targets: Tensor, predictions: Tensor, k: int) -> Any:
+def in_top_k(targets: Tensor, predictions: Tensor, k: int) -> Tensor:
     return call(ordering.in_top_k, predictions, targets, k=k)
 
 

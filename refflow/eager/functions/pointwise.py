@@ -1,13 +1,12 @@
 """Functions of each element of one tensor."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from refflow.core import dtypes
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value
-from refflow.eager.base import Tensor, in_place
+from refflow.eager.base import Tensor, factory, in_place
 from refflow.eager.base.promotion import as_number, result_type
 from refflow.eager.functions.operators import elementwise, maximum, minimum
 from refflow.ops import logic
@@ -23,9 +22,12 @@ __all__ = [
     "sigmoid", "sign", "sin", "sin_", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
 ]  # fmt: skip
 
-Unary = Callable[..., Tensor]
+
+class Unary(Protocol):
+    def __call__(self, input: Tensor) -> Tensor: ...
 
 
+@factory
 def _unary(op: Op[Value], *, keeps_integers: bool = False) -> Unary:
     taken = set(op.dtypes)
 
@@ -81,7 +83,7 @@ isfinite = _unary(logic.isfinite)
 logical_not = _unary(logic.logical_not)
 _relu = _unary(activations.relu)
 
-sin_, floor_, erfinv_, relu_ = map(in_place, (sin, floor, erfinv, _relu))
+sin_, floor_, erfinv_, relu_ = in_place(sin), in_place(floor), in_place(erfinv), in_place(_relu)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -119,11 +121,9 @@ clamp_min_, clamp_max_ = in_place(clamp_min), in_place(clamp_max)
 
 class PointwiseMethods:
     __invert__ = _invert
-    clamp = clip = clamp
-    clamp_min = clamp_min
-    clamp_max = clamp_max
-    clamp_ = clip_ = clamp_
-    clamp_min_, clamp_max_ = clamp_min_, clamp_max_
+    clamp, clamp_ = clip, clip_ = clamp, clamp_
+    clamp_min, clamp_min_ = clamp_min, clamp_min_
+    clamp_max, clamp_max_ = clamp_max, clamp_max_
     abs, abs_ = abs, in_place(abs)
     neg, neg_ = negative, negative_ = neg, in_place(neg)
     sign, sign_ = sign, in_place(sign)

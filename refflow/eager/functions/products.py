@@ -4,9 +4,10 @@ from typing import Any
 
 from refflow.core.errors import require
 from refflow.eager.base import Tensor, call, leader
-from refflow.eager.base.promotion import as_number
 from refflow.eager.base.sizes import as_axis, as_ints
-from refflow.eager.functions.creation import ones_like
+from refflow.eager.functions.operators import as_factor, elementwise
+from refflow.ops.elementwise.arithmetic import add
+from refflow.ops.elementwise.scaled_sums import weighted_sum
 from refflow.ops.linalg import contractions
 from refflow.ops.linalg.vector_products import product
 from refflow.ops.reductions import statistics
@@ -63,11 +64,8 @@ def dot(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _added(input: Tensor, term: Tensor, beta: Any, alpha: Any) -> Tensor:
-    """With a `beta` of zero the input is ignored, even if it holds NaN."""
-    addend = input.expand(term.shape)
-    if as_number(beta) == 0:
-        addend = addend.masked_fill(ones_like(addend), 0)
-    return (addend if beta == 1 else addend * beta).add(term, alpha=alpha)
+    operands = input.expand(term.shape), term, as_factor(beta), as_factor(alpha)
+    return elementwise(add, *operands, formula=weighted_sum)
 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Any = 1, beta: Any = 1) -> Tensor:
@@ -80,14 +78,14 @@ def baddbmm(
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
-def einsum(equation: str, *operands: Any) -> Any:
+def einsum(equation: str, *operands: Any) -> Tensor:
     tensors = (
         operands[0] if len(operands) == 1 and not isinstance(operands[0], Tensor) else operands
     )
     return call(contractions.einsum, *tensors, equation=equation)
 
 
-def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Any:
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """`dims` is how many dimensions meet, or two lists of them."""
     if isinstance(dims, Tensor):
         dims = dims.item() if dims.numel() == 1 else dims.tolist()
@@ -98,7 +96,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Any:
     return call(contractions.tensordot, a, b, axes_a=as_ints(dims[0]), axes_b=as_ints(dims[1]))
 
 
-def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Any:
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """By default along the first dimension of size 3."""
     require(dim is not None or 3 in input.shape, "cross: no dimension of size 3 in input")
     axis = input.shape.index(3) if dim is None else dim
@@ -106,11 +104,11 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Any:
     return call(contractions.cross, input, other, axis=as_axis(axis, ndim))
 
 
-def inverse(input: Tensor) -> Any:
+def inverse(input: Tensor) -> Tensor:
     return call(contractions.inverse, input)
 
 
-def roc_auc_score(label: Tensor, pred: Tensor) -> Any:
+def roc_auc_score(label: Tensor, pred: Tensor) -> Tensor:
     scores = pred.detach().flatten().to(pred.dtype.accumulator)
     return call(statistics.roc_auc_score, label.detach().flatten().to(scores), scores).reshape(1)
 

@@ -1,19 +1,20 @@
 """Sums, extremes, moments and scans over dimensions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
 from refflow.core.op import Op
 from refflow.core.value import Value
-from refflow.eager.base import Tensor
+from refflow.eager.base import Tensor, factory
 from refflow.eager.base.promotion import floating, summing
 from refflow.eager.base.sizes import as_axis, as_ints
-from refflow.eager.functions.joining import stack
-from refflow.eager.functions.viewing import broadcast_tensors
+from refflow.eager.functions.operators import elementwise
 from refflow.ops import reductions
+from refflow.ops.elementwise.elementary import exp
 from refflow.ops.nn import softmax
+from refflow.ops.probabilities import log_add_exp
 from refflow.ops.reductions import scans, statistics
 from refflow.ops.shape import shaping
 from refflow.ops.shape.shaping import as_dtype
@@ -24,6 +25,13 @@ __all__ = [
 ]  # fmt: skip
 
 DTypeRule = Callable[[DType], DType]
+Flag = bool | None
+
+
+class Reduction(Protocol):
+    def __call__(
+        self, input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None
+    ) -> Tensor: ...
 
 
 def axes_of(dim: Any, ndim: int) -> tuple[int, ...] | None:
@@ -43,7 +51,8 @@ def _only_floating(dtype: DType) -> DType:
     return dtype
 
 
-def _reduction(op: Op[Value], name: str, rule: DTypeRule = _unchanged) -> Callable[..., Tensor]:
+@factory
+def _reduction(op: Op[Value], name: str, rule: DTypeRule = _unchanged) -> Reduction:
     # The gradient of a sum keeps its input only to be split alike.
     is_linear = op in (reductions.reduce_sum, reductions.reduce_mean)
 
@@ -69,37 +78,37 @@ any = _reduction(reductions.reduce_any, "any")
 logsumexp = _reduction(softmax.logsumexp, "logsumexp", floating)
 
 
-def _spread(op: Op[Value]) -> Callable[..., Tensor]:
-    def function(
-        input: Tensor, dim: Any = None, unbiased: bool | None = True, keepdim: bool | None = False
-    ) -> Tensor:
-        if isinstance(dim, bool):
-            dim, unbiased = None, dim
-        _only_floating(input.dtype)
-        options = {"correction": int(unbiased is not False), "keepdims": bool(keepdim)}
-        return input.wrap(op(input.value, axes=axes_of(dim, input.ndim), **options))
-
-    return function
+def _spread(op: Op[Value], input: Tensor, dim: Any, unbiased: Flag, keepdim: Flag) -> Tensor:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    _only_floating(input.dtype)
+    options = {"correction": int(unbiased is not False), "keepdims": bool(keepdim)}
+    return input.wrap(op(input.value, axes=axes_of(dim, input.ndim), **options))
 
 
-var = _spread(statistics.variance)
-std = _spread(statistics.std)
+def var(input: Tensor, dim: Any = None, unbiased: Flag = True, keepdim: Flag = False) -> Tensor:
+    return _spread(statistics.variance, input, dim, unbiased, keepdim)
 
 
-def _scan(op: Op[Value]) -> Callable[..., Tensor]:
-    def function(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-        value, axis = as_dtype(input.value, dtype or summing(input.dtype)), as_axis(dim, input.ndim)
-        return input.wrap(op(value, axis=axis) if input.ndim else shaping.identity(value))
-
-    return function
+def std(input: Tensor, dim: Any = None, unbiased: Flag = True, keepdim: Flag = False) -> Tensor:
+    return _spread(statistics.std, input, dim, unbiased, keepdim)
 
 
-cumsum = _scan(scans.cumsum)
-cumprod = _scan(scans.cumprod)
+def _scan(op: Op[Value], input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    value, axis = as_dtype(input.value, dtype or summing(input.dtype)), as_axis(dim, input.ndim)
+    return input.wrap(op(value, axis=axis) if input.ndim else shaping.identity(value))
+
+
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    return _scan(scans.cumsum, input, dim, dtype)
+
+
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    return _scan(scans.cumprod, input, dim, dtype)
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
-    return logsumexp(stack(broadcast_tensors(input, other)), 0)
+    return elementwise(exp, input, other, formula=log_add_exp)
 
 
 class ReductionMethods:

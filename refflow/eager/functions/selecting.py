@@ -88,19 +88,19 @@ index_add_ = in_place(index_add)
 masked_fill_ = in_place(masked_fill)
 
 
-def gather_nd(input: Tensor, index: Tensor) -> Any:
+def gather_nd(input: Tensor, index: Tensor) -> Tensor:
     return call(scattering.gather_nd, input, index)
 
 
-def batch_gather(input: Tensor, indices: Tensor) -> Any:
+def batch_gather(input: Tensor, indices: Tensor) -> Tensor:
     return call(scattering.batch_gather, input, indices)
 
 
-def scatter_nd(index: Tensor, update: Tensor, shape: Sequence[int]) -> Any:
+def scatter_nd(index: Tensor, update: Tensor, shape: Sequence[int]) -> Tensor:
     return call(scattering.scatter_nd, update, index, shape=as_ints(shape))
 
 
-def tensor_scatter_nd_update(tensor: Tensor, indices: Tensor, updates: Tensor) -> Any:
+def tensor_scatter_nd_update(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return call(scattering.scatter_nd_update, tensor, indices, updates)
 
 
@@ -140,14 +140,14 @@ def unique(
     return (values, *(x.to(dtype) for x in extras)) if extras else values
 
 
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int | None = None) -> Any:
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int | None = None) -> Tensor:
     require(input.ndim == 1, "bincount only supports 1-d non-negative integral inputs")
     require(not minlength or minlength > 0, "bincount: minlength should be >= 0")
     size = max(int(on_host(input).max(initial=-1)) + 1, minlength or 0)
     return call(selection.bincount, input, weights, size=size)
 
 
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Any:
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return call(selection.nms, boxes.detach(), scores.detach(), threshold=iou_threshold)
 
 

@@ -1,7 +1,5 @@
 """`flow.stft`."""
 
-from typing import Any
-
 from refflow.core.errors import require
 from refflow.eager.base import Tensor, call
 from refflow.eager.base.destinations import whole_beside
@@ -21,7 +19,7 @@ def stft(
     normalized: bool = False,
     onesided: bool = True,
     return_complex: bool = False,
-) -> Any:
+) -> Tensor:
     """A window shorter than `n_fft` lies in the middle of each frame."""
     require(not return_complex, "complex dtypes are not built, here as in OneFlow")
     require(input.ndim in (1, 2), f"stft expects a 1D or 2D tensor, but got {input.ndim}D")
