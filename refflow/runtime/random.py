@@ -2,6 +2,8 @@
 
 import hashlib
 import secrets
+from typing import ClassVar
+from weakref import WeakSet
 
 from refflow.core import dtypes
 from refflow.core.context import context
@@ -23,6 +25,13 @@ def agreed(number: int) -> int:
 
 
 class Generator:
+    living: ClassVar["WeakSet[Generator]"] = WeakSet()
+    """Activation checkpointing rewinds them all, since it cannot know which will be drawn from."""
+
+    def __new__(cls, seed: int | None = None) -> "Generator":
+        cls.living.add(made := super().__new__(cls))  # a copy does not pass through `__init__`
+        return made
+
     def __init__(self, seed: int | None = None) -> None:
         self.reseed(secrets.randbits(63) if seed is None else seed)
 

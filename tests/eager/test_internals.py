@@ -98,3 +98,11 @@ def test_gather_gives_zeros_past_the_end_and_refuses_a_negative_index(sbp):
     assert (rows.tolist(), table.grad.tolist()) == ([[2], [0], [0]], [[0], [1], [0], [0]])
     with pytest.raises(IndexError):
         C.gather(table, flow.tensor([-1], placement=RANKS, sbp=B), 0)
+
+
+def test_a_recomputation_repeats_the_draws_of_any_generator():
+    generator, x = flow.Generator().manual_seed(1), flow.ones(64, requires_grad=True)
+    y = flow.utils.checkpoint.checkpoint(lambda x: x * flow.rand(64, generator=generator), x)
+    state = generator.get_state().tolist()
+    y.sum().backward()
+    assert x.grad.tolist() == y.tolist() and generator.get_state().tolist() == state

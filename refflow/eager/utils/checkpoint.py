@@ -1,6 +1,5 @@
 """Activation checkpointing: nothing inside a function is kept, and backward runs it again."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,16 +11,18 @@ from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, through_function, tracked_in
-from refflow.runtime.random import Generator, default_generator
+from refflow.runtime.random import Generator
 from refflow.training.precision import casting_to, half_dtype
+
+States = dict[Generator, tuple[int, int]]
 
 
 def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The second run draws the same numbers from the default generator.
+    """The second run draws the same numbers from every generator.
 
     If the function is a module or its method, it also leaves that module's buffers as they were.
     """
-    generator, precision = copy.copy(default_generator), half_dtype()
+    states, precision = _random_states(), half_dtype()
     owner: Any = getattr(function, "__self__", function)
     buffers = list(owner.buffers()) if hasattr(owner, "named_buffers") else []
     kept = map_tensors(lambda x: x.wrap(x.value), (args, kwargs))
@@ -38,7 +39,7 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             autodiff.recording(True),
             on_behalf("forward"),
             casting_to(precision),
-            _repeating(generator, buffers),
+            _repeating(states, buffers),
         ):
             again = tracked_in(function(*kept[0], **kept[1]))
         seeds = [(y.value, dy) for y, dy in zip(again, cotangents, strict=True) if dy is not None]
@@ -74,13 +75,22 @@ def _as_leaves(nodes: Sequence[Node]) -> Iterator[None]:
             node.parents, node.hooks = link
 
 
+def _random_states() -> States:
+    return {generator: (generator.seed, generator.calls) for generator in list(Generator.living)}
+
+
+def _restore(states: States) -> None:
+    for generator, state in states.items():
+        generator.seed, generator.calls = state
+
+
 @contextmanager
-def _repeating(generator: Generator, buffers: Sequence[Tensor]) -> Iterator[None]:
-    latest, values = copy.copy(default_generator), [x.value for x in buffers]
-    vars(default_generator).update(vars(generator))
+def _repeating(states: States, buffers: Sequence[Tensor]) -> Iterator[None]:
+    latest, values = _random_states(), [x.value for x in buffers]
+    _restore(states)
     try:
         yield
     finally:
-        vars(default_generator).update(vars(latest))
+        _restore(latest)
         for buffer, value in zip(buffers, values, strict=True):
             buffer.rebind(value)
