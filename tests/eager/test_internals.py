@@ -106,3 +106,11 @@ def test_a_recomputation_repeats_the_draws_of_any_generator():
     state = generator.get_state().tolist()
     y.sum().backward()
     assert x.grad.tolist() == y.tolist() and generator.get_state().tolist() == state
+
+
+def test_the_gradient_of_a_cross_entropy_from_its_softmax():
+    logits = torch.tensor([[1.0, 2, 0], [3, -1, 2]], requires_grad=True)
+    labels, dy = torch.tensor([[0.25, 0.75, 0], [0, 0, 1]]), torch.tensor([2.0, -3])
+    F.cross_entropy(logits, labels, reduction="none").backward(dy)
+    given = (flow.tensor(x.detach().numpy()) for x in (dy, labels, logits.softmax(1)))
+    np.testing.assert_allclose(C.softmax_cross_entropy_grad(*given), logits.grad, rtol=1e-5)

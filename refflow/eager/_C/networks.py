@@ -12,7 +12,7 @@ from refflow.eager.nn import functional as F
 from refflow.eager.nn.functional import basics
 from refflow.eager.nn.functional._arguments import is_channels_last
 from refflow.eager.tensors import Tensor, call
-from refflow.ops.loss import class_losses
+from refflow.ops.loss import class_losses, given_softmax
 from refflow.ops.nn import fused, transformer_blocks
 from refflow.ops.nn import normalization as normalizing
 from refflow.training.precision import half_dtype
@@ -71,10 +71,15 @@ def softmax_cross_entropy(logits: Tensor, label: Tensor) -> Any:
     return call(class_losses.softmax_cross_entropy, logits, label)
 
 
+def softmax_cross_entropy_grad(dy: Tensor, label: Tensor, prob: Tensor) -> Any:
+    return call(given_softmax.logits_gradient, dy, label, prob)
+
+
 def sparse_cross_entropy(prediction: Tensor, label: Tensor, depth: int) -> Any:
     require(prediction.ndim >= 2, "the prediction has two or more dimensions")
+    losses = call(class_losses.sparse_cross_entropy, prediction, label)
     require(prediction.shape[-1] == depth, f"the prediction does not have {depth} classes")
-    return call(class_losses.sparse_cross_entropy, prediction, label)
+    return losses
 
 
 def smooth_l1_loss(logits: Tensor, label: Tensor, beta: float, reduction: str) -> Tensor:
