@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from refflow.core.context import using
 from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
 from refflow.ops.optim.gradient_processing import regularized_gradient
@@ -36,3 +37,8 @@ class Rule:
         if self.scale != 1 or self.l1 or self.l2 or gradient.dtype is not weight.dtype:
             gradient = regularized_gradient(weight, gradient, self.scale, l1=self.l1, l2=self.l2)
         return as_tuple(self.op(weight, gradient, *states, *numbers, **self.attrs))
+
+
+def updating() -> using:
+    """For ops that change weights or gradients: listeners hear the phase, and autograd nothing."""
+    return using(phase="update", grad_enabled=False)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 
 
-def linear_warmup(rate: float, step: int, steps: int, start: float) -> float:
-    """From `start * rate` at step zero to `rate` at `steps`."""
-    return rate * (start + (1 - start) * min(step, steps) / steps)
+def linear(rate: float, step: int, steps: int, start: float, end: float = 1.0) -> float:
+    """From `start * rate` at step zero to `end * rate` at `steps`."""
+    return rate * (start + (end - start) * (step / steps if step < steps else 1))
 
 
 def piecewise(step: int, boundaries: Sequence[int], values: Sequence[float]) -> float:

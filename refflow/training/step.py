@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from refflow.core import autodiff
 from refflow.core.dtypes import DType, Scalar, float32, int64
 from refflow.core.origin import on_behalf
 from refflow.core.value import TensorType, Value, literal
@@ -22,7 +21,7 @@ from refflow.runtime.graph.tracer import per_run
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.training.gradients import Clipping, not_finite
-from refflow.training.rules import Rule
+from refflow.training.rules import Rule, updating
 
 STEP = "System-Train-TrainStep"
 SCALING = "System-Train-DynamicLossScale"
@@ -104,7 +103,7 @@ class Trainer:
 
     def update(self, summed: Mapping[str, Value], count: int, step: int) -> None:
         """`summed` adds up the gradients of `count` scaled losses. An overflow takes no step."""
-        with autodiff.recording(False), on_behalf("update"):
+        with updating():
             gradients = self._averaged(summed, max(count, 1) * (self.loss_scale() or 1))
             if self._scaling.period is not None and self._overflows(gradients):
                 return

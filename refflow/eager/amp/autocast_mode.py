@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 from refflow.core import dtypes
 from refflow.core.context import using
 from refflow.core.dtypes import DType
-from refflow.training.precision import casting_to as casting_to
-from refflow.training.precision import half_dtype as half_dtype
+from refflow.training.precision import casting_to, half_dtype
 
 
 def is_autocast_enabled() -> bool:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable
 
-from refflow.core import autodiff, dtypes
+from refflow.core import dtypes
 from refflow.core.context import context
 from refflow.core.errors import RefflowError
-from refflow.core.origin import on_behalf
 from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.elementwise.arithmetic import clip
 from refflow.ops.shape.shaping import full
 from refflow.training.gradients import Clipping
+from refflow.training.rules import updating
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -23,8 +23,7 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [parameter.grad for parameter in listed if parameter.grad is not None]
 
 
-@on_behalf("update")
-@autodiff.recording(False)
+@updating()
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -44,8 +43,7 @@ def clip_grad_norm_(
     return norm
 
 
-@on_behalf("update")
-@autodiff.recording(False)
+@updating()
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     for x in _gradients(parameters):
         x.assign(clip(x.value, low=-float(clip_value), high=float(clip_value)))

@@ -20,7 +20,7 @@ from refflow.ops.shape.shaping import full_like
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.training.gradients import Clipping
-from refflow.training.rules import Rule
+from refflow.training.rules import Rule, updating
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]]
 
@@ -110,14 +110,14 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if context.trace is not None:
             raise RefflowError("build cannot call step: a graph steps what add_optimizer was given")
-        with autodiff.recording(True):
-            loss = None if closure is None else closure()
-        for group in self.param_groups:
-            rule = self._rule(group)
-            numbers = rule.numbers(group["lr"], self._state["step"])
-            for x in group.parameters:
-                if (gradient := x.grad) is not None:
-                    update(rule, [x, gradient, *self._states(x, rule)], numbers)
+        loss = None if closure is None else autodiff.recording(True)(closure)()
+        with updating():
+            for group in self.param_groups:
+                rule = self._rule(group)
+                numbers = rule.numbers(group["lr"], self._state["step"])
+                for x in group.parameters:
+                    if (gradient := x.grad) is not None:
+                        update(rule, [x, gradient, *self._states(x, rule)], numbers)
         self._state["step"] += 1
         return loss
 
@@ -126,9 +126,7 @@ class Optimizer:
         state, slots = self._state[parameter], [_SLOTS.get(x, x) for x in rule.states]
         for slot in slots:
             if slot not in state:
-                state[slot] = parameter.wrap(
-                    full_like(parameter.value.with_node(None), rule.first_state)
-                )
+                state[slot] = parameter.wrap(full_like(parameter.value, rule.first_state))
         return [state[slot] for slot in slots]
 
     def zero_grad(self, set_to_none: bool = False) -> None:

@@ -7,13 +7,11 @@ Each call takes the weight, its gradient and the optimizer's state, and changes 
 from collections.abc import Sequence
 from typing import Any, Self
 
-from refflow.core import autodiff
 from refflow.core.errors import RefflowError
 from refflow.core.op import Op
-from refflow.core.origin import on_behalf
 from refflow.eager.tensors import Tensor
 from refflow.ops.optim import optimizers
-from refflow.training.rules import Rule
+from refflow.training.rules import Rule, updating
 from refflow.training.step import laid_out
 
 _UPDATES = "sgd momentum adam lamb rmsprop adagrad adadelta".split()
@@ -37,14 +35,13 @@ class stateful_op:
         return self
 
 
-@on_behalf("update")
-@autodiff.recording(False)
 def update(rule: Rule, tensors: Tensors, numbers: Sequence[float]) -> None:
     values = [x.value for x in tensors]
     for tensor, new in zip((tensors[0], *tensors[2:]), rule.updated(values, numbers), strict=True):
         tensor.rebind(laid_out(new, values[0].layout))
 
 
+@updating()
 def _update(
     op: Op[Any],
     tensors: Tensors,

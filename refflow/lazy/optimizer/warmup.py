@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from refflow.training.schedules import linear_warmup
+from refflow.training import schedules
 
 
 @dataclass
@@ -20,4 +20,4 @@ class linear:
     start_multiplier: float
 
     def rate(self, base: float, step: int) -> float:
-        return linear_warmup(base, step, self.steps, self.start_multiplier)
+        return schedules.linear(base, step, self.steps, self.start_multiplier)

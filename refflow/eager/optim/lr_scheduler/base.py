@@ -37,13 +37,6 @@ class LRScheduler(Saved):
         self.optimizer, self.last_step, self.verbose = optimizer, last_step, verbose
         self._begin()
 
-    def __post_init__(self) -> None:
-        self._check()
-        self._begin()
-
-    def _check(self) -> None:
-        """Refuses arguments that are out of range."""
-
     def _begin(self) -> None:
         if not isinstance(self.optimizer, Optimizer):
             raise TypeError(f"{type(self.optimizer).__name__} is not an Optimizer")

@@ -10,112 +10,98 @@ from refflow.eager.optim.lr_scheduler.base import LRScheduler, for_each_group, r
 from refflow.eager.optim.optimizer import Optimizer
 from refflow.training import schedules
 
+_POSITIVE = {"step_size", "gamma", "decay_steps", "T_max"}
+_FRACTIONS = {"factor", "start_factor", "end_factor"}
+
 
 @dataclass(eq=False)
-class ConstantLR(LRScheduler):
+class _Formula(LRScheduler):
     optimizer: Optimizer
+
+    def __post_init__(self) -> None:
+        for name in self.__match_args__:  # the constructor's arguments
+            x = getattr(self, name)
+            require_value(name not in _POSITIVE or x > 0, f"{name} must be positive, not {x}")
+            require_value(name not in _FRACTIONS or 0 <= x <= 1, f"{name} must lie in [0, 1]")
+        self._begin()
+
+
+@dataclass(eq=False)
+class ConstantLR(_Formula):
     factor: float = 1 / 3
     total_iters: int = 5
     last_step: int = -1
     verbose: bool = False
-
-    def _check(self) -> None:
-        require_value(0 <= self.factor <= 1, f"factor must lie in [0, 1], but is {self.factor}")
 
     def get_lr(self, base_lr: float, step: int) -> float:
         return base_lr * self.factor if step < self.total_iters else base_lr
 
 
 @dataclass(eq=False)
-class LinearLR(LRScheduler):
-    optimizer: Optimizer
+class LinearLR(_Formula):
     start_factor: float = 1 / 3
     end_factor: float = 1.0
     total_iters: int = 5
     last_step: int = -1
     verbose: bool = False
 
-    def _check(self) -> None:
-        factors = self.start_factor, self.end_factor
-        require_value(
-            all(0 <= x <= 1 for x in factors), f"factors must lie in [0, 1], not {factors}"
-        )
-
     def get_lr(self, base_lr: float, step: int) -> float:
-        done = step / self.total_iters if step < self.total_iters else 1
-        return base_lr * (self.start_factor + (self.end_factor - self.start_factor) * done)
+        return schedules.linear(base_lr, step, self.total_iters, self.start_factor, self.end_factor)
 
 
 @dataclass(eq=False)
-class StepLR(LRScheduler):
-    optimizer: Optimizer
+class StepLR(_Formula):
     step_size: int
     gamma: float = 0.1
     last_step: int = -1
     verbose: bool = False
-
-    def _check(self) -> None:
-        require_value(self.step_size > 0 and self.gamma > 0, "step_size and gamma must be positive")
 
     def get_lr(self, base_lr: float, step: int) -> float:
         return schedules.exponential(base_lr, step, self.step_size, self.gamma, staircase=True)
 
 
 @dataclass(eq=False)
-class MultiStepLR(LRScheduler):
-    optimizer: Optimizer
+class MultiStepLR(_Formula):
     milestones: Sequence[int]
     gamma: float = 0.1
     last_step: int = -1
     verbose: bool = False
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         require_value(sorted(self.milestones) == list(self.milestones), "milestones must increase")
-        require_value(self.gamma > 0, "gamma must be positive")
+        super().__post_init__()
 
     def get_lr(self, base_lr: float, step: int) -> float:
         return base_lr * self.gamma ** bisect.bisect_right(self.milestones, step)
 
 
 @dataclass(eq=False)
-class ExponentialLR(LRScheduler):
-    optimizer: Optimizer
+class ExponentialLR(_Formula):
     gamma: float
     last_step: int = -1
     verbose: bool = False
-
-    def _check(self) -> None:
-        require_value(self.gamma > 0, "gamma must be positive")
 
     def get_lr(self, base_lr: float, step: int) -> float:
         return base_lr * self.gamma**step
 
 
 @dataclass(eq=False)
-class CosineDecayLR(LRScheduler):
-    optimizer: Optimizer
+class CosineDecayLR(_Formula):
     decay_steps: int
     alpha: float = 0.0
     last_step: int = -1
     verbose: bool = False
-
-    def _check(self) -> None:
-        require_value(self.decay_steps > 0, "decay_steps must be positive")
 
     def get_lr(self, base_lr: float, step: int) -> float:
         return schedules.cosine(base_lr, step, self.decay_steps, self.alpha)
 
 
 @dataclass(eq=False)
-class CosineAnnealingLR(LRScheduler):
-    optimizer: Optimizer
+class CosineAnnealingLR(_Formula):
     T_max: int
     eta_min: float = 0.0
     last_step: int = -1
     verbose: bool = False
-
-    def _check(self) -> None:
-        require_value(self.T_max > 0, "T_max must be positive")
 
     def get_lr(self, base_lr: float, step: int) -> float:
         step = abs((step + self.T_max) % (2 * self.T_max) - self.T_max)  # it rises again
@@ -123,8 +109,7 @@ class CosineAnnealingLR(LRScheduler):
 
 
 @dataclass(eq=False)
-class CosineAnnealingWarmRestarts(LRScheduler):
-    optimizer: Optimizer
+class CosineAnnealingWarmRestarts(_Formula):
     T_0: int
     T_mult: int = 1
     eta_min: float = 0.0
@@ -133,9 +118,10 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     last_step: int = -1
     verbose: bool = False
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         is_sound = all(isinstance(x, int) and x > 0 for x in (self.T_0, self.T_mult))
         require_value(is_sound, "T_0 and T_mult must be positive integers")
+        super().__post_init__()
 
     def get_lr(self, base_lr: float, step: int) -> float:
         span = self.T_0
