@@ -157,3 +157,10 @@ EDGES = [
 @pytest.mark.parametrize("program", EDGES)
 def test_at_the_edges(program):
     assert_as_in_pytorch(program)
+
+
+def test_a_tensor_buffer_keeps_its_numbers_when_its_tensor_is_written():
+    x = flow.ones(2, 3)
+    buffer = flow.tensor_to_tensor_buffer(x, 1)
+    x.add_(1)
+    assert flow.tensor_buffer_to_tensor(buffer, flow.float32, (3,)).tolist() == [[1] * 3] * 2

@@ -46,7 +46,7 @@ def _reader_of(source: Any) -> Any:
     if isinstance(source, HostBatch):
         return source.items
     if not is_traced(source.value):
-        return source.numpy
+        return lambda: source.numpy().copy()
     if "_on_host" not in vars(source):
         raise RefflowError("in a graph, a step on the host takes only what readers have made")
     return source._on_host
