@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from refflow.core.errors import DistributionError
@@ -31,6 +31,7 @@ def split(axis: int) -> Sbp:
 _WORDS = {"b": B, "broadcast": B, "p": P, "partial": P, "partial_sum": P}
 
 
+@lru_cache(maxsize=1024)
 def parse_sbp(text: str) -> Sbp:
     """Reads `S(0)`, `S0`, `split(0)`, `B`, `broadcast`, `P` or `partial_sum`, in any case."""
     word = "".join(text.lower().split())

@@ -35,6 +35,8 @@ def split(dim: int | None = None, *, axis: int = 0) -> sbp:
 
 def per_axis(given: sbp | Sequence[sbp]) -> tuple[Sbp, ...]:
     """One SBP or several, as the core's."""
+    if isinstance(given, sbp):
+        return (given.value,)
     items = given if isinstance(given, Sequence) else [given]
     if not all(isinstance(item, sbp) for item in items):
         raise TypeError(f"sbp must be a flow.sbp or a sequence of them, not {given!r}")

@@ -51,8 +51,9 @@ def relayout_gradient(dy: Value, x_layout: Layout | None, grad_sbp: Sbps | None)
     return to_layout(dy, Layout(x_layout.placement, dy.layout.sbp) if is_alike else x_layout)
 
 
-def to_layout(x: Value, layout: Layout, grad_sbp: Sequence[Sbp] | None = None) -> Value:
-    if x.layout == layout and grad_sbp is None:
+def to_layout(x: Value, layout: Layout | None, grad_sbp: Sequence[Sbp] | None = None) -> Value:
+    """Without a layout, as for the place of a local tensor, x stays as it is."""
+    if layout is None or (x.layout == layout and grad_sbp is None):
         return x
     gradient = None if grad_sbp is None else tuple(grad_sbp)
     return relayout(x, **layout.placement._asdict(), sbp=layout.sbp, grad_sbp=gradient)

@@ -8,10 +8,12 @@ from refflow.core.origin import on_behalf
 from refflow.core.value import Value
 from refflow.ops.shape.shaping import reshape
 from refflow.ops.shape.slicing import concat, narrow
-from refflow.training.step import laid_out
+from refflow.runtime.relayout import to_layout
 
 
 def added(total: Mapping[str, Value], more: Mapping[str, Value]) -> dict[str, Value]:
+    if not total:
+        return dict(more)
     with on_behalf("backward"):
         sums = {name: total[name] + x for name, x in more.items() if name in total}
     return {**total, **more, **sums}
@@ -34,7 +36,7 @@ def micro_batch(value: Value, step: int, steps: int) -> Value:
     owners, (rows, *rest) = _row_owners(value, steps), value.shape
     each = rows // (owners * steps)
     part = narrow(reshape(value, shape=(owners, each * steps, *rest)), 1, step * each, each)
-    return laid_out(reshape(part, shape=(rows // steps, *rest)), value.layout)
+    return to_layout(reshape(part, shape=(rows // steps, *rest)), value.layout)
 
 
 def joined(parts: Sequence[Value]) -> Value:
@@ -43,4 +45,4 @@ def joined(parts: Sequence[Value]) -> Value:
         return parts[0]
     owners, (rows, *rest) = _row_owners(parts[0], 1), parts[0].shape or (1,)
     whole = concat(*(reshape(x, shape=(owners, rows // owners, *rest)) for x in parts), axis=1)
-    return laid_out(reshape(whole, shape=(rows * len(parts), *rest)), parts[0].layout)
+    return to_layout(reshape(whole, shape=(rows * len(parts), *rest)), parts[0].layout)

@@ -123,7 +123,7 @@ class Trainer:
             gradients[x.name] = gradient = summed[x.name]
             if divisor != 1 or gradient.layout != x.layout:
                 with on_behalf("backward", site=x.site, subject=x.name):
-                    gradient = laid_out(gradient, x.layout)
+                    gradient = to_layout(gradient, x.layout)
                     gradients[x.name] = gradient if divisor == 1 else _divided(gradient, divisor)
         return gradients
 
@@ -143,7 +143,7 @@ class Trainer:
 
     def _update_one(self, weight: Weight, gradient: Value, numbers: Sequence[float]) -> None:
         cells = weight.cell, *self._states[weight.name]
-        old = [laid_out(cell.read(), weight.layout) for cell in cells]
+        old = [to_layout(cell.read(), weight.layout) for cell in cells]
         new: Sequence[Value] = weight.rule.updated([old[0], gradient, *old[1:]], numbers)
         if weight.is_sparse:
             is_touched = reduce_any(gradient, axes=tuple(range(1, gradient.ndim)), keepdims=True)
@@ -168,10 +168,6 @@ def _divided(gradient: Value, divisor: float) -> Value:
 def everywhere() -> Layout:
     """Each process holds the counters, so reading them moves nothing."""
     return Placement.of("cpu", range(world().size)).broadcast()
-
-
-def laid_out(value: Value, layout: Layout | None) -> Value:
-    return value if layout is None else to_layout(value, layout)
 
 
 def number(value: Value) -> Any:

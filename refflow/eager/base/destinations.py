@@ -39,7 +39,7 @@ class Destination(NamedTuple):
 
     def holding(self, value: Value) -> Tensor:
         """A tensor with a value that every rank has."""
-        tensor = wrap(value if self.layout is None else to_layout(value, self.layout), self.device)
+        tensor = wrap(to_layout(value, self.layout), self.device)
         if self.pin_memory:
             tensor._is_pinned = True
         return tensor.requires_grad_(True) if self.requires_grad else tensor

@@ -273,7 +273,7 @@ class TensorBase:
         self._held = Value(value.data, value.type, value.layout, node, self._held.writes)
 
     def _laid_out(self, value: Value) -> Value:
-        return value if self._held.layout is None else to_layout(value, self._held.layout)
+        return to_layout(value, self._held.layout)
 
     def _forget(self) -> None:
         if self._storage is not None:

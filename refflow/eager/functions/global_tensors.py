@@ -47,7 +47,7 @@ def local_to_global(
     if not copy and input._device is result._device and context.engine.holds_data:
         storage, steps = input._shared(), input._path.steps()
         can_share = storage.is_one_piece(steps) and not storage.is_read_only
-        if can_share and input.is_contiguous() and _is_piece(local, result._held):
+        if can_share and (not steps or input.is_contiguous()) and _is_piece(local, result._held):
             result._shared().tie(storage, steps)
     return result
 

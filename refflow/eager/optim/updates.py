@@ -11,8 +11,8 @@ from refflow.core.errors import RefflowError
 from refflow.core.op import Op
 from refflow.eager.tensors import Tensor
 from refflow.ops.optim import optimizers
+from refflow.runtime.relayout import to_layout
 from refflow.training.rules import Rule, updating
-from refflow.training.step import laid_out
 
 _UPDATES = "sgd momentum adam lamb rmsprop adagrad adadelta".split()
 Tensors = Sequence[Tensor]
@@ -38,7 +38,7 @@ class stateful_op:
 def update(rule: Rule, tensors: Tensors, numbers: Sequence[float]) -> None:
     values = [x.value for x in tensors]
     for tensor, new in zip((tensors[0], *tensors[2:]), rule.updated(values, numbers), strict=True):
-        tensor.rebind(laid_out(new, values[0].layout))
+        tensor.rebind(to_layout(new, values[0].layout))
 
 
 @updating()

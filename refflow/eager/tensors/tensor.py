@@ -133,5 +133,4 @@ def _rebuilt(kind: type[Tensor], value: Value, device: Device, requires_grad: bo
 def _unpickled(
     kind: type[Tensor], array: Array, layout: Layout | None, device: Device, requires_grad: bool
 ) -> Tensor:
-    value = host.from_numpy(array)
-    return _rebuilt(kind, to_layout(value, layout) if layout else value, device, requires_grad)
+    return _rebuilt(kind, to_layout(host.from_numpy(array), layout), device, requires_grad)

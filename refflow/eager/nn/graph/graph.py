@@ -22,9 +22,10 @@ from refflow.eager.optim.optimizer import Optimizer
 from refflow.eager.tensors import Tensor
 from refflow.eager.tensors.trees import map_tensors, tensors_in
 from refflow.ops.shape.shaping import full
+from refflow.runtime.relayout import to_layout
 from refflow.training.accumulation import added, joined, micro_batch
 from refflow.training.precision import casting_to, half_dtype
-from refflow.training.step import LossScale, laid_out
+from refflow.training.step import LossScale
 
 _instances: Counter[str] = Counter()
 
@@ -125,7 +126,7 @@ class Graph:
         trainer, steps, runs = self._training.trainer, self._steps, []
         taken = trainer.steps_taken() if trainer else 0  # later, it would wait for the device
         trained, totals = self._training.trained.items(), dict[str, Value]()
-        with autodiff.recording(False), casting_to(None):
+        with using(grad_enabled=False, casting=None):
             for step in range(steps):
                 results, gradients = program.run([micro_batch(x, step, steps) for x in inputs])
                 runs.append(results)
@@ -143,7 +144,7 @@ class Graph:
         self._refuse_if_compiled("_compile")
         program = self._record(*args, **kwargs)
         results = [x.value for x in tensors_in(program.results)]
-        zeros = [laid_out(full(x.shape, 0, x.dtype), x.layout) for x in results]
+        zeros = [to_layout(full(x.shape, 0, x.dtype), x.layout) for x in results]
         return _joined(program, [zeros] * self._steps)
 
     def _record(self, *args: Any, **kwargs: Any) -> Program:

@@ -181,22 +181,18 @@ class Program:
     def run(self, arguments: Sequence[Value]) -> tuple[list[Value], dict[Tensor, Value]]:
         """Gives the results and the gradients, and writes the buffers that `build` wrote."""
         feeds = self.trace.feeds() | {f"input{at}": x for at, x in enumerate(arguments)}
-        with using(policy="lazy"), autodiff.recording(False):
+        with using(policy="lazy", grad_enabled=False):
             for state in self.states:
-                feeds[state.name] = _laid_out(state.tensor.value, state.layout)
+                feeds[state.name] = to_layout(state.tensor.value, state.layout)
             outputs = self._compiled({name: x.with_node(None) for name, x in feeds.items()})
             self._free.store(outputs)
             for state in self.states:
                 if state.new_value is not None:
-                    state.tensor.rebind(_laid_out(outputs[state.new_value], state.layout))
+                    state.tensor.rebind(to_layout(outputs[state.new_value], state.layout))
             for view, position in self._repointed.items():
-                view.rebind(_laid_out(outputs[position], view.value.layout))
+                view.rebind(to_layout(outputs[position], view.value.layout))
         gradients = {x.tensor: outputs[x.gradient] for x in self.states if x.gradient is not None}
         return outputs[: len(tensors_in(self.results))], gradients
-
-
-def _laid_out(value: Value, layout: Layout | None) -> Value:
-    return value if layout is None else to_layout(value, layout)
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from refflow.eager.optim.lr_scheduler import LRScheduler
 from refflow.eager.optim.optimizer import Optimizer, copy_beside
 from refflow.eager.tensors import Tensor, wrap
 from refflow.ops.shape.shaping import as_dtype, full
-from refflow.runtime.relayout import Relayout
-from refflow.training.step import SCALING, STEP, Group, LossScale, Trainer, Weight, laid_out, scaled
+from refflow.runtime.relayout import Relayout, to_layout
+from refflow.training.step import SCALING, STEP, Group, LossScale, Trainer, Weight, scaled
 from refflow.training.zero import split_layout
 
 _STARTS_AFRESH = (
@@ -36,7 +36,7 @@ class _Cell:
         return self.tensor.value.with_node(None)
 
     def write(self, value: Value) -> None:
-        self.tensor.rebind(laid_out(value, self.tensor.value.layout))
+        self.tensor.rebind(to_layout(value, self.tensor.value.layout))
 
 
 class Training:
@@ -67,7 +67,7 @@ class Training:
             split = min_size and value.layout and split_layout(value.type, value.layout, min_size)
             if split and split != value.layout:
                 before[x] = value.layout
-                x.rebind(laid_out(value, split))
+                x.rebind(to_layout(value, split))
         return before
 
     def scaled(self, seed: Value) -> Value:
@@ -92,7 +92,7 @@ class Training:
 
         def new_cell(name: str, type: TensorType, layout: Layout | None, first: Scalar) -> _Cell:
             owner = owners.get(name.rpartition("-")[0])
-            value = laid_out(full(type.shape, first, type.dtype), layout)
+            value = to_layout(full(type.shape, first, type.dtype), layout)
             self.state[name] = wrap(value) if owner is None else owner.wrap(value)
             return _Cell(self.state[name])
 
