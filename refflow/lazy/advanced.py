@@ -53,4 +53,4 @@ def distribute_map(xs: Blob | Sequence[Blob], f: Callable[..., Any], axis: int =
 
 def cast_to_current_logical_view(x: Blob) -> Any:
     is_current = isinstance(checked(x), MirroredBlob) == context.is_mirrored
-    return x if is_current else emit("identity", identity, [x])
+    return x if is_current else emit("identity", identity, [x], carries_integers=True)

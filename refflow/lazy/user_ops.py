@@ -10,7 +10,9 @@ from contextlib import nullcontext
 from typing import Any, Self
 
 from refflow.core import registry
+from refflow.core.dtypes import float64
 from refflow.core.errors import RefflowError, require, user_site
+from refflow.core.traits import Role
 from refflow.core.trees import leaves, map_leaves
 from refflow.core.value import Value
 from refflow.lazy import math, nn, scope
@@ -21,6 +23,7 @@ from refflow.lazy.functions import arrays
 from refflow.ops import reductions
 from refflow.ops.optim import gradient_processing
 from refflow.ops.shape import arranging, shaping
+from refflow.ops.shape.shaping import cast
 
 
 def _schedule(
@@ -87,7 +90,8 @@ def _call(type_name: str, inputs: dict[str, list[Blob]], attrs: dict[str, Any]) 
         inputs = {name: inputs[name] for name in wanted}
     blobs = list(itertools.chain(*inputs.values()))
     _check_arguments(type_name, op.formula, *blobs, **attrs)
-    return traced(op)(
+    takes_floats = float64 in op.dtypes and Role.INDEX not in op.roles
+    return traced(op, carries_integers=takes_floats, is_cast=op is cast)(
         *blobs, **{n: tuple(x) if isinstance(x, list) else x for n, x in attrs.items()}
     )
 

@@ -260,6 +260,24 @@ def test_a_gradient_passes_through_integers_truncated():
     assert variable("w").tolist() == [1, 1 - 2 * 3]
 
 
+@pytest.mark.parametrize(
+    "carrier",
+    [
+        lambda x: flow.squeeze(flow.expand_dims(x, 0), [0]),
+        lambda x: flow.math.relu(flow.math.negative(-x)),
+        lambda x: flow.math.reduce_sum(flow.stack([x]), 0),
+        lambda x: flow.slice(flow.concat([x, x], 0), [0], [2]),
+    ],
+)
+def test_functions_that_declare_it_carry_a_gradient_through_integers(carrier):
+    def body(factors):
+        whole = carrier(flow.cast(ones("w", 2), flow.int32))
+        sgd(2).minimize(flow.cast(whole, flow.float) * factors)
+
+    run(body, np.float32([0.9, 3.5]), type="train")
+    assert variable("w").tolist() == [1, 1 - 3]
+
+
 def test_a_model_trains_validates_and_saves(tmp_path):
     class Line(flow.Model):
         def forward(self, x):

@@ -40,12 +40,22 @@ class Options(NamedTuple):
     moves_inputs: bool = True
     is_consistent: bool = False
     """Whether it sees whole tensors even in the mirrored view."""
+    gives_scalars: bool = False
+    """Whether it can take a blob's last axis away. Other functions leave one of size one."""
+    carries_integers: bool = False
+    """Whether a gradient passes through its result when that holds integers."""
+    is_cast: bool = False
+    """That gradient then passes as it is, since the function cannot be run in floats."""
 
 
 def _add_step(name: str, function: Formula, inputs: Sequence[Value], **options: Any) -> Any:
+    settings = Options(**options)
+
     def step(*values: Value) -> Sequence[Value]:
         try:
-            return linked(name, function, values)
+            if settings.carries_integers:
+                return linked(function, values, settings.is_cast)
+            return function(*values)
         except OpError as error:
             error.op = error.op or name
             error.operands = error.operands or ", ".join(map(repr, values))
@@ -60,12 +70,14 @@ def _add_step(name: str, function: Formula, inputs: Sequence[Value], **options: 
         return step(*inputs)
     with using(engine=SHAPES, listeners=()):
         like = step(*inputs)
-    settings = Options(**options)
     may_be_half = settings.types is None and current_placement().device != "cpu"
     declared, region = [x.dtype for x in inputs], context.scope_options.get("checkpointing", 0)
     formula = mixed if job.desc.enable_auto_mixed_precision else step
     recorded = Function(formula, settings.is_pure, region)
     return job.trace.record_function(name, recorded, inputs, like)
+
+
+_add_move = functools.partial(_add_step, "identity", carries_integers=True)
 
 
 def checked(blob: object) -> Blob:
@@ -91,7 +103,7 @@ def as_consistent(blob: Blob) -> Blob:
     ranks = [x.layout.placement.ranks[0] for x in blob.values[0]]
     placement = Placement.of(blob.sample.layout.placement.device, ranks)
     values = [
-        _add_step("identity", lambda *pieces: [joined(pieces, placement, split(0))], devices)
+        _add_move(lambda *pieces: [joined(pieces, placement, split(0))], devices)
         for devices in blob.values
     ]
     return ConsistentBlob(blob.job, values, blob.is_dynamic)
@@ -107,15 +119,14 @@ def _as_mirrored(blob: Blob, placement: Placement) -> Blob:
     if blob.sample.layout is None:
         raise OpError(f"a blob of {blob.dtype.name} cannot be divided among mirrored devices")
     sbp = blob.distribute or (split(0) if blob.split_axis == 0 else B)
-    values = [_add_step("identity", lambda x: pieces_of(x, placement, sbp), v) for v in blob.values]
+    values = [_add_move(lambda x: pieces_of(x, placement, sbp), v) for v in blob.values]
     return MirroredBlob(blob.job, values, blob.is_dynamic)
 
 
 def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **options: Any) -> Any:
     """Applies a function of values to blobs, at each time and on each mirrored device.
 
-    The blobs that come back are nested as the function nests its values. Only `squeeze` takes a
-    blob's last axis away.
+    The blobs that come back are nested as the function nests its values.
     """
     job, settings, placement = current_job(), Options(**options), current_placement()
     is_mirrored = context.is_mirrored and not settings.is_consistent
@@ -135,7 +146,7 @@ def emit(name: str, function: Callable[..., Any], blobs: Sequence[Any], **option
             return [_placed(y, where, True) for y in opaque(name, function, like)(*inputs)]
         nesting = map_leaves(lambda _: 0, result := function(*inputs))
         results = leaves(result)
-        if name != "squeeze" and not any(x.layout and not x.shape for x in inputs):
+        if not settings.gives_scalars and not any(x.layout and not x.shape for x in inputs):
             results = [y if y.shape or y.is_literal else reshape(y, shape=(1,)) for y in results]
         return [_placed(y, where, False) for y in results]
 
@@ -191,6 +202,8 @@ def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 dynamic = functools.partial(traced, is_dynamic=True)
 """For a function whose results have shapes that depend on the data."""
+carrying = functools.partial(traced, carries_integers=True)
+"""For a function through which a gradient passes even on integers."""
 static = functools.partial(traced, is_dynamic=False)
 """For a function whose results have fixed shapes even if its inputs do not."""
 

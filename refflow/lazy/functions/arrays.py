@@ -10,7 +10,7 @@ from refflow.core.errors import RangeError, require
 from refflow.core.value import TensorType, Value, literal
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.job import current_job, is_tracing
-from refflow.lazy.framework.tracing import checked, dynamic, emit, static, traced
+from refflow.lazy.framework.tracing import carrying, checked, dynamic, emit, static, traced
 from refflow.ops._shapes import broadcast_shapes, normal_axes, normal_axis, replaced
 from refflow.ops.index import indexing, scattering, selection
 from refflow.ops.logic import where as select
@@ -32,7 +32,7 @@ Name = str | None
 Slices = Sequence[Sequence[int | None]]
 
 
-@traced
+@carrying
 def identity(x: Value, name: Name = None) -> Value:
     return shaping.identity(x)
 
@@ -49,7 +49,7 @@ def identity_n(inputs: Sequence[Blob], name: Name = None) -> list[Any]:
 
 
 def cast(x: Blob, dtype: DType, name: Name = None) -> Any:
-    return x if checked(x).dtype is dtype else traced(shaping.cast)(x, dtype=dtype)
+    return x if checked(x).dtype is dtype else carrying(shaping.cast, is_cast=True)(x, dtype=dtype)
 
 
 def cast_to_static_shape(x: Blob, name: Name = None) -> Any:
@@ -70,7 +70,7 @@ def reshape(x: Blob, shape: Sequence[int], name: Name = None) -> Any:
         is_piece_of_batch = accumulates and value.size < size and -1 not in sizes
         return shaping.reshape(value, shape=(-1, *sizes[1:]) if is_piece_of_batch else sizes)
 
-    return emit("reshape", reshaped, [x])
+    return emit("reshape", reshaped, [x], carries_integers=True)
 
 
 dynamic_reshape = reshape
@@ -81,7 +81,7 @@ def reshape_like(x: Value, like: Value, name: Name = None) -> Value:
     return shaping.reshape(x, shape=like.shape)
 
 
-@traced
+@carrying
 def flatten(input: Value, start_dim: int = 0, end_dim: int = -1, name: Name = None) -> Value:
     first, last = normal_axis(start_dim, input.ndim), normal_axis(end_dim, input.ndim)
     require(first <= last, "start_dim lies after end_dim")
@@ -97,15 +97,15 @@ def squeeze(input: Blob, axis: Sequence[int] | None = None, name: Name = None) -
         require(all(x.shape[n] == 1 for n in axes), f"not every axis of {axes} has size one")
         return shaping.reshape(x, shape=tuple(s for n, s in enumerate(x.shape) if n not in axes))
 
-    return emit("squeeze", squeezed, [input])
+    return emit("squeeze", squeezed, [input], gives_scalars=True, carries_integers=True)
 
 
-@traced
+@carrying
 def expand_dims(input: Value, axis: int, name: Name = None) -> Value:
     return shaping.with_unit_axes(input, axis)
 
 
-@traced
+@carrying
 def expand(x: Value, expand_size: Sequence[int], name: Name = None) -> Value:
     """A size of -1 is that of x."""
     require(len(expand_size) >= x.ndim, "expand_size has fewer axes than x")
@@ -129,7 +129,7 @@ def broadcast_to_compatible_with(x: Value, compatible: Sequence[Value], name: Na
     return shaping.broadcast_to(x, shape=broadcast_shapes(x.shape, *(y.shape for y in compatible)))
 
 
-@traced
+@carrying
 def transpose(
     a: Value,
     perm: Sequence[int] | None = None,
@@ -161,7 +161,12 @@ def _check_limits(x: Blob, slices: Slices) -> None:
 
 def slice_v2(x: Blob, slice_tup_list: Slices, name: Name = None) -> Any:
     _check_limits(x, slices := list(slice_tup_list))
-    return emit("slice", lambda value: slicing.slice_(value, **spans(value.shape, slices)), [x])
+    return emit(
+        "slice",
+        lambda value: slicing.slice_(value, **spans(value.shape, slices)),
+        [x],
+        carries_integers=True,
+    )
 
 
 def slice(
@@ -192,7 +197,7 @@ def slice_update(x: Blob, update: Blob, slice_tup_list: Slices, name: Name = Non
     return emit("slice_update", updated, [x, update])
 
 
-@traced
+@carrying
 def reverse(input: Value, axis: int | Sequence[int], name: Name = None) -> Value:
     return arranging.flip(input, axes=(axis,) if isinstance(axis, int) else tuple(axis))
 
@@ -219,10 +224,10 @@ def concat(
         require(whole.shape[axis] <= max_dim_size, f"it exceeds max_dim_size, {max_dim_size}")
         return whole
 
-    return emit("concat", joined, parts)
+    return emit("concat", joined, parts, carries_integers=True)
 
 
-@traced
+@carrying
 def stack(inputs: Sequence[Value], axis: int = 0, name: Name = None) -> Value:
     return arranging.stack(*inputs, axis=axis)
 
@@ -285,10 +290,15 @@ def nonzero(a: Blob, name: Name = None) -> Any:
 def where(condition: Blob, x: Blob | None = None, y: Blob | None = None, name: Name = None) -> Any:
     if x is None and y is None:
         return argwhere(condition)
-    return emit("where", lambda c, a, b: select(as_dtype(c, bool_), a, b), [condition, x, y])
+    return emit(
+        "where",
+        lambda c, a, b: select(as_dtype(c, bool_), a, b),
+        [condition, x, y],
+        carries_integers=True,
+    )
 
 
-@traced
+@carrying
 def masked_fill(x: Value, mask: Value, value: Scalar, name: Name = None) -> Value:
     return select(as_dtype(mask, bool_), literal(value, x.dtype), x)
 

@@ -6,7 +6,7 @@ from typing import Any
 from refflow.core.dtypes import Scalar
 from refflow.core.errors import OpError, require
 from refflow.core.value import Shape, Value
-from refflow.lazy.framework.tracing import traced
+from refflow.lazy.framework.tracing import carrying, traced
 from refflow.ops.nn.convolution import same_pads
 from refflow.ops.shape import padding as ops
 
@@ -61,7 +61,7 @@ def window_pads(
     return same_pads(extents, kernel, strides, dilations, extra_before=is_lower)
 
 
-@traced
+@carrying
 def pad(
     x: Value, paddings: Sequence[Any], constant_value: Scalar = 0, name: str | None = None
 ) -> Value:

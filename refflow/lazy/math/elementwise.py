@@ -8,7 +8,7 @@ from refflow.core.dtypes import Scalar, bool_, float64, int8
 from refflow.core.errors import OpError, require
 from refflow.core.op import Op
 from refflow.core.value import Value, literal
-from refflow.lazy.framework.tracing import traced
+from refflow.lazy.framework.tracing import carrying, traced
 from refflow.ops import logic
 from refflow.ops.elementwise import (
     activations,
@@ -37,13 +37,13 @@ Name = str | None
 Operand = Value | Scalar
 
 
-def _unary(op: Op[Value]) -> Callable[..., Any]:
+def _unary(op: Op[Value], **options: bool) -> Callable[..., Any]:
     def function(x: Value, name: Name = None) -> Value:
         return op(x)
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = op.definition
-    return traced(function)
+    return traced(function, **options)
 
 
 def _beside(x: Operand, other: Operand) -> Value:
@@ -71,6 +71,7 @@ def _binary(
     op: Callable[[Value, Value], Value],
     public_name: str,
     if_changed: Callable[[Operand, Operand], Value] | None = _refused,
+    **options: bool,
 ) -> Callable[..., Any]:
     """`if_changed` takes over where the blob's dtype would change a number."""
 
@@ -80,7 +81,7 @@ def _binary(
         return op(_beside(x, y), _beside(y, x))
 
     function.__name__ = function.__qualname__ = public_name
-    return traced(function)
+    return traced(function, **options)
 
 
 def _comparison(op: Op[Value]) -> Callable[..., Any]:
@@ -95,9 +96,9 @@ def _comparison(op: Op[Value]) -> Callable[..., Any]:
     return _binary(compared, op.name, widened)
 
 
-abs, negative, sign, square = map(
-    _unary, (arithmetic.abs_, arithmetic.negative, arithmetic.sign, arithmetic.square)
-)
+abs, sign, square = map(_unary, (arithmetic.abs_, arithmetic.sign, arithmetic.square))
+negative = _unary(arithmetic.negative, carries_integers=True)
+relu = _unary(activations.relu, carries_integers=True)
 reciprocal, reciprocal_no_nan = map(_unary, (arithmetic.reciprocal, arithmetic.reciprocal_no_nan))
 exp, expm1, log = map(_unary, (elementary.exp, elementary.expm1, elementary.log))
 log1p, sqrt, rsqrt = map(_unary, (elementary.log1p, elementary.sqrt, elementary.rsqrt))
@@ -107,16 +108,16 @@ sinh, cosh, tanh = map(_unary, (elementary.sinh, elementary.cosh, elementary.tan
 asinh, acosh, atanh = map(_unary, (elementary.asinh, elementary.acosh, elementary.atanh))
 erf, erfc, lgamma = map(_unary, (special.erf, special.erfc, special.lgamma))
 ceil, floor, round = map(_unary, (rounding.ceil, rounding.floor, rounding.round_))
-relu, gelu, mish = map(_unary, (activations.relu, activations.gelu, activations.mish))
+gelu, mish = map(_unary, (activations.gelu, activations.mish))
 sigmoid, log_sigmoid = map(_unary, (activations.sigmoid, activations.log_sigmoid))
 softplus, hardsigmoid = map(_unary, (activations.softplus, activations.hardsigmoid))
 hardswish = _unary(activations.hardswish)
 rint, sigmoid_v2, tanh_v2 = round, sigmoid, tanh
 
 # In these three, OneFlow truncates a number to the integers beside it.
-add = _binary(arithmetic.add, "add", None)
-subtract = _binary(arithmetic.subtract, "subtract", None)
-multiply = _binary(arithmetic.multiply, "multiply", None)
+add = _binary(arithmetic.add, "add", None, carries_integers=True)
+subtract = _binary(arithmetic.subtract, "subtract", None, carries_integers=True)
+multiply = _binary(arithmetic.multiply, "multiply", None, carries_integers=True)
 divide = _binary(with_numbers.quotient, "divide", with_numbers.fractional_quotient)
 floordiv = _binary(division.floor_divide, "floordiv")
 mod = _binary(division.mod, "mod")
@@ -136,7 +137,7 @@ greater, greater_equal = map(_comparison, (logic.greater, logic.greater_equal))
 less, less_equal = map(_comparison, (logic.less, logic.less_equal))
 
 
-@traced
+@carrying
 def add_n(inputs: Sequence[Value], name: Name = None) -> Value:
     return arithmetic.add_n(*inputs)
 

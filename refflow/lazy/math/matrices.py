@@ -7,19 +7,19 @@ from refflow.core.dtypes import Scalar
 from refflow.core.errors import require
 from refflow.core.value import Value, literal
 from refflow.lazy.framework.blob import Blob
-from refflow.lazy.framework.tracing import emit, random_key, traced
+from refflow.lazy.framework.tracing import carrying, emit, random_key
 from refflow.ops.nn import fused
 from refflow.ops.shape import diagonals
 
 __all__ = ["fused_scale_tril", "fused_scale_tril_softmax_dropout", "tril"]
 
 
-@traced
+@carrying
 def tril(x: Value, diagonal: int = 0, fill_value: Scalar = 0, name: str | None = None) -> Value:
     return diagonals.tril(x, diagonal=diagonal, fill=fill_value)
 
 
-@traced
+@carrying
 def fused_scale_tril(
     x: Value, diagonal: int = 0, fill_value: Scalar = 0, scale: Scalar = 1, name: str | None = None
 ) -> Value:

@@ -32,7 +32,9 @@ def axes_of(axis: Axis) -> tuple[int, ...] | None:
     return None if axis is None else tuple(axis) if isinstance(axis, Sequence) else (int(axis),)
 
 
-def _reduction(op: Callable[..., Value], name: str, dtype: DType | None = None) -> Any:
+def _reduction(
+    op: Callable[..., Value], name: str, dtype: DType | None = None, **options: bool
+) -> Any:
     def reduced(x: Value, axis: Axis, keepdims: bool) -> Value:
         result = op(x, axes=axes_of(axis), keepdims=keepdims)
         return as_dtype(result, dtype or result.dtype)
@@ -44,7 +46,8 @@ def _reduction(op: Callable[..., Value], name: str, dtype: DType | None = None) 
 
     def call(x: Any, axis: Axis = None, keepdims: bool = False, name: Name = None) -> Any:
         is_full = axis is None or len(set(axes_of(axis) or ())) == len(x.shape)
-        return traced(reduced, is_dynamic=x.is_dynamic and not is_full)(x, axis, keepdims)
+        is_dynamic = x.is_dynamic and not is_full
+        return traced(reduced, is_dynamic=is_dynamic, **options)(x, axis, keepdims)
 
     reduced.__name__ = function.__name__ = call.__qualname__ = name
     return function
@@ -64,7 +67,7 @@ def _in_two_stages(op: Callable[..., Value], name: str) -> Any:
     return _reduction(reduced, name)
 
 
-reduce_sum = _reduction(ops.reduce_sum, "reduce_sum")
+reduce_sum = _reduction(ops.reduce_sum, "reduce_sum", carries_integers=True)
 reduce_mean = _reduction(_mean, "reduce_mean")
 reduce_max = _reduction(ops.reduce_max, "reduce_max")
 reduce_min = _reduction(ops.reduce_min, "reduce_min")
