@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from refflow import __version__
+from refflow.cli.debug import debug
 from refflow.cli.explain import boxing, diff, explain
 from refflow.cli.ops import ops
 from refflow.cli.run import run
@@ -26,7 +27,7 @@ class _Commands(click.Group):
             raise _CouldNotRun(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[run, explain, boxing, diff, ops])
+@click.group(cls=_Commands, commands=[run, debug, explain, boxing, diff, ops])
 @click.version_option(__version__, prog_name="refflow")
 def main() -> None:
     """Run OneFlow programs on a reference interpreter, and judge backends against it."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refflow.core.context import context
+from refflow.core.context import context, using
 from refflow.core.dtypes import DType
 from refflow.core.errors import CommunicationError, DistributionError
 from refflow.core.value import TensorType, Value
@@ -15,6 +15,7 @@ from refflow.ops.shape.shaping import broadcast_to, reshape, with_unit_axes
 from refflow.ops.shape.slicing import concat, narrow
 from refflow.runtime import collectives
 from refflow.runtime.host import from_numpy, to_numpy
+from refflow.runtime.listening import report_crossing
 
 
 def _local(tensor: Tensor) -> Value:
@@ -106,7 +107,10 @@ def _refuse_in_graph() -> None:
 def send(input: Tensor, dst: int, send_meta: bool = True) -> None:
     """The type always travels too, so that a receiver that expects another is told."""
     _refuse_in_graph()
-    world().send(to_numpy(_local(input)).copy(), dst)
+    value = _local(input)
+    report_crossing("message", "send", value, None, dst)
+    with using(listeners=()):
+        world().send(to_numpy(value).copy(), dst)
     world().send(np.array([input.is_cuda]), dst)
 
 
@@ -119,7 +123,9 @@ def recv(
     out: Tensor | None = None,
 ) -> Tensor:
     _refuse_in_graph()
-    value = from_numpy(world().receive(src))
+    with using(listeners=()):
+        value = from_numpy(world().receive(src))
+    report_crossing("message", "recv", None, value, src)
     sender = Device("cuda" if world().receive(src).item() else "cpu")
     expected = TensorType(value.shape if shape is None else tuple(shape), dtype or value.dtype)
     if value.type != expected:

@@ -1,13 +1,15 @@
 """Collectives on each rank's local tensor. Each is the boxing that bears its name."""
 
+from refflow.core.context import context
 from refflow.core.sharding import B, P, Sbp, split
 from refflow.core.value import Shape, TensorType, Value
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.transport import needs_processes
 from refflow.dist.world import launched_ranks, world
 from refflow.runtime.graph.tracer import opaque
+from refflow.runtime.listening import report_crossing
 from refflow.runtime.movement import box
-from refflow.runtime.pieces import as_piece, own_piece
+from refflow.runtime.pieces import as_piece, own_piece, piece_of
 
 Side = tuple[Sbp, int | None]
 """An SBP over all ranks, or on one of them."""
@@ -24,8 +26,14 @@ def _converted(name: str, local: Value, shape: Shape, source: Side, target: Side
 
     before, after = layout(*source), layout(*target)
     like = Value(None, TensorType(shape, local.dtype), after)
-    convert = opaque(name, lambda own: [box(as_piece(own, before, shape), after)], [like])
-    return own_piece(convert(local)[0])
+
+    def convert(own: Value) -> list[Value]:
+        result = box(as_piece(own, before, shape), after)
+        if context.listeners:
+            report_crossing("collective", name, own, piece_of(result))
+        return [result]
+
+    return own_piece(opaque(name, convert, [like])(local)[0], is_reported=False)
 
 
 def _stacked(local: Value) -> Shape:

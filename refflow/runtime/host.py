@@ -10,13 +10,17 @@ from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout, Placement
 from refflow.dist.world import world
 from refflow.runtime.graph.tracer import opaque
+from refflow.runtime.listening import report_crossing
 from refflow.runtime.movement import box, stored
 
 
 def from_numpy(array: ArrayLike, dtype: DType | None = None) -> Value:
     """A local value with its own copy of the data."""
     copy = np.array(array, dtype.numpy if dtype else None, order="C")
-    return Value(context.engine.put(copy), TensorType(copy.shape, dtypes.of_array(copy)))
+    value = Value(context.engine.put(copy), TensorType(copy.shape, dtypes.of_array(copy)))
+    if context.listeners:
+        report_crossing("host", "data", None, value)
+    return value
 
 
 def from_first_rank(array: ArrayLike, layout: Layout, dtype: DType | None = None) -> Value:
@@ -30,6 +34,8 @@ def from_first_rank(array: ArrayLike, layout: Layout, dtype: DType | None = None
 
 def to_numpy(value: Value) -> Array:
     """The whole tensor, to be read only. For a global one, every process calls this and gets it."""
+    if context.listeners:
+        report_crossing("host", "read", value, None)
     if value.layout is None:
         return context.engine.get(stored(value))
     transport, placement = world(), value.layout.placement

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from refflow.core import autodiff
 from refflow.core.context import Phase, context, using
@@ -89,6 +89,19 @@ class Boxing:
         return plan(self.before.shape, self.before.layout or target.placement.broadcast(), target)
 
 
+Way = Literal["collective", "message", "to_global", "to_local", "host"]
+
+
+class Crossing(NamedTuple):
+    """A tensor passes between ranks, between local and global, or to or from the host."""
+
+    way: Way
+    name: str
+    before: Value | None
+    after: Value | None
+    peer: int | None = None
+
+
 class Listener:
     """Is told of each event as it ends. Ops that it runs itself are not reported or tracked.
 
@@ -100,6 +113,9 @@ class Listener:
 
     def boxed(self, boxing: Boxing) -> None:
         """Comes before the call that needed it."""
+
+    def crossed(self, crossing: Crossing) -> None:
+        """Comes after the boxing that it took, if any."""
 
 
 def listening(listener: Listener) -> using:
@@ -135,6 +151,13 @@ def report_boxing(before: Value, after: Value) -> None:
     if call:
         call.boxings.append(boxing)
     _tell(lambda listener: listener.boxed(boxing))
+
+
+def report_crossing(
+    way: Way, name: str, before: Value | None, after: Value | None, peer: int | None = None
+) -> None:
+    if context.listeners and context.call is None and context.engine.holds_data:
+        _tell(lambda listener: listener.crossed(Crossing(way, name, before, after, peer)))
 
 
 def _is_rehearsal() -> bool:

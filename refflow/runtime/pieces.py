@@ -12,6 +12,7 @@ from refflow.dist.transport import needs_processes
 from refflow.dist.world import world
 from refflow.ops.shape.shaping import full
 from refflow.runtime.graph.tracer import opaque
+from refflow.runtime.listening import report_crossing
 from refflow.runtime.movement import Shards, box, stored
 from refflow.runtime.relayout import to_layout
 
@@ -23,15 +24,30 @@ def as_piece(local: Value, layout: Layout, shape: Shape) -> Value:
     return Value(shards, TensorType(shape, local.dtype), layout)
 
 
-def own_piece(value: Value) -> Value:
+def piece_of(value: Value) -> Value | None:
+    """This rank's piece, if it has one. No trace records this."""
+    rank = world().rank
+    region = regions(value.shape, value.layout).get(rank)
+    if region is None:
+        return None
+    return Value(value.data.get(rank), TensorType(region_shape(region), value.dtype))
+
+
+def own_piece(value: Value, is_reported: bool = True) -> Value:
     """This rank's piece. Outside the placement it is empty, with every size zero."""
     rank = world().rank
     region = regions(value.shape, value.layout).get(rank)
     if region is None:
         return full((0,) * max(value.ndim, 1), 0, value.dtype)
     type = TensorType(region_shape(region), value.dtype)
-    take = opaque("to_local", lambda x: [Value(x.data.get(rank), type)], [Value(None, type)])
-    return take(value)[0]
+
+    def take(x: Value) -> list[Value]:
+        piece = Value(x.data.get(rank), type)
+        if is_reported:
+            report_crossing("to_local", "to_local", x, piece)
+        return [piece]
+
+    return opaque("to_local", take, [Value(None, type)])(value)[0]
 
 
 def to_local(value: Value) -> Value:
@@ -72,7 +88,9 @@ def of_first_rank(local: Value, placement: Placement) -> Value:
 def _joined(local: Value, layout: Layout, shape: Shape) -> Value:
     def join(own: Value) -> list[Value]:
         is_alone = world().size == 1
-        return [box(own if is_alone else as_piece(own, _first_copies(layout), shape), layout)]
+        joined = box(own if is_alone else as_piece(own, _first_copies(layout), shape), layout)
+        report_crossing("to_global", "to_global", None if own.data is None else own, joined)
+        return [joined]
 
     like = Value(None, TensorType(shape, local.dtype), layout)
     (result,) = opaque("to_global", join, [like])(local)

@@ -87,7 +87,7 @@ class Storage:
         if self._array is not None and self.is_read_only:
             raise RefflowError("the tensor shares the memory of a numpy array that is read-only")
         self._tell_readers()
-        if steps and self._is_plain():
+        if steps and self._is_plain() and not context.listeners:
             if getattr(new.data, "base", None) is self._value.data:
                 new.data = new.array.copy()  # or it would count as a holder of the buffer
             steps[-1].store(views.on_array(self._own_buffer(), steps[:-1]), new.array)

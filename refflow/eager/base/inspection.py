@@ -14,6 +14,7 @@ from refflow.eager.base.sizes import Size, as_axis
 from refflow.eager.base.tensor import TensorBase
 from refflow.runtime import host
 from refflow.runtime.graph.tracer import is_traced
+from refflow.runtime.listening import report_crossing
 from refflow.runtime.views import Piece
 
 
@@ -104,6 +105,8 @@ class InspectionMethods(TensorBase):
         )
         if not is_here or self.is_cuda or not context.engine.holds_data:
             return on_host(self).copy()
+        if context.listeners:
+            report_crossing("host", "read", self.value, None)
         storage, steps = self._shared(), self._path.steps()
         if (array := storage.export(steps)) is None:
             array = on_host(self).copy()

@@ -11,6 +11,7 @@ from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
 from refflow.core.value import TensorType, Value
 from refflow.eager.base.tensor import Tensor, wrap
+from refflow.runtime.listening import report_crossing
 from refflow.runtime.storage import Storage
 from refflow.runtime.views import Path
 
@@ -33,6 +34,7 @@ def from_numpy(ndarray: Array) -> Tensor:
         raise TypeError(f"expected np.ndarray, but got {type(ndarray).__name__}")
     array = numeric(ndarray)
     result = wrap(Value(array, TensorType(array.shape, dtypes.of_array(array))))
+    report_crossing("host", "data", None, result._held)
     return result._alias(result._held, Storage(result._held, array), Path.of_array(array))
 
 

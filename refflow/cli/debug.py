@@ -1,0 +1,65 @@
+"""`refflow debug`: where, and why, a program on several ranks parts from the same on one."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from refflow.cli.run import program_command
+
+if TYPE_CHECKING:
+    from refflow.cli.program import Program
+    from refflow.debug.runs import Run
+
+
+@program_command
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    help="Compare this many optimizer steps.  [default: 3, and up to 24 of a small model]",
+)
+@click.option("--record", "folder", type=click.Path(path_type=Path), hidden=True)
+def debug(program: "Program", steps: int | None, folder: Path | None) -> None:
+    """Run a program on one rank and on -n ranks, and name the line at which they part.
+
+    The exit status is 0 if they agree, 1 if they differ, and 2 if it could not tell.
+    """
+    if folder:
+        from refflow.debug.recording import recording
+
+        sources = [Path.cwd(), Path(program.name).resolve().parent]
+        program.launch(recording(folder, sources, steps))
+        return
+    if (program.ranks or 1) < 2:
+        raise click.UsageError("give -n RANKS, with at least 2 ranks to compare with one")
+    from refflow.debug.report import Comparison, Report, failure, failure_remarks
+
+    with tempfile.TemporaryDirectory(prefix="refflow-debug-") as scratch:
+        one = _recorded(program, 1, steps, Path(scratch))
+        if failure(one):
+            report = Report(2, failure_remarks(one, "could not tell: it fails on one rank"))
+        else:
+            is_stopped = any(x.ending and x.ending.how == "stopped" for x in one.processes)
+            steps = steps or (one.steps if is_stopped else one.steps + 2) or None
+            many = _recorded(program, program.ranks or 1, steps, Path(scratch))
+            report = Comparison(one, many).report()
+    click.echo(report)
+    raise SystemExit(report.status)
+
+
+def _recorded(program: "Program", ranks: int, steps: int | None, scratch: Path) -> "Run":
+    from refflow.core.errors import RefflowError
+    from refflow.debug.launching import last_words, record
+    from refflow.debug.report import failure
+    from refflow.debug.runs import Run
+
+    folder = scratch / str(ranks)
+    options = {"--record": folder, "-n": ranks, "--api": program.api}
+    options |= {"--steps": steps, "--engine": program.engine}
+    words = [str(x) for option in options.items() if option[1] for x in option]
+    words += ["-m"] * program.is_module
+    run = Run(record(["debug", *words, "--", program.name, *program.arguments], ranks, folder))
+    if not failure(run) and not all(process.ending for process in run.processes):
+        raise RefflowError(f"the run with -n {ranks} broke off: {last_words(folder)}")
+    return run

@@ -1,0 +1,336 @@
+"""Walks back from an outcome that differs, to the call after which no relation holds again.
+
+The walk passes only through tensors that are themselves off. So whatever the ranks do on the way
+is never blamed if they later put it right.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from refflow.debug.alignment import Alignment, Match, is_telling
+from refflow.debug.records import Call
+from refflow.debug.relations import Grade, distance
+from refflow.debug.runs import Node, Slot
+from refflow.debug.sources import Sources
+
+Kind = Literal[
+    "rounding", "data", "random", "per rank", "claim", "setting", "skipped", "unreduced",
+    "too early", "scale", "order", "mismatch", "local", "share",
+]  # fmt: skip
+_RECOVERY_CALLS = 8
+_AMPLIFICATION = 30
+"""An op may enlarge its inputs' rounding errors by this much, and be taken for innocent."""
+
+
+class Spot(NamedTuple):
+    """A tensor, as one rank has it."""
+
+    slot: Slot
+    rank: int
+
+    @property
+    def node(self) -> Node:
+        return self.slot.node
+
+    @property
+    def call(self) -> Call:
+        return self.slot.node.calls[self.rank]
+
+
+@dataclass
+class Cause:
+    kind: Kind
+    spot: Spot
+    """The result that is first off."""
+    path: list[Spot] = field(default_factory=list)
+    """The results that follow from it, up to the outcome or to `user`."""
+    user: Spot | None = None
+    """The result that went wrong by using it."""
+
+
+class Walk:
+    def __init__(self, alignment: Alignment, sources: Sources) -> None:
+        self._alignment, self._sources, self._many = alignment, sources, alignment.many
+        self._innocent: set[Spot] = set()
+        self._recovers = cache(self._leads_back)
+
+    def match(self, spot: Spot) -> Match:
+        judge = self._alignment.use if spot.slot.side == "inputs" else self._alignment.result
+        return judge(*spot)
+
+    def inputs(self, spot: Spot) -> list[Spot]:
+        """Those on every rank that has a part in the result."""
+        node, rank = spot.node, spot.rank
+        if (sender := self._many.sender(node, rank)) and spot.call.peer is not None:
+            return [Spot(Slot(sender, "inputs", 0), spot.call.peer)]
+        is_joint = spot.call.way in ("collective", "to_global") or self._alignment.twin(node)
+        found = {}
+        for own in sorted(node.calls, key=lambda x: x != rank) if is_joint else [rank]:
+            for at in range(len(node.calls[own].inputs)):
+                slot = Slot(node, "inputs", at)
+                maker = self._many.maker(slot, own)
+                is_whole = maker is None or self._alignment.twin(maker.node)
+                found.setdefault((at, maker, is_whole or own), Spot(slot, own))
+        if self.changed_settings(spot) or not found:
+            reads = self._sources.reads(rank, self._sources.statement(node, rank))
+            return [*found.values(), *(Spot(Slot(x, "inputs", 0), rank) for x in reads[-8:])]
+        return list(found.values())
+
+    def maker(self, use: Spot) -> Spot | None:
+        slot = self._many.maker(*use)
+        return None if slot is None else Spot(slot, use.rank)
+
+    def changed_settings(self, spot: Spot) -> list[str]:
+        twins = self._alignment.one.by_key.get(spot.node.key)
+        if not twins:
+            return []
+        known = twins[min(spot.node.turn, len(twins) - 1)].call.settings
+        return [
+            name
+            for name, wanted in known.items()
+            if any(_is_other(x.settings.get(name), wanted) for x in spot.node.calls.values())
+        ]
+
+    def cause(self, spot: Spot) -> Cause:
+        found = self.match(spot)
+        if found.grade == Grade.LOST:
+            return self._of_loss(spot)
+        if found.grade == Grade.ODD:
+            return self._of_oddity(spot)
+        first, *path = self.share_chain(spot)
+        return Cause("unreduced" if found.grade == Grade.SHARE else "share", first, path)
+
+    def delivery(self, use: Spot) -> list[Spot]:
+        """The last results on the way to an input, latest first, as far as a collective."""
+        found: list[Spot] = []
+        while len(found) < _RECOVERY_CALLS and (made := self.maker(use)):
+            found.append(made)
+            inputs = self.inputs(made)
+            later = [x for x in inputs if (y := self.maker(x)) and y.call.phase == made.call.phase]
+            if not inputs or made.call.way in ("collective", "message"):
+                break
+            use = (later or inputs)[0]
+        return found
+
+    def share_chain(self, spot: Spot) -> list[Spot]:
+        """From the call that left each rank with only a share or a piece, to this tensor."""
+        is_piece = self.match(spot).grade == Grade.EXACT
+
+        def is_share(_: Spot, earlier: Spot) -> bool:
+            match = self.match(earlier)
+            if is_piece:
+                return match.relation.form in ("pieces", "elements")
+            return match.grade == Grade.SHARE
+
+        return min(self._origins(spot, is_share), key=lambda path: path[0].call.time)
+
+    def _origins(self, start: Spot, follows: Callable[[Spot, Spot], bool]) -> Iterator[list[Spot]]:
+        """Each path back through tensors that it `follows`, from its far end. Nearest first."""
+        later: dict[Spot, Spot | None] = {start: None}
+        waiting = [start]
+        for spot in waiting:
+            if spot.slot.side == "inputs":
+                before = [x for x in [self.maker(spot)] if x and follows(spot, x)]
+            else:
+                before = [x for x in self.inputs(spot) if follows(spot, x)]
+            if not before:
+                path: list[Spot] = [spot]
+                while (following := later[path[-1]]) is not None:
+                    path.append(following)
+                yield [spot, *(x for x in path[1:] if x.slot.side == "outputs")]
+            for x in before:
+                if x not in later and x not in self._innocent:
+                    later[x] = spot
+                    waiting.append(x)
+        self._seen = waiting
+
+    def _is_lost(self, spot: Spot) -> bool:
+        """For good: local indices and partial results have no counterpart, but lead back to one."""
+        if self.match(spot).grade != Grade.LOST:
+            return False
+        made = self.maker(spot) if spot.slot.side == "inputs" else spot
+        if made is None or self.match(made).grade != Grade.LOST:
+            return True
+        return not self._recovers(made.node, made.rank, _RECOVERY_CALLS)
+
+    def _leads_back(self, node: Node, rank: int, calls: int) -> bool:
+        for user in self._many.users(node, rank) if calls else ():
+            slot = Slot(user, "outputs", 0)
+            if rank not in slot.operands or user.key.phase != node.key.phase:
+                continue
+            found = self.match(Spot(slot, rank))
+            if found.grade == Grade.LOST:
+                if self._recovers(user, rank, calls - 1):
+                    return True
+            elif found.grade <= Grade.SHARE and self._is_evidence(slot):
+                return True
+        return False
+
+    def _is_evidence(self, slot: Slot) -> bool:
+        """A part of a faulty tensor, or a mask, may be right by chance."""
+        sizes = [math.prod(x.shape) for x in (*slot.node.call.inputs, slot.operand)]
+        is_part = len(sizes) == 2 and sizes[1] < sizes[0]
+        parts = list(self._many.parts(slot).values())
+        is_whole = self._alignment.twin(slot.node) is not None
+        return slot.is_float and is_whole and not is_part and is_telling(parts)
+
+    def _of_loss(self, spot: Spot) -> Cause:
+        paths = list(self._origins(spot, lambda _, x: self._is_lost(x)))
+        seen = self._seen
+        # A call that the one rank never makes may have no counterpart, and yet be right.
+        known = self._alignment.one.by_key
+
+        def order(path: list[Spot]) -> tuple[bool, bool, float]:
+            first = path[0]
+            is_index = not first.slot.is_float and not self.match(first).relation.order
+            return first.node.key not in known, is_index and first.call.way is None, first.call.time
+
+        paths.sort(key=order)
+        for first, *path in paths:
+            if (found := self._diagnosed(first, path)).kind != "rounding":
+                return found
+        self._innocent.update(seen)
+        return Cause("rounding", paths[0][0] if paths else spot)
+
+    def _diagnosed(self, spot: Spot, path: list[Spot]) -> Cause:
+        """Why a result is lost, though the inputs are not."""
+        call = spot.call
+        if spot.slot.side == "inputs":
+            if self._is_borderline(spot, [x for x in [self.maker(spot)] if x]):
+                return Cause("rounding", spot)
+            return Cause("skipped" if self.maker(spot) else "data", spot, path)
+        inputs = self.inputs(spot)
+        matches = {x: self.match(x) for x in inputs}
+        if "per rank" in call.traits:
+            return Cause("per rank", spot, path)
+        if "random" in call.traits:
+            return Cause("random", spot, path)
+        if self._is_borderline(spot, inputs):
+            return Cause("rounding", spot)
+        for x, match in matches.items():
+            if match.grade == Grade.ODD and self._is_to_blame(x, matches):
+                return self._used_by(self._of_oddity(x), spot)
+        for x, match in matches.items():
+            is_mask = not x.slot.is_float and math.prod(x.slot.operand.shape) > 1
+            if match.grade == Grade.SHARE and call.way is None and not is_mask:
+                if any(y.call.way in ("collective", "to_global") for y in path[:4]):
+                    return Cause("too early", spot, path)
+                return self._used_by(self.cause(x), spot)
+        if call.way == "to_global":
+            return Cause("claim", spot, path)
+        if not call.inputs:
+            return Cause("data" if call.way == "host" else "setting", spot, path)
+        if odd := self._mismatched(matches):
+            first, *rest = self.share_chain(odd)
+            return Cause("mismatch", first, rest, spot)
+        is_whole = all(
+            x.relation.form == "equal" and x.grade == Grade.EXACT for x in matches.values()
+        )
+        changed = self.changed_settings(spot)
+        if changed and (is_whole or "pointwise" in call.traits or "update" in call.traits):
+            return Cause("setting", spot, path)
+        is_same_work = is_whole or "update" in call.traits
+        if is_same_work and call.way is None and self._alignment.twin(spot.node):
+            return Cause("rounding", spot)
+        if is_whole and call.inputs[0].layout and call.way is None:  # what refflow itself splits
+            is_own = (
+                spot.node.key.phase == "forward" and spot.node.key not in self._alignment.one.by_key
+            )
+            return Cause("local" if is_own else "rounding", spot, path)
+        return Cause("local", spot, path)
+
+    @staticmethod
+    def _used_by(cause: Cause, user: Spot) -> Cause:
+        cause.user = cause.user or user
+        return cause
+
+    def _is_borderline(self, spot: Spot, inputs: list[Spot]) -> bool:
+        """Whether the inputs' own small errors account for it, or a few flipped decisions."""
+        other = self.match(spot).other
+        matches = [self.match(x) for x in inputs]
+        if other is None or not matches:
+            return False
+        error = _AMPLIFICATION * max(match.relation.error for match in matches)
+        if error and self._alignment.loosely(spot.slot, other, error).grade <= Grade.SHARE:
+            return True
+        axes = {x.relation.axis for x in matches if x.relation.form != "equal"}
+        if "pointwise" not in spot.call.traits or len(axes) != 1 or None in axes or not error:
+            return False
+        is_exact = all(match.grade == Grade.EXACT for match in matches)
+        is_plain = is_exact and not self.changed_settings(spot)
+        shapes = {x.shape for x in spot.call.inputs if x.shape}
+        return (
+            is_plain
+            and len(shapes) == 1
+            and not self._mismatched(dict(zip(inputs, matches, strict=True)))
+        )
+
+    def _is_to_blame(self, use: Spot, matches: dict[Spot, Match]) -> bool:
+        """Under data parallelism every gradient of an activation is scaled, and rightly so."""
+        relation = matches[use].relation
+        if relation.order in ("permuted", "another") or math.isnan(relation.scale):
+            return True
+        if use.node.key.phase != "backward" or relation.form != "pieces":
+            return True
+        makers = [self.maker(x) for x in matches]
+        return sum(x is not None and x.call.phase == "backward" for x in makers) > 1
+
+    def _mismatched(self, matches: dict[Spot, Match]) -> Spot | None:
+        """An input whose pieces are not those that go with another input's."""
+        split = {x: match for x, match in matches.items() if match.relation.rows}
+        for x, match in split.items():
+            for y, other in split.items():
+                rows, wanted = match.relation.rows, other.relation.rows
+                is_alike = list(map(len, rows)) == list(map(len, wanted))
+                if x == y or not is_alike or not match.relation.order:
+                    continue
+                if not self._fits(x, match, other) and not self._fits(y, other, match):
+                    return x
+        return None
+
+    def _fits(self, spot: Spot, match: Match, other: Match) -> bool:
+        whole = match.other and self._alignment.one.whole(match.other)
+        axis, rows = match.relation.axis, other.relation.rows
+        if whole is None or axis is None or np.concatenate(rows).max() >= whole.shape[axis]:
+            return True
+        own, wanted = (whole.take(np.concatenate(x), axis) for x in (match.relation.rows, rows))
+        return distance(own, wanted) <= self._alignment.tolerance(spot.node.key.step)
+
+    def _of_oddity(self, spot: Spot) -> Cause:
+        is_scaled = self.match(spot).relation.scale != 1
+
+        def follows(user: Spot, earlier: Spot) -> bool:
+            match = self.match(earlier)
+            if not is_scaled or match.grade != Grade.ODD:
+                return match.grade == Grade.ODD and match.relation.scale == 1
+            own, scale = self.match(user).relation.scale, match.relation.scale
+            is_kept = math.isclose(own, scale, rel_tol=1e-3) or math.isnan(scale)
+            rescales = user.slot.side == "outputs" and (
+                user.call.way or self.changed_settings(user)
+            )
+            return scale != 1 and (is_kept or not rescales or "wrapper" in user.call.traits)
+
+        paths = list(self._origins(spot, follows))
+        first, *path = min(paths, key=lambda path: path[0].call.time, default=[spot])
+        if first.slot.side == "inputs":
+            return Cause("skipped" if self.maker(first) else "data", first, path)
+        for x in self.inputs(first) if is_scaled else ():
+            # A factor that should be the same everywhere, such as a norm or a count.
+            match = self.match(x)
+            is_factor = math.prod(x.slot.operands[x.rank].shape) == 1
+            if is_factor and first.call.way is None and x not in self._innocent:
+                is_other = x.node is not first.node or len(first.call.inputs) > 1
+                if match.grade == Grade.LOST or (match.grade == Grade.SHARE and is_other):
+                    return self._used_by(self.cause(x), first)
+        return Cause("scale" if is_scaled else "order", first, path)
+
+
+def _is_other(own: object, wanted: object) -> bool:
+    if isinstance(own, float) and isinstance(wanted, float):
+        return not math.isclose(own, wanted, rel_tol=2e-5)
+    return own != wanted

@@ -1,0 +1,583 @@
+"""Turns a cause into lines of the user's program, each with what there is to say about it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from refflow.core.sharding import B, P
+from refflow.debug.alignment import Alignment
+from refflow.debug.causes import Cause, Spot, Walk
+from refflow.debug.relations import Grade
+from refflow.debug.runs import Node, Slot
+from refflow.debug.sources import Lead, Sources, is_wrapper
+from refflow.debug.wording import difference_text, factor_text, relation_text, shape_text
+from refflow.explain.facts import sbp_text
+from refflow.explain.lines import rank_runs
+
+_MOST_LEADS = 4
+
+
+class Remark(NamedTuple):
+    site: str
+    text: str
+
+
+@dataclass
+class Diagnosis:
+    site: str
+    problem: str
+    remedy: str
+    details: list[str] = field(default_factory=list)
+    related: list[Remark] = field(default_factory=list)
+    is_certain: bool = True
+    """It is not if the two runs were given different work, so that they could not agree."""
+
+    def move_to(self, site: str, problem: str) -> None:
+        """Another line is likelier to be the one to change."""
+        if site != self.site:
+            self.related.insert(0, Remark(self.site, self.problem))
+            self.site, self.problem = site, problem
+
+
+def title(node: Node) -> str:
+    call = node.call
+    if call.phase == "backward" and call.subject and len(call.stack) == 1:
+        return f"the gradient of {call.subject}"
+    return "the data" if call.way == "host" else call.name
+
+
+def with_leads(found: Diagnosis, leads: list[Lead], problem: str) -> Diagnosis:
+    """Blames the statement that most likely chose the number, if one stands out."""
+    for lead in leads[:_MOST_LEADS]:
+        if lead is leads[0] and lead.weight > 2 and lead.site != found.site:
+            found.move_to(lead.site, problem)
+            found.details.insert(0, lead.values)
+        elif lead.site != found.site:
+            found.related.append(
+                Remark(lead.site, f"it depends on this line{': ' * bool(lead.values)}{lead.values}")
+            )
+    return found
+
+
+class Doctor:
+    def __init__(self, alignment: Alignment, sources: Sources, walk: Walk) -> None:
+        self._alignment, self._sources, self._walk = alignment, sources, walk
+        self._one, self._many = alignment.one, alignment.many
+
+    def diagnosis(self, cause: Cause) -> Diagnosis:
+        found = {
+            "data": self._data,
+            "random": self._random,
+            "per rank": self._per_rank,
+            "claim": self._claim,
+            "setting": self._setting,
+            "skipped": self._skipped,
+            "unreduced": self._unreduced,
+            "share": self._share,
+            "too early": self._too_early,
+            "scale": self._scale,
+            "order": self._order,
+            "mismatch": self._order,
+            "local": self._local,
+        }[cause.kind](cause)
+        spot = cause.spot
+        found.details.append(self.difference(spot))
+        if cause.user:
+            text = (
+                f"{title(cause.user.node)} uses it here, and its result is {self.state(cause.user)}"
+            )
+            found.related.insert(0, Remark(cause.user.node.site, text))
+        self._past_helpers(found, spot)
+        if "wrapper" not in spot.call.traits:
+            found.related += [Remark(site, "called from here") for site in spot.node.key.stack[1:4]]
+        return found
+
+    def state(self, spot: Spot) -> str:
+        return relation_text(self._walk.match(spot).relation)
+
+    def difference(self, spot: Spot) -> str:
+        other = self._walk.match(spot).other
+        return difference_text(self._many.parts(spot.slot), other and self._one.whole(other))
+
+    def _plain(self, spot: Spot, remedy: str) -> Diagnosis:
+        subject = "the data" if spot.call.way == "host" else f"the result of {title(spot.node)}"
+        if spot.slot.side == "inputs":
+            subject = f"an input of {title(spot.node)}"
+        return Diagnosis(spot.node.site, f"{subject} is {self.state(spot)}", remedy)
+
+    def _leads(self, spot: Spot) -> list[Lead]:
+        is_same = len(set(spot.slot.content)) == 1 and len(spot.node.calls) > 1
+        is_same &= self._walk.match(spot).relation.form != "equal"
+        start = self._sources.statement(spot.node, spot.rank)
+        return self._sources.leads(spot.rank, start, is_same, "update" in spot.call.traits)
+
+    def _past_helpers(self, found: Diagnosis, spot: Spot) -> None:
+        """A function that does right for its other callers has been called in the wrong place."""
+        key = spot.node.key
+        if found.site != spot.node.site or spot.call.way in (None, "host"):
+            return
+        alike = [
+            nodes[0]
+            for other, nodes in self._many.by_key.items()
+            if other.name == key.name and other.step <= key.step and nodes[0].call.outputs
+        ]
+        for depth in range(1, len(key.stack)):
+            others = (
+                Spot(Slot(node, "outputs", 0), min(node.calls))
+                for node in alike
+                if node.key.stack[:depth] == key.stack[:depth]
+                and node.key.stack[depth : depth + 1] != key.stack[depth : depth + 1]
+            )
+            is_sound = any(self._walk.match(x).grade == Grade.EXACT for x in others)
+            # A function that is little more than the collective is the caller's tool.
+            if is_sound or (depth == 1 and is_wrapper(key.stack[0])):
+                found.site = key.stack[depth]
+
+    def _splits(self, spot: Spot) -> list[Remark]:
+        """Where each input that is in pieces became so."""
+        found = []
+        for x in self._walk.inputs(spot):
+            match = self._walk.match(x)
+            if match.grade == Grade.EXACT and match.relation.form != "equal":
+                first = self._walk.share_chain(x)[0]
+                shape = shape_text(x.slot.operands[x.rank].shape)
+                text = f"its input {shape} is {relation_text(match.relation)}, from here on"
+                found += [Remark(site, text) for site in first.node.key.stack[:2]]
+                if leads := self._leads(first):
+                    found.append(Remark(leads[0].site, "this line chooses those pieces"))
+        return found
+
+    def _is_weight(self, spot: Spot) -> bool:
+        other = self._walk.match(spot).other
+        weights = (Slot(node, "inputs", 0).content for node in self._one.updates())
+        return other is not None and other.content in weights
+
+    def _has_larger_batch(self, spot: Spot) -> bool:
+        """Each rank has as many samples as the one rank has, and the model is replicated."""
+        other = self._walk.match(spot).other
+        if other is None or self._is_weight(spot) or len(set(spot.slot.content)) == 1:
+            return False
+        shapes = [
+            {x.call.inputs[0].shape for x in run.updates()} for run in (self._one, self._many)
+        ]
+        is_joined = any(node.call.way in ("collective", "to_global") for node in self._many.nodes)
+        return (
+            is_joined and shapes[0] == shapes[1] and other.operand.shape == spot.slot.operand.shape
+        )
+
+    def _data(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        found = self._plain(spot, "give the ranks pieces that make up the one-rank tensor once")
+        if self._has_larger_batch(spot):
+            found.problem = (
+                f"the two runs see different global batches: each of {len(spot.node.calls)} ranks "
+                f"has its own {shape_text(spot.slot.operand.shape)}, as much as one rank has in all"
+            )
+            found.remedy = "divide the batch size by the number of ranks, and draw the same samples"
+            found.is_certain = False
+        elif self._is_weight(spot):
+            found.remedy = "start every rank from the same weights: seed alike, or broadcast them"
+        elif spot.call.way == "host":
+            found.details.append("so the two runs see different global batches, or other constants")
+        return with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+
+    def _random(self, cause: Cause) -> Diagnosis:
+        spot, remedy = cause.spot, "seed the ranks alike for what they replicate, or broadcast it"
+        found = self._plain(spot, remedy)
+        other = self._walk.match(spot).other
+        if other is None or other.operand.shape != spot.slot.operand.shape:
+            found.problem = f"{title(spot.node)} draws for each rank's piece, not for the whole"
+            found.remedy = "to compare the runs, turn it off or draw the whole and take a piece"
+            found.is_certain = False
+            return found
+        found.is_certain = "permutation" in spot.call.name or not (
+            not spot.call.inputs and len(spot.slot.operand.shape) > 1 and self._is_batch(cause)
+        )
+        start = self._sources.statement(spot.node, spot.rank)
+        for site in self._sources.seeding(spot.rank, start)[:1]:
+            found.move_to(site, "after this seed, the ranks draw other numbers than one rank does")
+        return found
+
+    def _is_batch(self, cause: Cause) -> bool:
+        is_kept = any(self._is_weight(x) for x in cause.path[:4])
+        return not is_kept and self._has_larger_batch(cause.spot)
+
+    def _per_rank(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        x = spot.call.inputs[0]
+        problem = (
+            f"per-rank statistics: by design, {title(spot.node)} works on each rank's own piece of "
+            f"{shape_text(x.shape)} {sbp_text(x.layout and x.layout.sbp)}, not on the whole"
+        )
+        remedy = "make the input broadcast first, or synchronise the statistics"
+        return Diagnosis(spot.node.site, problem, remedy)
+
+    def _claim(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        layout, inputs = spot.slot.operand.layout, self._walk.inputs(spot)
+        assert layout is not None
+        if not inputs:
+            return self._plain(spot, "declare the SBP that the pieces have")
+        relation = self._walk.match(inputs[0]).relation
+        fitting = {
+            "equal": "declare them broadcast",
+            "sum": "declare them partial_sum",
+            "mean": "divide local sums by the global count, and declare those partial_sum",
+            "pieces": f"declare them split({relation.axis}), with rank 0's rows first",
+        }.get(relation.form, "declare the SBP that the pieces have")
+        has = {
+            "equal": "are identical copies of the whole",
+            "sum": "are summands",
+            "mean": "are means over each rank's own share",
+        }.get(relation.form, f"are {relation_text(relation)}")
+        effect = f"the global tensor is {self.state(spot)}"
+        if set(layout.sbp) == {B}:
+            effect = "only the first rank's is kept"
+        problem = f"the local tensors {has}, but are declared {sbp_text(layout.sbp)}: {effect}"
+        if spot.call.phase == "backward" and P in layout.sbp:
+            problem = f"the ranks' gradients for this to_local {has}, but are added up: {effect}"
+            fitting = "keep the tensor global, or divide what every rank computes by their number"
+        found = Diagnosis(spot.node.site, problem, fitting)
+        if relation.form != "equal":
+            first = self._walk.share_chain(inputs[0])[0]
+            found.related.append(
+                Remark(first.node.site, f"they are {self.state(first)} from here on")
+            )
+            leads = self._leads(first)
+            if relation.axis is None or all(sbp.axis != relation.axis for sbp in layout.sbp):
+                leads = [lead._replace(weight=1) for lead in leads[:1]]
+            else:
+                found.remedy = "give rank 0 the first rows, rank 1 the next, and so on"
+            with_leads(found, leads, f"by this line, {problem}")
+        return found
+
+    def _setting(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        if not spot.call.inputs or self._walk.match(spot).relation.order:
+            found = self._data(cause)
+        else:
+            found = self._plain(spot, "use the value that one rank uses, or this rank's own offset")
+            if "update" in spot.call.traits:
+                found.problem = "the optimizer's settings are not those of the one-rank run"
+                found.remedy = "the global batch is the same, so keep the rate and its schedule"
+            elif self._has_larger_batch(spot) and self._walk.match(spot).relation.form == "drift":
+                found = self._data(cause)
+            found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+        found.details += self._settings(spot)
+        found.related += self._onward(cause)
+        return found
+
+    def _settings(self, spot: Spot) -> list[str]:
+        twins = self._one.by_key.get(spot.node.key, [])
+        texts = []
+        for name in self._walk.changed_settings(spot)[:2]:
+            wanted = twins[min(spot.node.turn, len(twins) - 1)].call.settings[name]
+            own = [_number(call.settings.get(name)) for call in spot.node.calls.values()]
+            listed = (
+                f"{own[0]} on every rank" if len(set(own)) == 1 else f"{', '.join(own[:4])} by rank"
+            )
+            texts.append(
+                f"{spot.call.name}'s {name} is {listed}, and {_number(wanted)} on one rank"
+            )
+        return texts
+
+    def _onward(self, cause: Cause) -> list[Remark]:
+        """Work on local indices has no counterpart until the ranks' results are joined."""
+        for at, spot in enumerate(cause.path[:16] if not cause.spot.slot.is_float else ()):
+            if spot.call.way in ("collective", "to_global") and spot.call.phase == "forward":
+                text = "it passes through here, and is still off when the ranks join their results"
+                sites = dict.fromkeys(x.node.site for x in cause.path[: at + 1])
+                return [Remark(site, text) for site in list(sites)[-5:]]
+        return []
+
+    def _skipped(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        found = self._plain(spot, "let every rank take the same branch, or share what one has made")
+        twin = self._alignment.twin_slot(spot.slot)
+        theirs, ours = twin and self._one.maker(twin, 0), self._walk.maker(spot)
+        while theirs and theirs.node.key in self._many.by_key and theirs.node.call.inputs:
+            if len(self._many.by_key[theirs.node.key][0].calls) < len(spot.node.calls):
+                break
+            earlier = self._one.maker(Slot(theirs.node, "inputs", 0), 0)
+            if earlier is None or earlier.node.key.step < spot.node.key.step - 1:
+                theirs = twin and self._one.maker(twin, 0)
+                break
+            theirs = earlier
+        if ours:
+            found.related.append(Remark(ours.node.site, f"rank {ours.rank} has it from here"))
+        if theirs:
+            alike = self._many.by_key.get(theirs.node.key, [])
+            makers = alike[theirs.node.turn].calls if theirs.node.turn < len(alike) else {}
+            if idle := spot.node.calls.keys() - makers.keys():
+                name = title(theirs.node)
+                problem = f"one rank runs {name} here, which ranks {rank_runs(idle)} leave out"
+                found.move_to(theirs.node.site, problem)
+                for site in self._sources.guards(theirs.node.call, None)[:1]:
+                    found.related.insert(0, Remark(site, "this line decides which ranks run it"))
+            else:
+                found.related.append(Remark(theirs.node.site, "one rank has it from here"))
+        return with_leads(found, [x._replace(weight=1) for x in self._leads(spot)], "")
+
+    def _handovers(self, chain: list[Spot]) -> list[str]:
+        """The lines at which a reduction could stand, and the tensor only passes."""
+        found = []
+        for spot in chain:
+            if spot.slot.side == "outputs":
+                given = [x.pieces for x in spot.call.inputs]
+                if given == [spot.call.outputs[0].pieces] and spot.call.way is None:
+                    is_written = spot.call.phase != "backward" or len(spot.call.stack) > 1
+                    found += [spot.node.site] * is_written
+                found += self._sources.handovers(spot.node, spot.rank)
+        return list(dict.fromkeys(found))
+
+    def _unreduced(self, cause: Cause) -> Diagnosis:
+        first, user, chain = cause.spot, cause.user, [cause.spot, *cause.path]
+        last = chain[-1]
+        form = self._walk.match(last).relation.form
+        how = {"mean": "average", "extreme": "take the maximum or minimum of"}.get(form, "add up")
+        is_backward = first.call.phase == "backward"
+        what = "the gradient" if is_backward else "this"
+        problem = f"{what} is {self.state(last)}, and is never reduced over the ranks"
+        remedy = f"{how} the ranks' values, as with all_reduce, before they are used"
+        found = Diagnosis(first.node.site, problem, remedy)
+        began = f"the result of {title(first.node)} is {self.state(first)}"
+        found.related.append(Remark(first.node.site, began))
+        handovers = self._handovers(chain)
+        if not is_backward:
+            found.site = last.node.site
+            found.related += [Remark(x.node.site, "it is still so here") for x in chain[-4:]]
+        if handovers:
+            found.site = handovers[0 if is_backward else -1]
+            found.problem = f"what this line passes on is {self.state(last)}: it is never reduced"
+            found.related += [Remark(site, "it passes through here") for site in handovers[:3]]
+        elif user and not is_backward and self._is_users_fault(last, user):
+            problem = f"{title(user.node)} needs the whole, but its input is {self.state(last)}"
+            found.site, found.problem = user.node.site, problem
+        if is_backward and not (user and user.call.phase == "backward"):
+            self._among_the_reduced(found, chain, user, has_handover=bool(handovers))
+        found.related += self._splits(first)[:3]
+        return found
+
+    def _is_users_fault(self, last: Spot, user: Spot) -> bool:
+        inputs = [self._walk.match(x).grade for x in self._walk.inputs(user)]
+        is_beside = user.node.key.stack[1:] == last.node.key.stack[1:]
+        is_sum = self._walk.match(last).relation.form == "sum"
+        return (
+            is_beside
+            and is_sum
+            and (set(inputs) == {Grade.SHARE} or len(last.slot.operand.shape) > 1)
+        )
+
+    def _among_the_reduced(
+        self, found: Diagnosis, chain: list[Spot], user: Spot | None, has_handover: bool
+    ) -> None:
+        """If other gradients are reduced, the choice of those has left this one out."""
+        last = [x for x in chain if x.call.phase == "backward"][-1]
+        rank, since = last.rank, last.call.time
+        for node in self._many.nodes:
+            call = node.calls.get(rank)
+            if call is None or call.time < since or call.way != "collective":
+                continue
+            if call.step != chain[0].call.step:
+                break
+            if "wrapper" in call.traits:
+                found.details.append("DistributedDataParallel averages other gradients, not this")
+                break
+            is_gradient = len(call.inputs[0].shape) > 0 and math.prod(call.inputs[0].shape) > 1
+            if call.phase == "forward" and is_gradient and user and user.call.time < call.time:
+                problem = f"this uses each rank's own gradient, which is {self.state(last)}"
+                found.move_to(user.node.site, problem)
+                found.remedy = "reduce the gradients first"
+                found.related.append(Remark(call.stack[0], "they are reduced only here"))
+                break
+            if call.phase == "forward" and is_gradient:
+                text = "other gradients are reduced here, but not this one"
+                found.related += [Remark(site, text) for site in call.stack[:2]]
+                choosers = self._sources.choosers(call, rank)[:3]
+                found.related += [Remark(site, "this line chooses which") for site in choosers]
+                if choosers and not has_handover:
+                    found.move_to(choosers[0], "this leaves out a gradient that must be reduced")
+                break
+
+    def _share(self, cause: Cause) -> Diagnosis:
+        last = [cause.spot, *cause.path][-1]
+        problem = f"this is only rank {last.rank}'s share: it is {self.state(last)}"
+        found = Diagnosis(
+            last.node.site, problem, "gather the pieces, or reduce what comes of them"
+        )
+        found.related.append(Remark(cause.spot.node.site, "it is split from here on"))
+        return found
+
+    def _too_early(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        inputs = self._walk.inputs(spot)
+        share = next(x for x in inputs if self._walk.match(x).grade == Grade.SHARE)
+        problem = (
+            f"{title(spot.node)} comes before the reduction, while its input is {self.state(share)}"
+        )
+        found = Diagnosis(spot.node.site, problem, "reduce first, and apply this once to the whole")
+        grades = [self._walk.match(x).grade for x in inputs]
+        if grades == [Grade.SHARE, Grade.SHARE]:
+            found.details.append("a mean of each rank's ratio is not the ratio of the totals")
+            found.remedy = "reduce the sums and the counts apart, and divide afterwards"
+        elif Grade.EXACT in grades:
+            found.details.append("what every rank adds to its summand counts once for each rank")
+        for x in inputs:
+            if self._walk.match(x).grade == Grade.SHARE:
+                chain, text = self._walk.share_chain(x), f"its input is {self.state(x)}"
+                sites = [*self._handovers(chain)[-1:], chain[-1].node.site, chain[0].node.site]
+                found.related += [Remark(site, text) for site in sites]
+                is_statistic = math.prod(x.slot.operand.shape) < math.prod(spot.slot.operand.shape)
+                if x is not inputs[0] and (is_statistic or x is not share):
+                    found.move_to(sites[0], f"this is {self.state(x)}, but is used as the whole")
+        found.related += self._onward(cause)
+        return found
+
+    def _scale(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        scale = self._walk.match(spot).relation.scale
+        inputs = self._walk.inputs(spot)
+        form = self._walk.match(inputs[0]).relation.form if inputs else "none"
+        found = self._plain(spot, "divide by the global count once, and by the ranks only once")
+        if math.isnan(scale):
+            found.problem = "a mean of uneven means: each rank divides by its own count"
+            found.remedy = "add up sums, and divide by the count over all ranks"
+        elif spot.call.way == "to_global":
+            found = self._claim(cause)
+        elif spot.call.way == "collective" and form in ("equal", "mean"):
+            held = "copies that are already whole" if form == "equal" else "the ranks' means"
+            found.problem = (
+                f"{spot.call.name} adds up {held}, so the result is {factor_text(scale)}"
+            )
+            found.remedy = "leave it out" if form == "equal" else "divide by the number of ranks"
+        found.details += self._settings(spot)
+        if "wrapper" in spot.call.traits:
+            problem = (
+                "the ranks' losses sum to the one-rank loss, but DistributedDataParallel averages "
+                f"their gradients, so every gradient is {factor_text(scale)}"
+            )
+            site = self._normaliser(spot) or spot.node.site
+            return Diagnosis(site, problem, "take the mean over the rank's own batch")
+        if form in ("sum", "mean") and (site := self._normaliser(spot)):
+            found.related.append(Remark(site, f"each rank's share is scaled here, to a {form}"))
+        if form == "equal":
+            found.related += self._last_reduction(inputs[0])
+        if spot.call.way is None and self._walk.changed_settings(spot):
+            found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+        later = [
+            x for x in cause.path if x.call.way == "collective" or self._walk.changed_settings(x)
+        ]
+        text = "the factor is not undone here"
+        found.related += [
+            Remark(x.node.site, text) for x in later[-2:] if "wrapper" not in x.call.traits
+        ]
+        return found
+
+    def _last_reduction(self, use: Spot) -> list[Remark]:
+        spot = self._walk.maker(use)
+        for _ in range(8):
+            if spot is None or not (inputs := self._walk.inputs(spot)):
+                break
+            if spot.call.way == "collective" and "wrapper" not in spot.call.traits:
+                return [Remark(site, "it was already reduced here") for site in spot.call.stack[:2]]
+            spot = self._walk.maker(inputs[0])
+        return []
+
+    def _normaliser(self, spot: Spot) -> str | None:
+        """The line that last scaled each rank's share: of a gradient, that is the loss's."""
+        if spot.call.phase == "backward" or self._is_gradient(spot):
+            before = [
+                node
+                for node in self._many.nodes
+                if node.key.step == spot.node.key.step
+                and node.call.time < spot.call.time
+                and node.call.phase == "backward"
+                and node.call.subject
+            ]
+            return before[0].site if before else None
+        inputs = self._walk.inputs(spot)
+        return self._walk.share_chain(inputs[0])[-1].node.site if inputs else None
+
+    def _is_gradient(self, spot: Spot) -> bool:
+        inputs = self._walk.inputs(spot)
+        return bool(inputs) and self._walk.share_chain(inputs[0])[0].call.phase == "backward"
+
+    def _order(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        if spot.call.way == "to_global":
+            return self._claim(cause)
+        found = self._plain(spot, "cut and join along the same dimension, and in the same order")
+        if cause.kind == "mismatch":
+            found.problem += ", unlike the tensor that it is used with"
+        # A collective stacks the pieces by rank. It is what follows that must put them in place.
+        stack = spot.node.key.stack
+        joins = [x for x in cause.path[:8] if x.node.key.stack != stack]
+        if spot.call.way == "collective" and joins:
+            found.move_to(joins[0].node.site, f"the pieces are joined into {self.state(joins[0])}")
+        elif spot.call.way == "host" or self._walk.changed_settings(spot):
+            found = with_leads(found, self._leads(spot)[:3], f"by this line, {found.problem}")
+        found.related += self._splits(cause.user or spot) + self._splits(spot)
+        return found
+
+    def _local(self, cause: Cause) -> Diagnosis:
+        spot = cause.spot
+        relation, inputs = self._walk.match(spot).relation, self._walk.inputs(spot)
+        split = [x for x in inputs if self._walk.match(x).relation.form in ("pieces", "elements")]
+        found = self._plain(spot, "apply it to the whole tensor, or reduce its statistics")
+        is_apart = self._alignment.twin(spot.node) is None and spot.node.key in self._one.by_key
+        if spot.call.way == "collective" and split:
+            found.problem = f"{spot.call.name} mixes tensors that are {self.state(split[0])}"
+            found.remedy = "each rank has its own part, which needs no reduction"
+        elif len({x.slot for x in (inputs if is_apart else split)}) > 1:
+            self._ill_matched(found, spot, inputs)
+        elif relation.order or not split:
+            found.remedy = "give the ranks pieces that make up the one-rank tensor once"
+            found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+        elif spot.call.way is None:
+            found.problem = (
+                f"{title(spot.node)} sees only each rank's own piece of a tensor that is "
+                f"{self.state(split[0])}, and its results do not make up the one-rank result"
+            )
+            sizes = {x.shape for x in split[0].slot.operands.values()}
+            if len(sizes) > 1 and math.prod(spot.slot.operand.shape) == 1:
+                found.details.append("the pieces are uneven, so a mean of their means is off")
+                found.remedy = "add up sums, and divide by the count over all ranks"
+        found.details += self._settings(spot)
+        found.related += self._splits(spot) + self._onward(cause)
+        return found
+
+    def _ill_matched(self, found: Diagnosis, spot: Spot, inputs: list[Spot]) -> None:
+        """Each input is part of the one-rank run, but the two do not belong together."""
+        found.problem = f"the inputs of {title(spot.node)} are each right, but do not go together"
+        found.remedy = "pair each piece, stage or micro-batch with its own counterpart"
+        is_backward = spot.call.phase == "backward"
+        suspects = []
+        for x in inputs:
+            chain = self._walk.delivery(x)
+            if is_backward:
+                own = [y for y in chain if y.call.phase == "backward"]
+                suspects += [
+                    Remark(site, "this passes one on as it is") for site in self._handovers(own)
+                ]
+            for y in chain[-1:]:
+                if y.call.way == "message" and is_backward:
+                    holders = self._sources.holders(spot.call, spot.rank)
+                    suspects += [
+                        Remark(site, "this picks what a gradient is for") for site in holders
+                    ]
+                if y.call.way == "message" and (sent := self._walk.inputs(y)):
+                    suspects += [
+                        Remark(sent[0].node.site, "one is sent here"),
+                        Remark(y.node.site, "one arrives here"),
+                    ]
+                elif y.call.way == "collective":
+                    found.related += [
+                        Remark(site, "one is exchanged here") for site in y.call.stack[:2]
+                    ]
+        found.related[:0] = suspects
+        if suspects:
+            found.move_to(suspects[0].site, f"{suspects[0].text}, and {found.problem}")
+
+
+def _number(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,169 @@
+"""What a recorded process leaves on disk: a stream of small records, and a file of tensor data."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from refflow.core.context import Phase
+from refflow.core.dtypes import Array
+from refflow.core.value import Shape
+from refflow.dist.layout import Layout
+from refflow.runtime.listening import Way
+
+Trait = Literal["random", "per rank", "pointwise", "update", "wrapper", "boxing", "half"]
+"""`per rank` depends on the split by design. `wrapper` is DistributedDataParallel's own work."""
+
+
+class Stored(NamedTuple):
+    """Where an array lies in the file of data. Equal arrays are stored once."""
+
+    digest: bytes
+    offset: int
+    shape: Shape
+    dtype: str
+    energy: float
+    """The sum of the squares of its finite elements, by which its like is looked up."""
+
+
+class Operand(NamedTuple):
+    shape: Shape
+    layout: Layout | None
+    pieces: dict[int, Stored]
+    """By rank, those that this process holds."""
+    maker: int | None = None
+    """The number of the call, in this process, that gave it."""
+
+
+@dataclass(eq=False)
+class Call:
+    name: str
+    way: Way | None
+    """It is None for an op."""
+    stack: tuple[str, ...]
+    """The user's lines, innermost first."""
+    phase: Phase
+    step: int
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    settings: dict[str, object] = field(default_factory=dict)
+    """The attributes, and the operands that are plain numbers."""
+    traits: frozenset[Trait] = frozenset()
+    subject: str = ""
+    statement: int | None = None
+    peer: int | None = None
+    time: float = 0.0
+
+
+@dataclass(eq=False)
+class Statement:
+    """One execution of one of the program's own statements."""
+
+    number: int
+    site: str
+    guard: int | None
+    """The `if`, `for` or `while` that let it run."""
+    uses: set[int]
+    """The statements that gave the variables that it reads, unless those are tensors."""
+    words: frozenset[str]
+    """The names of the functions that it calls."""
+    values: dict[str, str] = field(default_factory=dict)
+    """What it assigned, if that is plain data."""
+    holders: set[int] = field(default_factory=set)
+    """The statements that assigned the tensors that it reads."""
+    hands_on: list[int] = field(default_factory=list)
+    """The calls whose results it returned or renamed as they were."""
+
+
+class Printed(NamedTuple):
+    text: str
+    stack: tuple[str, ...]
+    step: int
+    statement: int | None
+    time: float
+
+
+class Ending(NamedTuple):
+    how: Literal["finished", "stopped", "failed"]
+    error: str = ""
+    site: str = ""
+    time: float = 0.0
+    is_secondary: bool = False
+    """Whether it failed only because the ranks were no longer in step."""
+
+
+Record = Call | Statement | Printed | Ending
+
+
+def energy(array: Array) -> float:
+    flat = array.astype(np.float64, copy=False).ravel()
+    with np.errstate(all="ignore"):
+        total = float(flat @ flat)
+        return total if np.isfinite(total) else float(np.square(flat[np.isfinite(flat)]).sum())
+
+
+class Writer:
+    """Nothing is buffered, so a process that is killed leaves all that it did."""
+
+    def __init__(self, folder: Path, rank: int) -> None:
+        self._records = io.FileIO(folder / f"{rank}.records", "w")
+        self._data = io.BufferedWriter(io.FileIO(folder / f"{rank}.data", "w"))
+        self._known: dict[bytes, Stored] = {}
+        self.bytes = 0
+
+    def store(self, array: Array) -> Stored:
+        if array.dtype.kind not in "fiub":  # bfloat16
+            array = array.astype(np.float32)
+        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        hashed = hashlib.sha1(f"{array.dtype.str}{array.shape}".encode(), usedforsecurity=False)
+        hashed.update(raw.data)
+        if (digest := hashed.digest()) not in self._known:
+            stored = Stored(digest, self.bytes, array.shape, array.dtype.str, energy(array))
+            self._known[digest] = stored
+            self.bytes += self._data.write(raw.data)
+            self._data.flush()
+        return self._known[digest]
+
+    def write(self, record: Record) -> None:
+        self._records.write(pickle.dumps(record))
+
+
+class Process:
+    """One rank's records. Its tensors stay on disk until they are asked for."""
+
+    def __init__(self, folder: Path, rank: int) -> None:
+        self.rank, self._data = rank, folder / f"{rank}.data"
+        self.calls: list[Call] = []
+        self.statements: dict[int, Statement] = {}
+        self.printed: list[Printed] = []
+        self.ending: Ending | None = None
+        for record in _records(folder / f"{rank}.records"):
+            if isinstance(record, Call):
+                self.calls.append(record)
+            elif isinstance(record, Statement):
+                self.statements[record.number] = record
+            elif isinstance(record, Printed):
+                self.printed.append(record)
+            else:
+                self.ending = self.ending or record
+
+    def load(self, stored: Stored) -> Array:
+        count = int(np.prod(stored.shape))
+        flat = np.fromfile(self._data, stored.dtype, count, offset=stored.offset)
+        return flat.reshape(stored.shape).astype(np.float64)
+
+
+def _records(path: Path) -> Iterator[Record]:
+    """The file is this command's own, in a folder that only its user can open."""
+    if path.exists():
+        with path.open("rb") as file:
+            try:
+                while True:
+                    yield pickle.load(file)
+            except (EOFError, pickle.UnpicklingError):  # a process may be killed as it writes
+                return

@@ -1,0 +1,164 @@
+"""The verdict on two runs, as lines that each begin with `file:line`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from refflow.debug.alignment import Alignment
+from refflow.debug.causes import Cause, Spot, Walk
+from refflow.debug.diagnosis import Diagnosis, Doctor, Remark, with_leads
+from refflow.debug.outcomes import Outcome, Outcomes
+from refflow.debug.records import Ending
+from refflow.debug.relations import Grade
+from refflow.debug.runs import Run
+from refflow.debug.sources import Sources, text_at
+from refflow.explain.facts import split_site
+from refflow.explain.lines import counted, printable
+
+MOST_LINES = 25
+_MOST_RELATED = 9
+Status = Literal[0, 1, 2]
+
+
+@dataclass
+class Report:
+    status: Status
+    """0 if the runs agree, 1 if they differ, and 2 if that could not be told."""
+    remarks: list[Remark] = field(default_factory=list)
+    cause: Cause | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{short(site)}: {text}" if site else text for site, text in self.remarks]
+        return "\n".join(map(printable, lines[:MOST_LINES]))
+
+
+def short(site: str) -> str:
+    file, line = split_site(site)
+    is_below = os.path.isabs(file) and not os.path.relpath(file).startswith("..")
+    return f"{os.path.relpath(file)}:{line}" if is_below else site
+
+
+def failure(run: Run) -> tuple[int, Ending] | None:
+    """The first rank to fail of its own accord."""
+    failed = [(x.rank, x.ending) for x in run.processes if x.ending and x.ending.how == "failed"]
+    return min(failed, key=lambda pair: (pair[1].is_secondary, pair[1].time), default=None)
+
+
+def failure_remarks(run: Run, opening: str) -> list[Remark]:
+    found = failure(run)
+    assert found is not None
+    rank, ending = found
+    first, *rest = ending.error.splitlines()[:8] or [""]
+    where = f", rank {rank}" * (len(run.processes) > 1)
+    texts = [f"{opening}{where}: {first}", *rest, f"    {text_at(ending.site)}"]
+    return [Remark(ending.site, text) for text in texts if text.strip()]
+
+
+class Comparison:
+    def __init__(self, one: Run, many: Run) -> None:
+        self.alignment, self._sources = Alignment(one, many), Sources(one, many)
+        self.walk = Walk(self.alignment, self._sources)
+        self._doctor = Doctor(self.alignment, self._sources, self.walk)
+        self._outcomes = Outcomes(self.alignment, self._sources)
+        self._rounding: Cause | None = None
+
+    def report(self) -> Report:
+        outcomes, many = self._outcomes, self.alignment.many
+        printed = self._first(outcomes.printed())
+        is_confirmed = outcomes.numbers > 0 and printed is None
+        updates = (x for x in outcomes.updated() if not (is_confirmed and self._is_opaque(x)))
+        found = [x for x in (printed, self._first(updates)) if x]
+        if not found and not outcomes.numbers:
+            found = [x for x in [self._first(outcomes.read())] if x]
+        if found:
+            return self._difference(found)
+        if failure(many):
+            opening = f"it runs on one rank, but fails on {self.alignment.ranks}"
+            return Report(1, failure_remarks(many, opening))
+        return self._agreement()
+
+    def _is_opaque(self, outcome: Outcome) -> bool:
+        """Weights in a form that has no counterpart are right if all that is printed is."""
+        assert outcome.slot is not None
+        relation = self.walk.match(Spot(outcome.slot, outcome.rank)).relation
+        is_twin = self.alignment.twin_slot(outcome.slot)
+        is_reshaped = not is_twin or is_twin.operand.shape != outcome.slot.operand.shape
+        return relation.grade == Grade.LOST and is_reshaped
+
+    def _first(self, outcomes: Iterable[Outcome]) -> tuple[Outcome, Cause | None] | None:
+        for outcome in outcomes:
+            if outcome.slot is None:
+                return outcome, None
+            cause = self.walk.cause(Spot(outcome.slot, outcome.rank))
+            if cause.kind != "rounding":
+                return outcome, cause
+            self._rounding = self._rounding or cause
+        return None
+
+    def _difference(self, found: list[tuple[Outcome, Cause | None]]) -> Report:
+        def order(pair: tuple[Outcome, Cause | None]) -> tuple[bool, float]:
+            outcome, cause = pair
+            if cause is None:
+                return True, outcome.time
+            is_logging = cause.user is None and cause.kind in ("share", "unreduced")
+            return is_logging and outcome.statement is not None, (
+                cause.user or cause.spot
+            ).call.time
+
+        outcome, cause = min(found, key=order)
+        if cause is None:
+            problem = "the tensors behind this number agree, but the arithmetic on them does not"
+            remedy = "divide a reduced sum by the global count, and a reduced mean by the ranks"
+            leads = self._sources.leads(outcome.rank, outcome.statement)
+            diagnosis = with_leads(Diagnosis(outcome.site, problem, remedy), leads, problem)
+            step = outcome.step
+        else:
+            diagnosis, step = self._doctor.diagnosis(cause), cause.spot.node.key.step
+            if cause.kind in ("share", "unreduced") and cause.user is None:
+                reads = [outcome.slot.node.site] if outcome.slot and outcome.statement else []
+                diagnosis.related[:0] = [Remark(x, "it is read here, on its own") for x in reads]
+        shown = [Remark(x.site, f"it shows here: {self._symptom(x)}") for x, _ in found]
+        is_training = 0 <= step < self.alignment.one.steps
+        when = f"in step {step + 1}" if is_training else "outside any training step"
+        remarks = [*_remarks(diagnosis, when, self.alignment.ranks), *shown]
+        return Report(1 if diagnosis.is_certain else 2, remarks, cause)
+
+    def _symptom(self, outcome: Outcome) -> str:
+        if outcome.slot is None or outcome.what.startswith("it prints"):
+            return outcome.what
+        state = self._doctor.state(Spot(outcome.slot, outcome.rank))
+        return f"in step {outcome.step + 1}, {outcome.what} is {state}"
+
+    def _agreement(self) -> Report:
+        outcomes, many = self._outcomes, self.alignment.many
+        if not (outcomes.updates or outcomes.numbers):
+            text = "could not tell: the runs have no optimizer step, and no tensor that both read"
+            return Report(2, [Remark("", text)])
+        steps = min(self.alignment.one.steps, many.steps)
+        parts = [f"{counted(outcomes.updates, 'weight update')} in {counted(steps, 'step')}"]
+        parts = parts * bool(outcomes.updates) + [counted(outcomes.numbers, "number")] * bool(
+            outcomes.numbers
+        )
+        text = f"one rank and {self.alignment.ranks} ranks agree, in {' and '.join(parts)}"
+        if any(x.ending and x.ending.how == "stopped" for x in many.processes):
+            text += "; the rest of the program was not run (see --steps)"
+        remarks = [Remark("", text)]
+        note = "note: this prints one rank's own loss; the mean over the ranks is the one-rank loss"
+        remarks += [Remark(site, note) for site in outcomes.own_losses]
+        if self._rounding:
+            node = self._rounding.spot.node
+            note = f"note: in step {node.key.step + 1}, {node.key.name} enlarges rounding errors"
+            remarks.append(Remark(node.site, f"{note}; what follows from that was not compared"))
+        return Report(0, remarks)
+
+
+def _remarks(found: Diagnosis, when: str, ranks: int) -> Iterator[Remark]:
+    site = found.site
+    opening = f"{ranks} ranks part from one {when}" if found.is_certain else "could not tell"
+    yield Remark(site, f"{opening}: {found.problem}")
+    texts = [f"    {text_at(site)}", *dict.fromkeys(found.details), f"remedy: {found.remedy}"]
+    yield from (Remark(site, text) for text in texts if text.strip())
+    others = {x.site: x for x in reversed(found.related) if x.site not in (site, "")}
+    ordered = sorted(others.values(), key=found.related.index)
+    yield from ordered[:_MOST_RELATED]
