@@ -10,7 +10,7 @@ from refflow.cli.run import program_command
 
 if TYPE_CHECKING:
     from refflow.cli.program import Program
-    from refflow.debug.runs import Run
+    from refflow.debug.records import Process
 
 
 @program_command
@@ -40,26 +40,31 @@ def debug(program: "Program", steps: int | None, folder: Path | None) -> None:
         if failure(one):
             report = Report(2, failure_remarks(one, "could not tell: it fails on one rank"))
         else:
-            is_stopped = any(x.ending and x.ending.how == "stopped" for x in one.processes)
-            steps = steps or (one.steps if is_stopped else one.steps + 2) or None
+            steps = steps or _steps_to_match(one[0])
             many = _recorded(program, program.ranks or 1, steps, Path(scratch))
             report = Comparison(one, many).report()
     click.echo(report)
     raise SystemExit(report.status)
 
 
-def _recorded(program: "Program", ranks: int, steps: int | None, scratch: Path) -> "Run":
+def _recorded(program: "Program", ranks: int, steps: int | None, scratch: Path) -> "list[Process]":
     from refflow.core.errors import RefflowError
     from refflow.debug.launching import last_words, record
     from refflow.debug.report import failure
-    from refflow.debug.runs import Run
 
     folder = scratch / str(ranks)
     options = {"--record": folder, "-n": ranks, "--api": program.api}
     options |= {"--steps": steps, "--engine": program.engine}
     words = [str(x) for option in options.items() if option[1] for x in option]
     words += ["-m"] * program.is_module
-    run = Run(record(["debug", *words, "--", program.name, *program.arguments], ranks, folder))
-    if not failure(run) and not all(process.ending for process in run.processes):
+    run = record(["debug", *words, "--", program.name, *program.arguments], ranks, folder)
+    if not failure(run) and not all(process.ending for process in run):
         raise RefflowError(f"the run with -n {ranks} broke off: {last_words(folder)}")
     return run
+
+
+def _steps_to_match(alone: "Process") -> int | None:
+    """The ranks stop where the one rank did. If that finished, they should do so in as many."""
+    taken = alone.calls[-1].step if alone.calls else 0
+    is_stopped = alone.ending is not None and alone.ending.how == "stopped"
+    return taken if is_stopped and taken else taken + 2

@@ -93,8 +93,16 @@ class Alignment:
             twin is not None
             and slot.operand.layout is None
             and maker.node.calls.keys() <= slot.node.calls.keys()
-            and (made.other is None or made.other.content != twin.content)
-            and (slot.node.key.phase != "backward" or len(maker.node.calls) < len(slot.node.calls))
+            and (
+                made.other is None
+                or made.other.content != twin.content
+                or not self.twin(maker.node)
+            )
+            and (
+                len(slot.node.key.stack) > 1
+                or slot.node.key.phase != "backward"
+                or not self.twin(maker.node)
+            )
         )
         return own if is_swapped or own.grade < made.grade else made
 
@@ -212,11 +220,9 @@ class Alignment:
         return {Slot(x, "outputs", at).content for x in nodes for at in range(len(x.call.outputs))}
 
     def _by_energy(self, step: int) -> tuple[list[float], list[Slot]]:
-        """The step's tensors. A rank that updates no weights counts no steps, so 0 has them all."""
-        has_idle = any(p.calls and not p.calls[-1].step for p in self.many.processes)
         sides: tuple[Side, ...] = ("outputs", "inputs")
         found: dict[object, tuple[float, Slot]] = {}
-        for node in self.one.nodes if has_idle and not step else self._steps[step]:
+        for node in self._steps[step]:
             for side in sides:
                 for at, x in enumerate(getattr(node.call, side)):
                     if (slot := Slot(node, side, at)).content not in found and x.pieces:

@@ -14,7 +14,7 @@ import numpy as np
 
 from refflow.debug.alignment import Alignment, Match, is_telling
 from refflow.debug.records import Call
-from refflow.debug.relations import Grade, distance
+from refflow.debug.relations import Grade, Relation, distance
 from refflow.debug.runs import Node, Slot
 from refflow.debug.sources import Sources
 
@@ -156,16 +156,17 @@ class Walk:
         made = self.maker(spot) if spot.slot.side == "inputs" else spot
         if made is None or self.match(made).grade != Grade.LOST:
             return True
-        return not self._recovers(made.node, made.rank, _RECOVERY_CALLS)
+        return not self._recovers(made.slot, made.rank, _RECOVERY_CALLS)
 
-    def _leads_back(self, node: Node, rank: int, calls: int) -> bool:
-        for user in self._many.users(node, rank) if calls else ():
+    def _leads_back(self, result: Slot, rank: int, calls: int) -> bool:
+        node = result.node
+        for user in self._many.users(result, rank) if calls else ():
             slot = Slot(user, "outputs", 0)
             if rank not in slot.operands or user.key.phase != node.key.phase:
                 continue
             found = self.match(Spot(slot, rank))
             if found.grade == Grade.LOST:
-                if self._recovers(user, rank, calls - 1):
+                if self._recovers(slot, rank, calls - 1):
                     return True
             elif found.grade <= Grade.SHARE and self._is_evidence(slot):
                 return True
@@ -206,7 +207,8 @@ class Walk:
             return Cause("skipped" if self.maker(spot) else "data", spot, path)
         inputs = self.inputs(spot)
         matches = {x: self.match(x) for x in inputs}
-        if "per rank" in call.traits:
+        is_split = any(x.relation.form in ("pieces", "elements") for x in matches.values())
+        if "per rank" in call.traits and (is_split or call.inputs[0].layout):
             return Cause("per rank", spot, path)
         if "random" in call.traits:
             return Cause("random", spot, path)
@@ -235,7 +237,11 @@ class Walk:
         if changed and (is_whole or "pointwise" in call.traits or "update" in call.traits):
             return Cause("setting", spot, path)
         is_same_work = is_whole or "update" in call.traits
-        if is_same_work and call.way is None and self._alignment.twin(spot.node):
+        is_inexact = any(x.relation.error for x in matches.values()) or call.inputs[0].layout
+        twin = self._alignment.twin(spot.node)
+        if twin and "update" not in call.traits:
+            is_same_work &= [x.shape for x in call.inputs] == [x.shape for x in twin.call.inputs]
+        if is_same_work and is_inexact and call.way is None and twin:
             return Cause("rounding", spot)
         if is_whole and call.inputs[0].layout and call.way is None:  # what refflow itself splits
             is_own = (
@@ -327,7 +333,25 @@ class Walk:
                 is_other = x.node is not first.node or len(first.call.inputs) > 1
                 if match.grade == Grade.LOST or (match.grade == Grade.SHARE and is_other):
                     return self._used_by(self.cause(x), first)
+        if is_scaled and (earlier := self._sum_of_copies(first)):
+            return Cause("scale", earlier)
         return Cause("scale" if is_scaled else "order", first, path)
+
+    def _sum_of_copies(self, later: Spot) -> Spot | None:
+        """Earlier in the backward pass. What follows from it may pass for a mean on the way."""
+        scale = self.match(later).relation.scale
+        for node in self._many.nodes:
+            call = node.calls.get(later.rank)
+            if call is None or (call.step, call.phase) != (later.call.step, "backward"):
+                continue
+            if call.way == "collective" and call.outputs and call.time < later.call.time:
+                before, after = (
+                    Spot(Slot(node, side, 0), later.rank) for side in ("inputs", "outputs")
+                )
+                is_copy = self.match(before).relation == Relation("equal")
+                if is_copy and math.isclose(self.match(after).relation.scale, scale, rel_tol=1e-3):
+                    return after
+        return None
 
 
 def _is_other(own: object, wanted: object) -> bool:

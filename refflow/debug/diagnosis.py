@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refflow.core.sharding import B, P
 from refflow.debug.alignment import Alignment
@@ -175,7 +175,7 @@ class Doctor:
             )
             found.remedy = "divide the batch size by the number of ranks, and draw the same samples"
             found.is_certain = False
-        elif self._is_weight(spot):
+        elif self._is_weight(spot) and not self._walk.match(spot).relation.order:
             found.remedy = "start every rank from the same weights: seed alike, or broadcast them"
         elif spot.call.way == "host":
             found.details.append("so the two runs see different global batches, or other constants")
@@ -205,6 +205,14 @@ class Doctor:
     def _per_rank(self, cause: Cause) -> Diagnosis:
         spot = cause.spot
         x = spot.call.inputs[0]
+        if x.layout is None:
+            own = shape_text(x.shape)
+            problem = f"per-rank statistics: {title(spot.node)} sees only each rank's own {own}"
+            return Diagnosis(
+                spot.node.site,
+                problem,
+                "synchronise the statistics, or normalise each sample by itself",
+            )
         problem = (
             f"per-rank statistics: by design, {title(spot.node)} works on each rank's own piece of "
             f"{shape_text(x.shape)} {sbp_text(x.layout and x.layout.sbp)}, not on the whole"
@@ -262,10 +270,24 @@ class Doctor:
                 found.remedy = "the global batch is the same, so keep the rate and its schedule"
             elif self._has_larger_batch(spot) and self._walk.match(spot).relation.form == "drift":
                 found = self._data(cause)
-            found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+            leads, floats = self._leads(spot), [x for x in cause.path if x.slot.is_float]
+            if self._is_offset(spot) and floats:
+                problem = "what each rank makes of its own indices does not add up to the whole"
+                found.move_to(floats[0].node.site, problem)
+                found.remedy = "let a rank contribute zero for the indices that are not its own"
+                leads = [lead._replace(weight=1) for lead in leads[:2]]
+            found = with_leads(found, leads, f"by this line, {found.problem}")
         found.details += self._settings(spot)
         found.related += self._onward(cause)
         return found
+
+    def _is_offset(self, spot: Spot) -> bool:
+        """Whether an index is moved by the same distance from each rank to the next."""
+        for name in self._walk.changed_settings(spot):
+            own: list[Any] = [call.settings.get(name) for call in spot.node.calls.values()]
+            if all(isinstance(x, int) for x in own) and len(own) > 1 and abs(own[1]) > 1:
+                return own == [rank * own[1] for rank in range(len(own))]
+        return False
 
     def _settings(self, spot: Spot) -> list[str]:
         twins = self._one.by_key.get(spot.node.key, [])
@@ -286,8 +308,10 @@ class Doctor:
         for at, spot in enumerate(cause.path[:16] if not cause.spot.slot.is_float else ()):
             if spot.call.way in ("collective", "to_global") and spot.call.phase == "forward":
                 text = "it passes through here, and is still off when the ranks join their results"
-                sites = dict.fromkeys(x.node.site for x in cause.path[: at + 1])
-                return [Remark(site, text) for site in list(sites)[-5:]]
+                sites = dict.fromkeys(
+                    [*(x.node.site for x in cause.path[:at]), *spot.call.stack[:3]]
+                )
+                return [Remark(site, text) for site in sites if not is_wrapper(site)][-6:]
         return []
 
     def _skipped(self, cause: Cause) -> Diagnosis:
@@ -303,17 +327,30 @@ class Doctor:
                 theirs = twin and self._one.maker(twin, 0)
                 break
             theirs = earlier
+        found.related += [
+            Remark(site, "it is assigned here")
+            for site in self._sources.holders(spot.call, spot.rank)[:2]
+        ]
         if ours:
             found.related.append(Remark(ours.node.site, f"rank {ours.rank} has it from here"))
-        if theirs:
+        if ours and self._walk.match(spot).relation.order:
+            found.move_to(ours.node.site, f"what this line gives is {self.state(spot)}")
+            found.remedy = "take the piece, or the turn, that is this rank's"
+        elif theirs:
             alike = self._many.by_key.get(theirs.node.key, [])
             makers = alike[theirs.node.turn].calls if theirs.node.turn < len(alike) else {}
             if idle := spot.node.calls.keys() - makers.keys():
                 name = title(theirs.node)
                 problem = f"one rank runs {name} here, which ranks {rank_runs(idle)} leave out"
                 found.move_to(theirs.node.site, problem)
-                for site in self._sources.guards(theirs.node.call, None)[:1]:
-                    found.related.insert(0, Remark(site, "this line decides which ranks run it"))
+                sites = self._sources.deciders(theirs.node.call)[:3]
+                found.related[:0] = [
+                    Remark(site, "this decides which ranks run it") for site in sites
+                ]
+                if sites:
+                    found.move_to(
+                        sites[0], f"by this line, ranks {rank_runs(idle)} leave out {name}"
+                    )
             else:
                 found.related.append(Remark(theirs.node.site, "one rank has it from here"))
         return with_leads(found, [x._replace(weight=1) for x in self._leads(spot)], "")
@@ -344,29 +381,20 @@ class Doctor:
         found.related.append(Remark(first.node.site, began))
         handovers = self._handovers(chain)
         if not is_backward:
-            found.site = last.node.site
+            ends = [x.node.site for x in chain if not user or x.node.site != user.node.site]
+            found.site = (ends or [last.node.site])[-1]
             found.related += [Remark(x.node.site, "it is still so here") for x in chain[-4:]]
         if handovers:
             found.site = handovers[0 if is_backward else -1]
             found.problem = f"what this line passes on is {self.state(last)}: it is never reduced"
             found.related += [Remark(site, "it passes through here") for site in handovers[:3]]
-        elif user and not is_backward and self._is_users_fault(last, user):
+        elif user and user.call.phase == "backward" and len(user.call.stack) > 1:
             problem = f"{title(user.node)} needs the whole, but its input is {self.state(last)}"
             found.site, found.problem = user.node.site, problem
         if is_backward and not (user and user.call.phase == "backward"):
             self._among_the_reduced(found, chain, user, has_handover=bool(handovers))
         found.related += self._splits(first)[:3]
         return found
-
-    def _is_users_fault(self, last: Spot, user: Spot) -> bool:
-        inputs = [self._walk.match(x).grade for x in self._walk.inputs(user)]
-        is_beside = user.node.key.stack[1:] == last.node.key.stack[1:]
-        is_sum = self._walk.match(last).relation.form == "sum"
-        return (
-            is_beside
-            and is_sum
-            and (set(inputs) == {Grade.SHARE} or len(last.slot.operand.shape) > 1)
-        )
 
     def _among_the_reduced(
         self, found: Diagnosis, chain: list[Spot], user: Spot | None, has_handover: bool
@@ -462,7 +490,7 @@ class Doctor:
             found.related.append(Remark(site, f"each rank's share is scaled here, to a {form}"))
         if form == "equal":
             found.related += self._last_reduction(inputs[0])
-        if spot.call.way is None and self._walk.changed_settings(spot):
+        if spot.call.way is None and spot.call.settings:
             found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
         later = [
             x for x in cause.path if x.call.way == "collective" or self._walk.changed_settings(x)
@@ -544,6 +572,9 @@ class Doctor:
                 found.remedy = "add up sums, and divide by the count over all ranks"
         found.details += self._settings(spot)
         found.related += self._splits(spot) + self._onward(cause)
+        if spot.call.phase == "forward":
+            holders = self._sources.holders(spot.call, spot.rank)[:2]
+            found.related += [Remark(site, "an input is assigned here") for site in holders]
         return found
 
     def _ill_matched(self, found: Diagnosis, spot: Spot, inputs: list[Spot]) -> None:

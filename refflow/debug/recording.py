@@ -78,6 +78,8 @@ class _Recorder(Listener):
             return
         op, traits = call.op, self._inner_traits
         marks: dict[Trait, object] = {"random": op.law, "per rank": call.depends_on_ranks}
+        if op.is_rank_dependent and not any(x.layout for x in call.inputs):
+            traits.add("per rank")
         traits.update(trait for trait, holds in marks.items() if holds)
         if call.parent is not None:
             self._by_address.update((id(y.data), (self._count, None)) for y in call.results)

@@ -72,6 +72,7 @@ class Statement:
     """The statements that gave the variables that it reads, unless those are tensors."""
     words: frozenset[str]
     """The names of the functions that it calls."""
+    caller: int | None = None
     values: dict[str, str] = field(default_factory=dict)
     """What it assigned, if that is plain data."""
     holders: set[int] = field(default_factory=set)

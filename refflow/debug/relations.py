@@ -34,7 +34,7 @@ class Relation:
     order: Order = ""
     rows: Sequence[Array] = field(default=(), compare=False)
     """For each rank, the positions along the axis that it holds."""
-    error: float = 0.0
+    error: float = field(default=0.0, compare=False)
 
     @property
     def grade(self) -> Grade:
@@ -238,6 +238,16 @@ def relate(
     parts: Sequence[Array], whole: Array, ranks: int, tolerance: float, floor: float = 0.0
 ) -> Relation:
     """The best that holds. Differences below `tolerance` times `floor` count for nothing."""
+    sizes = {part.shape for part in parts}
+    if (
+        whole.ndim == 1
+        and len(sizes) == 1
+        and parts[0].ndim == 1
+        and 2 * len(parts[0]) > len(whole)
+    ):
+        length = min(len(whole), len(parts[0]))
+        if length > 1 and not any(x[length:].any() for x in (whole, *parts)):  # padding
+            parts, whole = [x[:length] for x in parts], whole[:length]
     best = NONE
     for relation in _Comparison(parts, whole, tolerance, floor).relations(ranks):
         if relation.grade <= Grade.SHARE:

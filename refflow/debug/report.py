@@ -1,7 +1,7 @@
 """The verdict on two runs, as lines that each begin with `file:line`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,9 +9,9 @@ from refflow.debug.alignment import Alignment
 from refflow.debug.causes import Cause, Spot, Walk
 from refflow.debug.diagnosis import Diagnosis, Doctor, Remark, with_leads
 from refflow.debug.outcomes import Outcome, Outcomes
-from refflow.debug.records import Ending
+from refflow.debug.records import Ending, Process
 from refflow.debug.relations import Grade
-from refflow.debug.runs import Run
+from refflow.debug.runs import paired
 from refflow.debug.sources import Sources, text_at
 from refflow.explain.facts import split_site
 from refflow.explain.lines import counted, printable
@@ -39,24 +39,25 @@ def short(site: str) -> str:
     return f"{os.path.relpath(file)}:{line}" if is_below else site
 
 
-def failure(run: Run) -> tuple[int, Ending] | None:
+def failure(run: Sequence[Process]) -> tuple[int, Ending] | None:
     """The first rank to fail of its own accord."""
-    failed = [(x.rank, x.ending) for x in run.processes if x.ending and x.ending.how == "failed"]
+    failed = [(x.rank, x.ending) for x in run if x.ending and x.ending.how == "failed"]
     return min(failed, key=lambda pair: (pair[1].is_secondary, pair[1].time), default=None)
 
 
-def failure_remarks(run: Run, opening: str) -> list[Remark]:
+def failure_remarks(run: Sequence[Process], opening: str) -> list[Remark]:
     found = failure(run)
     assert found is not None
     rank, ending = found
     first, *rest = ending.error.splitlines()[:8] or [""]
-    where = f", rank {rank}" * (len(run.processes) > 1)
+    where = f", rank {rank}" * (len(run) > 1)
     texts = [f"{opening}{where}: {first}", *rest, f"    {text_at(ending.site)}"]
     return [Remark(ending.site, text) for text in texts if text.strip()]
 
 
 class Comparison:
-    def __init__(self, one: Run, many: Run) -> None:
+    def __init__(self, alone: Sequence[Process], together: Sequence[Process]) -> None:
+        one, many = paired(alone, together)
         self.alignment, self._sources = Alignment(one, many), Sources(one, many)
         self.walk = Walk(self.alignment, self._sources)
         self._doctor = Doctor(self.alignment, self._sources, self.walk)
@@ -73,9 +74,9 @@ class Comparison:
             found = [x for x in [self._first(outcomes.read())] if x]
         if found:
             return self._difference(found)
-        if failure(many):
+        if failure(many.processes):
             opening = f"it runs on one rank, but fails on {self.alignment.ranks}"
-            return Report(1, failure_remarks(many, opening))
+            return Report(1, failure_remarks(many.processes, opening))
         return self._agreement()
 
     def _is_opaque(self, outcome: Outcome) -> bool:
@@ -114,7 +115,7 @@ class Comparison:
             diagnosis = with_leads(Diagnosis(outcome.site, problem, remedy), leads, problem)
             step = outcome.step
         else:
-            diagnosis, step = self._doctor.diagnosis(cause), cause.spot.node.key.step
+            diagnosis, step = self._doctor.diagnosis(cause), cause.spot.call.step
             if cause.kind in ("share", "unreduced") and cause.user is None:
                 reads = [outcome.slot.node.site] if outcome.slot and outcome.statement else []
                 diagnosis.related[:0] = [Remark(x, "it is read here, on its own") for x in reads]

@@ -65,8 +65,17 @@ class Slot(NamedTuple):
         return tuple(piece.digest for x in self.operands.values() for piece in x.pieces.values())
 
 
+def paired(one: Sequence[Process], many: Sequence[Process]) -> tuple["Run", "Run"]:
+    """Steps keep the runs aligned, unless some ranks take fewer than others."""
+    steps = {len({x.step for x in p.calls if "update" in x.traits}) for p in (*one, *many)}
+    is_cut = any(not (p.ending and p.ending.how == "finished") for p in (*one, *many))
+    is_by_step = len(steps) == 1 or (is_cut and (min(steps) > 0 or max(steps) == 1))
+    return Run(one, is_by_step), Run(many, is_by_step)
+
+
 class Run:
-    def __init__(self, processes: Sequence[Process]) -> None:
+    def __init__(self, processes: Sequence[Process], is_by_step: bool = True) -> None:
+        """If it `is_by_step`, turns are counted anew in each step."""
         self.processes = processes
         self.by_key: dict[Key, list[Node]] = defaultdict(list)
         self.nodes: list[Node] = []
@@ -77,7 +86,7 @@ class Run:
         for process in processes:
             turns: Counter[Key] = Counter()
             for call in process.calls:
-                key = Key(call.stack, call.name, call.phase, call.step)
+                key = Key(call.stack, call.name, call.phase, call.step * is_by_step)
                 if turns[key] == len(alike := self.by_key[key]):
                     alike.append(Node(key, turns[key]))
                     self.nodes.append(alike[-1])
@@ -97,7 +106,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        return max((node.key.step + 1 for node in self.updates()), default=0)
+        return max((node.call.step + 1 for node in self.updates()), default=0)
 
     def updates(self) -> Iterator[Node]:
         return (node for node in self.nodes if "update" in node.call.traits)
@@ -117,9 +126,11 @@ class Run:
         pieces = [y.pieces for y in node.calls[rank].outputs]
         return Slot(node, "outputs", pieces.index(x.pieces) if x.pieces in pieces else 0)
 
-    def users(self, node: Node, rank: int) -> list[Node]:
-        """The calls that take a node's results on one rank."""
-        return self._users[rank, node]
+    def users(self, result: Slot, rank: int) -> Iterator[Node]:
+        for node in self._users[rank, result.node]:
+            inputs = (Slot(node, "inputs", at) for at in range(len(node.calls[rank].inputs)))
+            if any(self.maker(x, rank) == result for x in inputs):
+                yield node
 
     def parts(self, slot: Slot) -> dict[int, Array]:
         """Each rank's local tensor. Of a global one: the whole, and again for a copy that differs.

@@ -61,7 +61,7 @@ class _Statements:
         self.readers: dict[str, set[str]] = defaultdict(set)
         """For each line, the others that use what it assigns."""
         for statement in self.all.values():
-            for number in statement.uses & self.all.keys():
+            for number in filter(self.all.__contains__, statement.uses - {statement.caller}):
                 self.readers[self.all[number].site].add(statement.site)
             for number in statement.hands_on:
                 self.handovers[number].append(statement)
@@ -122,20 +122,31 @@ class Sources:
         own = self._ranks[rank]
         return [own.all[number].site for number in own.latest(before or 0, _SEEDING)]
 
-    def guards(self, call: Call, rank: int | None) -> list[str]:
+    def guards(self, call: Call, rank: int | None) -> list[Statement]:
         """The conditions and loops around a call, innermost first. None is the one-rank run."""
         own = self._one if rank is None else self._ranks[rank]
         found, statement = [], own.of(call)
         while statement and (statement := own.all.get(statement.guard or 0)):
-            found.append(statement.site)
-        return list(dict.fromkeys(found))
+            found.append(statement)
+        return found
+
+    def deciders(self, call: Call) -> list[str]:
+        """The innermost condition around a call of the one-rank run, and what that goes by."""
+        found = self._one.behind(x.number for x in self.guards(call, None)[:1])
+        return list(
+            dict.fromkeys(x.site for x in found if not self._asks(x) and not _is_constant(x))
+        )
 
     def choosers(self, call: Call, rank: int) -> list[str]:
-        """The innermost condition or loop around a call, and what that goes by."""
-        own = self._ranks[rank]
-        statement = own.of(call)
-        found = own.behind([statement.guard] if statement else [])
-        return list(dict.fromkeys(x.site for x in found if not self._asks(x)))
+        """The lines that pick the items for which a loop makes the call."""
+        guards = self.guards(call, rank)
+        loop = next((x for x in guards if text_at(x.site).startswith("for ")), None)
+        if loop is None:
+            return []
+        inner = guards[: guards.index(loop)]
+        tests = [x for x in inner if loop.number in x.uses | x.holders]
+        lists = [x for x in self._ranks[rank].behind(loop.uses) if "items" in str(x.values)]
+        return [x.site for x in (*tests, *lists[:1], loop)]
 
     def leads(
         self, rank: int, start: int | None, is_same: bool = False, is_rate: bool = False
@@ -146,7 +157,11 @@ class Sources:
         guards = [own.all[number].guard for number in rates]
         nearest = own.all[start].uses if start is not None and start in own.all else set()
         for statement in own.behind([start, *rates, *guards]):
-            if statement.site in found or self._asks(statement):
+            if (
+                statement.site in found
+                or self._asks(statement)
+                or (_is_constant(statement) and not statement.uses)
+            ):
                 continue
             alone, *each = (self._values(x, own, statement) for x in (self._one, *self._ranks))
             varies = len({str(x) for x in each if x}) > 1
@@ -172,8 +187,11 @@ class Sources:
                 ),
                 3 * (is_direct and statement.number == start),
                 3 * (is_direct and differs and is_private and (is_data or not is_same)),
+                3 * (is_near and differs and is_same and "range" in str(statement.values)),
                 3 * (is_rate and (is_direct or varies)),
-                2 * (is_direct or (is_variable and (varies or differs))),
+                2
+                * ((is_direct and bool(statement.values)) or (is_variable and (varies or differs))),
+                is_direct and "placement" not in statement.words,
                 statement.number in (*rates, *guards) or (is_same and is_private),
             )
             found[statement.site] = Lead(statement.site, _compared(alone, each, rank), weight)
@@ -198,6 +216,10 @@ class Sources:
         turn = own.by_site[statement.site].index(statement.number)
         numbers = other.by_site.get(statement.site, [])[turn : turn + 1]
         return other.all[numbers[0]].values if numbers else {}
+
+
+def _is_constant(statement: Statement) -> bool:
+    return bool(statement.values) and all(map(str.isupper, statement.values))
 
 
 def _compared(alone: dict[str, str], each: list[dict[str, str]], rank: int) -> str:

@@ -234,6 +234,7 @@ class Follower:
             tables = scope.given, self._globals.get(file, {}), self._anywhere
             found = [table[name] for table in tables if name in table][:1]
             (statement.uses if is_plain else statement.holders).update(found)
+        statement.caller = scope.caller.number if scope.caller else None
         scope.open = syntax, statement
         is_parameter = set(frame.f_code.co_varnames[: frame.f_code.co_argcount]).__contains__
         for name in filter(is_parameter, syntax.passed) if syntax.returns else syntax.passed:

@@ -112,7 +112,7 @@ def _evaluated(
 
     def expected(y: Value) -> Expected:
         if y.layout is not None:
-            y = Value(next(iter(box(y, y.layout.placement.broadcast()).data.values())), y.type)
+            y = Value(next(iter(box(y, y.layout.placement.broadcast()).shards.values())), y.type)
         return Expected.of(y)
 
     with using(engine=_BOUNDS):

@@ -60,7 +60,7 @@ for step in range(2):
             p.grad /= world
         if makes("twice"):
             p.grad /= world  # twice
-    nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    nn.utils.clip_grad_norm_(model.parameters(), 10)
     if makes("first steps"):
         if rank == 0:  # first steps
             optimizer.step()

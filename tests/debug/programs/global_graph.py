@@ -18,7 +18,7 @@ class Model(nn.Module):
         whole = normal(0, 8, 8)
         own = flow.tensor(np.split(whole, world, 1)[rank]).to_global(ranks, S(1))
         if makes("axis"):
-            own = flow.tensor(np.split(whole, world, 1)[rank].T).to_global(ranks, S(0))  # axis
+            own = own.to_local().reshape(-1, 8).to_global(ranks, S(0))  # axis
         self.second = nn.Parameter(own)
         shift = flow.tensor(normal(1, 8)).to_global(ranks, B)
         if makes("copies summed"):

@@ -1,4 +1,5 @@
 """Four layers over the ranks, with micro-batches, and a first and last layer that are tied."""
+# ruff: noqa: SIM108  (each mistake needs a line of its own)
 
 import oneflow as flow
 from oneflow import nn

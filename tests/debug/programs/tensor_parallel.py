@@ -1,4 +1,5 @@
 """A vocabulary, an attention layer and a loss, split as Megatron-LM splits them."""
+# ruff: noqa: SIM108  (each mistake needs a line of its own)
 
 import numpy as np
 import oneflow as flow
