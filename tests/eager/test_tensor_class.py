@@ -19,6 +19,8 @@ def test_a_type_checker_knows_every_member_and_refuses_a_misspelt_one(tmp_path):
         "assert_type(flow.add(x, x).size(0), int)",
         "assert_type(x.sort().values.grad, flow.Tensor | None)",
         "assert_type(flow.exp(input=x).mul_(other=2).mean(0, keepdim=True).inverse(), flow.Tensor)",
+        "assert_type(flow.nn.functional.conv2d(x, weight=x, stride=2), flow.Tensor)",
+        "assert_type(flow.nn.ReLU().to('cpu').half(), flow.nn.ReLU)",
         *(f"x.{name}" for name in members),
         "x.reshpae(6)",
         "x.unsqueeze()",

@@ -1,10 +1,11 @@
 """Spellings that many functions share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate
 
 from refflow.core.errors import require
 from refflow.eager.base.sizes import as_ints, is_channels_last_by_default
+from refflow.eager.base.tensor import Rest, Result
 from refflow.eager.tensors import Tensor
 
 Ints = Any
@@ -37,10 +38,12 @@ def require_spatial(name: str, input: Tensor, count: int) -> None:
     )
 
 
-def for_axes(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+def for_axes(
+    function: Callable[Concatenate[int, Rest], Result], count: int
+) -> Callable[Rest, Result]:
     """`function` with its first argument, the number of spatial axes, fixed and in its name."""
 
-    def fixed(*args: Any, **kwargs: Any) -> Any:
+    def fixed(*args: Rest.args, **kwargs: Rest.kwargs) -> Result:
         return function(count, *args, **kwargs)
 
     fixed.__name__ = fixed.__qualname__ = f"{function.__name__.lstrip('_')}{count}d"

@@ -19,7 +19,7 @@ from refflow.ops.reductions import vector_norms
 from refflow.ops.shape import padding, positions
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return call(contractions.linear, input, weight, bias)
 
 
@@ -37,7 +37,7 @@ def embedding(
     norm_type: float = 2.0,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
-) -> Any:
+) -> Tensor:
     """With `max_norm`, the rows that are looked up are first shortened in the weight itself."""
     require(not sparse, "sparse gradients are not built, here as in OneFlow")
     if max_norm is not None:
@@ -50,7 +50,7 @@ def embedding(
 
 def one_hot(
     input: Tensor, num_classes: int = -1, on_value: Scalar = 1, off_value: Scalar = 0
-) -> Any:
+) -> Tensor:
     depth = int(input.max().item()) + 1 if num_classes == -1 else num_classes
     dtype = number_dtype(0 + on_value + off_value)
     return call(positions.one_hot, input, depth=depth, on=on_value, off=off_value, dtype=dtype)
@@ -106,7 +106,7 @@ def _dropout(
 dropout1d, dropout2d, dropout3d = for_1d_2d_3d(_dropout)
 
 
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 0) -> Any:
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 0) -> Tensor:
     """`pad` holds (before, after) for the last axis, then for the one before it, and so on."""
     sizes = as_ints(pad)
     require(len(sizes) % 2 == 0, f"the padding length must be divisible by 2: {list(sizes)}")

@@ -34,7 +34,7 @@ def _conv(
     dilation: Ints = 1,
     groups: int = 1,
     channel_pos: str = "channels_first",
-) -> Any:
+) -> Tensor:
     require_spatial("conv", input, count)
     is_last = is_channels_last(channel_pos)
     attrs = _window(count, stride, 0 if isinstance(padding, str) else padding, dilation)
@@ -60,7 +60,7 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Ints = 1,
     data_format: str = "channels_first",
-) -> Any:
+) -> Tensor:
     require_spatial("conv_transpose", input, count)
     is_last = is_channels_last(data_format)
     attrs = _window(count, stride, padding, dilation) | {"groups": groups, "channels_last": is_last}
@@ -82,7 +82,7 @@ def deform_conv2d(
     padding: Ints = 0,
     dilation: Ints = 1,
     mask: Tensor | None = None,
-) -> Any:
+) -> Tensor:
     for tensor in (input, offset, weight):
         require_spatial("deform_conv", tensor, 2)
     groups = input.shape[1] // max(weight.shape[1], 1)
@@ -93,7 +93,7 @@ def deform_conv2d(
 
 def unfold(
     input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
-) -> Any:
+) -> Tensor:
     require_spatial("unfold", input, 2)
     attrs = _window(2, stride, padding, dilation)
     return call(windows.unfold, input, kernel=per_axis(kernel_size, 2), **attrs)
@@ -106,13 +106,15 @@ def fold(
     dilation: Ints = 1,
     padding: Ints = 0,
     stride: Ints = 1,
-) -> Any:
+) -> Tensor:
     if input.ndim == 2:
         return fold(input[None], output_size, kernel_size, dilation, padding, stride)[0]
     attrs = _window(2, stride, padding, dilation) | {"kernel": per_axis(kernel_size, 2)}
     return call(windows.fold, input, extents=per_axis(output_size, 2), **attrs)
 
 
-def pixel_shuffle(input: Tensor, h_upscale_factor: int, w_upscale_factor: int | None = None) -> Any:
+def pixel_shuffle(
+    input: Tensor, h_upscale_factor: int, w_upscale_factor: int | None = None
+) -> Tensor:
     factors = h_upscale_factor, w_upscale_factor or h_upscale_factor
     return call(arranging.pixel_shuffle, input, factors=factors)

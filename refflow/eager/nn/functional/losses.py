@@ -91,7 +91,7 @@ def nll_loss(
     weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
-) -> Any:
+) -> Tensor:
     attrs = {"ignore_index": ignore_index, "reduction": reduction}
     return call(class_losses.nll_loss, input, target, weight, **attrs)
 
@@ -103,7 +103,7 @@ def cross_entropy(
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
-) -> Any:
+) -> Tensor:
     """As in OneFlow, labels may have any shape, such as (N, 1). The losses then have it."""
     labels = target
     if target.dtype.is_floating_point:
@@ -117,7 +117,7 @@ def cross_entropy(
     return loss.reshape(target.shape) if is_reshaped else loss
 
 
-def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Any:
+def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     """Classes that are split over the ranks stay there."""
     layout = logits.value.layout
     if layout is not None and any(sbp.axis == logits.ndim - 1 for sbp in layout.sbp):
@@ -127,7 +127,7 @@ def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Any:
 
 def combined_margin_loss(
     x: Tensor, label: Tensor, m1: float = 1.0, m2: float = 0.0, m3: float = 0.0
-) -> Any:
+) -> Tensor:
     margins = {"m1": float(m1), "m2": float(m2), "m3": float(m3)}
     return call(
         model_parallel.combined_margin_loss, x, _one_for_each(label, x.shape[:-1]), **margins
@@ -142,7 +142,7 @@ def ctc_loss(
     blank: int = 0,
     reduction: str = "mean",
     zero_infinity: bool = False,
-) -> Any:
+) -> Tensor:
     integers = (x.to(int64) for x in (targets, input_lengths, target_lengths))
     attrs = {"blank": blank, "zero_infinity": bool(zero_infinity), "reduction": reduction}
     return call(ctc.ctc_loss, log_probs, *integers, **attrs)
@@ -150,5 +150,5 @@ def ctc_loss(
 
 def ctc_greedy_decoder(
     log_probs: Tensor, input_lengths: Tensor, merge_repeated: bool = True
-) -> Any:
+) -> tuple[Tensor, ...]:
     return call(ctc.ctc_greedy_decoder, log_probs, input_lengths, merge_repeated=merge_repeated)

@@ -43,14 +43,14 @@ def layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Any:
+) -> Tensor:
     axis = _first_axis(input, normalized_shape)
     return call(ops.layer_norm, input, *_affine(input, weight, bias), begin_axis=axis, epsilon=eps)
 
 
 def rms_norm(
     x: Tensor, weight: Tensor | None = None, normalized_shape: Any = (), epsilon: float = 1e-6
-) -> Any:
+) -> Tensor:
     axis, (gamma, _) = _first_axis(x, normalized_shape), _affine(x, weight, None)
     return call(ops.rms_norm, x, gamma, begin_axis=axis, epsilon=epsilon)
 
@@ -61,7 +61,7 @@ def group_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Any:
+) -> Tensor:
     return call(
         ops.group_norm, input, *_affine(input, weight, bias), groups=num_groups, epsilon=eps
     )
@@ -78,8 +78,8 @@ def normalization(
     momentum: float = 0.9,
     is_training: bool = False,
     *,
-    by_batch: Callable[..., Any] = batch_normalization.batch_norm_training,
-) -> Any:
+    by_batch: Callable[..., Sequence[Value]] = batch_normalization.batch_norm_training,
+) -> Tensor:
     """Batch normalisation along any axis. `momentum` is the weight of the batch's statistics."""
     moving = [tensor for tensor in (moving_mean, moving_variance) if tensor is not None]
     require(len(moving) != 1, "give both running_mean and running_var, or neither")
@@ -115,7 +115,7 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Any:
+) -> Tensor:
     axis = channel_axis(input.ndim - 2)
     return normalization(
         input, running_mean, running_var, weight, bias, axis, eps, momentum, training

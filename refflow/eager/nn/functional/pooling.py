@@ -54,7 +54,7 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = 0,
     data_format: str = "channels_first",
-) -> Any:
+) -> Tensor:
     require_spatial("avg_pool", input, count)
     return call(
         pooling.avg_pool,
@@ -75,7 +75,7 @@ def _max_unpool(
     stride: Ints = None,
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
-) -> Any:
+) -> Tensor:
     require_spatial("max_unpool", input, count)
     if output_size is None:
         axes = zip(
@@ -95,7 +95,7 @@ def _extents(count: int, input: Tensor, output_size: Any) -> tuple[int, ...]:
     return per_axis(output_size, count)
 
 
-def _adaptive_avg_pool(count: int, input: Tensor, output_size: Any) -> Any:
+def _adaptive_avg_pool(count: int, input: Tensor, output_size: Any) -> Tensor:
     return call(
         adaptive_pooling.adaptive_avg_pool, input, extents=_extents(count, input, output_size)
     )

@@ -29,7 +29,7 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
-) -> Any:
+) -> Tensor:
     if mode not in _MODES:
         raise ValueError(f"the mode is one of {', '.join(_MODES)}, not {mode!r}")
     (kind, counts), count = _MODES[mode], input.ndim - 2
@@ -66,7 +66,7 @@ def upsample(*args: Any, **kwargs: Any) -> Any:
     return lambda input: interpolate(input, *args, **kwargs)
 
 
-def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False) -> Any:
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
     batch, _, *extents = as_ints(size)
     require(theta.shape[:1] == (batch,), f"size {size} is for another batch than {theta.shape}")
     attrs = {"extents": tuple(extents), "align_corners": bool(align_corners)}
@@ -79,7 +79,7 @@ def grid_sample(
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool = False,
-) -> Any:
+) -> Tensor:
     require(mode in ("nearest", "bilinear", "bicubic"), f"grid_sample has no mode {mode!r}")
     attrs = {"padding": padding_mode, "align_corners": bool(align_corners)}
     return call(grid_sampling.grid_sample, input, grid, mode=_MODES[mode][0], **attrs)
@@ -93,7 +93,7 @@ def roi_align(
     pooled_w: int,
     sampling_ratio: int,
     aligned: bool,
-) -> Any:
+) -> Tensor:
     """Without a positive `sampling_ratio`, the longest bin sets how much is computed."""
     require(rois.shape[1:] == (5,), "each row of rois is an image's number and four edges")
     index, boxes = rois[:, 0].long(), rois[:, 1:].detach().to(x.dtype)

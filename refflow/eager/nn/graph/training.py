@@ -1,7 +1,7 @@
 """A graph's description of its training step, read once from its optimizers and schedulers."""
 
 import os
-import socket
+import platform
 import warnings
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
@@ -150,7 +150,7 @@ def _rate_log() -> Path | None:
     """The file in which OneFlow's debug mode lists the rates of the first group."""
     if os.environ.get("ONEFLOW_DEBUG_MODE", "0").lower() not in ("1", "true", "yes", "on", "y"):
         return None
-    path = Path("log", socket.gethostname(), f"{os.getpid()}-train_step2lr.csv").absolute()
+    path = Path("log", platform.node(), f"{os.getpid()}-train_step2lr.csv").absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("train_step, lr\n")
     return path

@@ -131,7 +131,7 @@ class _FusedBatchNorm(_BatchNorm):
 
     _counts_batches = False
 
-    def forward(self, input: Tensor, addend: Tensor | None = None) -> Any:
+    def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         y = super().forward(input)
         return call(layer_formulas.add_relu, y, None if addend is None else addend.to(y.dtype))
 

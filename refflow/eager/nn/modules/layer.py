@@ -18,6 +18,7 @@ Kind = TypeVar("Kind", bound=type)
 @dataclass_transform(eq_default=False)
 def layer(cls: Kind) -> Kind:
     """A default is taken off the class, where it would hide a parameter of the same name."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # the one that dataclass makes slows the import
     made: Any = dataclass(eq=False, repr=False)(cls)
     made._option_names = tuple(field.name for field in fields(made))
     for name in vars(cls).keys() & made._option_names:

@@ -43,7 +43,7 @@ class Linear(Layer):
     def reset_parameters(self) -> None:
         draw_by_fan_in(self.weight, self.bias)
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
 
 
@@ -120,7 +120,7 @@ class Embedding(Layer):
         if self.padding_idx is not None:
             self.weight[self.padding_idx] = 0
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         limits = self.max_norm, self.norm_type
         return F.embedding(
             input, self.weight, self.padding_idx, *limits, self.scale_grad_by_freq, self.sparse

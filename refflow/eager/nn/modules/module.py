@@ -4,11 +4,12 @@ import itertools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, overload
 
 from refflow.core import autodiff, dtypes
 from refflow.core.context import context
 from refflow.eager.autograd.gradients import clear_gradients
+from refflow.eager.base.devices import DeviceLike
 from refflow.eager.nn.modules import loading
 from refflow.eager.nn.parameter import Parameter
 from refflow.eager.tensors import Tensor
@@ -289,6 +290,10 @@ class Module:
             table.update({name: once(x) for name, x in table.items() if x is not None})
         return self
 
+    @overload
+    def to(self, kind: type, /) -> Any: ...
+    @overload
+    def to(self, *args: DeviceLike | dtypes.DType | Tensor | int, **kwargs: Any) -> Self: ...
     def to(self, *args: Any, **kwargs: Any) -> Any:
         """Takes a device, a floating dtype, both, or a tensor. Graphs ask for `GraphModule`."""
         if args and isinstance(args[0], type):
@@ -325,13 +330,13 @@ class Module:
     def cuda(self, device: Any = None) -> Self:
         return self._apply(lambda x: x.cuda(device))
 
-    def half(self) -> Any:
+    def half(self) -> Self:
         return self.to(dtypes.float16)
 
-    def double(self) -> Any:
+    def double(self) -> Self:
         return self.to(dtypes.float64)
 
-    def float(self) -> Any:
+    def float(self) -> Self:
         return self.to(dtypes.float32)
 
     # Printing

@@ -33,7 +33,7 @@ class LayerNorm(Affine):
         self._add_affine(*self.normalized_shape, exists=self.elementwise_affine)
         self.reset_parameters()
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
@@ -52,7 +52,7 @@ class RMSNorm(Affine):
         self._add_parameter("weight", *shape, exists=exists, device=device, dtype=dtype)
         self.reset_parameters()
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.weight, self.normalized_shape, self.eps)
 
 
@@ -75,7 +75,7 @@ class GroupNorm(Affine):
         self._add_affine(self.num_channels, exists=self.affine, device=device, dtype=dtype)
         self.reset_parameters()
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         if input.shape[1:2] != (self.num_channels,):
             raise ValueError(f"expected {self.num_channels} channels, but got shape {input.shape}")
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

@@ -64,7 +64,7 @@ class _Recurrent(Layer):
             raise RuntimeError(f"expected a hidden state of sizes {shapes}, but got {given}")
         return state
 
-    def _weighted(self, x: Tensor, which: str, suffix: str) -> Any:
+    def _weighted(self, x: Tensor, which: str, suffix: str) -> Tensor:
         weight, bias = (getattr(self, f"{kind}_{which}{suffix}") for kind in ("weight", "bias"))
         return F.linear(x, weight, bias)
 

@@ -16,7 +16,7 @@ class _Pad(Layer):
     def __post_init__(self) -> None:
         self.padding = per_axis(self.padding, 2 * self._axes)
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return F.pad(input, self.padding, self._mode, getattr(self, "value", 0))
 
 
@@ -84,7 +84,7 @@ class PixelShuffle(Layer):
         ):
             raise ValueError("give upscale_factor, or both h_upscale_factor and w_upscale_factor")
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         height = self.upscale_factor or self.h_upscale_factor or 0
         return F.pixel_shuffle(input, height, self.w_upscale_factor)
 
@@ -94,5 +94,5 @@ class Flatten(Layer):
     start_dim: int = 1
     end_dim: int = -1
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_dim, self.end_dim)

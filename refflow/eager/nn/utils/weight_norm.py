@@ -1,7 +1,7 @@
 """A weight held as a length and a direction."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from refflow.eager.base.sizes import as_axis
 from refflow.eager.nn.modules.module import Module
@@ -22,10 +22,10 @@ class WeightNorm:
     def _axis(self, weight: Tensor) -> int | None:
         return None if self.dim is None or self.dim == -1 else as_axis(self.dim, weight.ndim)
 
-    def length(self, weight: Tensor) -> Any:
+    def length(self, weight: Tensor) -> Tensor:
         return call(weights.lengths, weight, axis=self._axis(weight))
 
-    def compute_weight(self, module: Module) -> Any:
+    def compute_weight(self, module: Module) -> Tensor:
         length, direction = (getattr(module, f"{self.name}_{part}") for part in "gv")
         return call(weights.with_lengths, direction, length, axis=self._axis(direction))
 

@@ -14,7 +14,7 @@ _POSITIVE = {"step_size", "gamma", "decay_steps", "T_max"}
 _FRACTIONS = {"factor", "start_factor", "end_factor"}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Formula(LRScheduler):
     optimizer: Optimizer
 
@@ -26,7 +26,7 @@ class _Formula(LRScheduler):
         self._begin()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ConstantLR(_Formula):
     factor: float = 1 / 3
     total_iters: int = 5
@@ -37,7 +37,7 @@ class ConstantLR(_Formula):
         return base_lr * self.factor if step < self.total_iters else base_lr
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class LinearLR(_Formula):
     start_factor: float = 1 / 3
     end_factor: float = 1.0
@@ -49,7 +49,7 @@ class LinearLR(_Formula):
         return schedules.linear(base_lr, step, self.total_iters, self.start_factor, self.end_factor)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class StepLR(_Formula):
     step_size: int
     gamma: float = 0.1
@@ -60,7 +60,7 @@ class StepLR(_Formula):
         return schedules.exponential(base_lr, step, self.step_size, self.gamma, staircase=True)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class MultiStepLR(_Formula):
     milestones: Sequence[int]
     gamma: float = 0.1
@@ -75,7 +75,7 @@ class MultiStepLR(_Formula):
         return base_lr * self.gamma ** bisect.bisect_right(self.milestones, step)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ExponentialLR(_Formula):
     gamma: float
     last_step: int = -1
@@ -85,7 +85,7 @@ class ExponentialLR(_Formula):
         return base_lr * self.gamma**step
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class CosineDecayLR(_Formula):
     decay_steps: int
     alpha: float = 0.0
@@ -96,7 +96,7 @@ class CosineDecayLR(_Formula):
         return schedules.cosine(base_lr, step, self.decay_steps, self.alpha)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class CosineAnnealingLR(_Formula):
     T_max: int
     eta_min: float = 0.0
@@ -108,7 +108,7 @@ class CosineAnnealingLR(_Formula):
         return self.eta_min + schedules.cosine(base_lr - self.eta_min, step, self.T_max)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class CosineAnnealingWarmRestarts(_Formula):
     T_0: int
     T_mult: int = 1
