@@ -8,6 +8,7 @@ from refflow.core.context import using
 from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
 from refflow.ops.optim.gradient_processing import regularized_gradient
+from refflow.ops.optim.optimizers import amsgrad_update, centered_rmsprop_update, rmsprop_update
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,21 @@ class Rule:
         if self.scale != 1 or self.l1 or self.l2 or gradient.dtype is not weight.dtype:
             gradient = regularized_gradient(weight, gradient, self.scale, l1=self.l1, l2=self.l2)
         return as_tuple(self.op(weight, gradient, *states, *numbers, **self.attrs))
+
+
+def with_moments(
+    op: Op[Any], betas: Sequence[float], corrects: bool, l2: float = 0.0, **attrs: float
+) -> Rule:
+    """Adam and its kin, which keep averages of the gradient and of its square."""
+    states = ["m", "v", "max_v"] if op is amsgrad_update else ["m", "v"]
+    attrs["beta1"], attrs["beta2"] = betas
+    return Rule(op, states, attrs, corrected=tuple(betas) if corrects else (0, 0), l2=l2)
+
+
+def rmsprop(is_centered: bool, l2: float = 0.0, **attrs: float) -> Rule:
+    if is_centered:
+        return Rule(centered_rmsprop_update, ["mean_square", "mean_gradient"], attrs, l2=l2)
+    return Rule(rmsprop_update, ["mean_square"], attrs, l2=l2)
 
 
 def updating() -> using:

@@ -7,7 +7,7 @@ from typing import Any
 from refflow.core.op import Op
 from refflow.eager.optim.optimizer import Optimizer, ParamGroup, Params
 from refflow.ops.optim import optimizers as ops
-from refflow.training.rules import Rule
+from refflow.training.rules import Rule, rmsprop, with_moments
 
 _NOT_NEGATIVE = "lr momentum weight_decay eps alpha lr_decay initial_accumulator_value rho".split()
 _NO_OPTIONS = "self", "params", "contiguous_params"
@@ -70,9 +70,8 @@ class Adam(_Builtin):
         self._start(locals() | _UNCORRECTED)
 
     def _rule(self, group: ParamGroup) -> Rule:
-        if group["amsgrad"]:
-            return _moments(ops.amsgrad_update, group, self._decouples, "max_v")
-        return _moments(ops.adam_update, group, self._decouples)
+        op = ops.amsgrad_update if group["amsgrad"] else ops.adam_update
+        return _moments(op, group, self._decouples)
 
 
 class AdamW(Adam):
@@ -104,16 +103,9 @@ class LAMB(_Builtin):
 _UNCORRECTED = {"bias_correction1": 1.0, "bias_correction2": 1.0}
 
 
-def _moments(op: Op[Any], group: ParamGroup, decouples: bool, *more_states: str) -> Rule:
-    (beta1, beta2), decay = group["betas"], group["weight_decay"]
-    attrs = {"beta1": beta1, "beta2": beta2, "epsilon": group["eps"]}
-    return Rule(
-        op,
-        ["m", "v", *more_states],
-        attrs | {"weight_decay": decay} if decouples else attrs,
-        corrected=(beta1, beta2) if group["do_bias_correction"] else (0, 0),
-        l2=0 if decouples else decay,
-    )
+def _moments(op: Op[Any], group: ParamGroup, decouples: bool) -> Rule:
+    attrs = {"epsilon": group["eps"], "weight_decay" if decouples else "l2": group["weight_decay"]}
+    return with_moments(op, group["betas"], group["do_bias_correction"], **attrs)
 
 
 class RMSprop(_Builtin):
@@ -133,10 +125,8 @@ class RMSprop(_Builtin):
         self._start(locals())
 
     def _rule(self, group: ParamGroup) -> Rule:
-        attrs, l2 = {"decay": group["alpha"], "epsilon": group["eps"]}, group["weight_decay"]
-        if group["centered"]:
-            return Rule(ops.centered_rmsprop_update, ["mean_square", "mean_gradient"], attrs, l2=l2)
-        return Rule(ops.rmsprop_update, ["mean_square"], attrs, l2=l2)
+        attrs = {"decay": group["alpha"], "epsilon": group["eps"]}
+        return rmsprop(group["centered"], l2=group["weight_decay"], **attrs)
 
 
 class Adagrad(_Builtin):

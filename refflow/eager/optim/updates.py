@@ -69,33 +69,31 @@ def dispatch_momentum_update(
     _update(optimizers.momentum_update, inputs, [learning_rate], beta=beta, **more)
 
 
-def _adam_numbers(
+def _moments_update(
+    op: Op[Any],
+    inputs: Tensors,
     learning_rate: float,
     bias_correction1: float = 1.0,
     bias_correction2: float = 1.0,
     do_bias_correction: bool = True,
     **more: Any,
-) -> tuple[list[float], dict[str, Any]]:
+) -> None:
     corrections = [bias_correction1, bias_correction2] if do_bias_correction else [1.0, 1.0]
-    return [learning_rate, *corrections], {"epsilon": 1e-8} | more
+    _update(op, inputs, [learning_rate, *corrections], **{"epsilon": 1e-8} | more)
 
 
 def dispatch_adam_update(
     op: object, inputs: Tensors, learning_rate: float = 0, *, amsgrad: bool = False, **more: Any
 ) -> None:
     """Older programs pass the fifth tensor even without `amsgrad`."""
-    numbers, more = _adam_numbers(learning_rate, **more)
-    if amsgrad:
-        _update(optimizers.amsgrad_update, inputs, numbers, **more)
-    else:
-        _update(optimizers.adam_update, inputs[:4], numbers, **more)
+    kind = optimizers.amsgrad_update if amsgrad else optimizers.adam_update
+    _moments_update(kind, inputs if amsgrad else inputs[:4], learning_rate, **more)
 
 
 def dispatch_lamb_update(
     op: object, inputs: Tensors, learning_rate: float = 0, **more: Any
 ) -> None:
-    numbers, more = _adam_numbers(learning_rate, **more)
-    _update(optimizers.lamb_update, inputs, numbers, **more)
+    _moments_update(optimizers.lamb_update, inputs, learning_rate, **more)
 
 
 def dispatch_rmsprop_update(

@@ -14,7 +14,7 @@ from refflow.lazy.optimizer.loss_scale import static_loss_scale
 from refflow.lazy.optimizer.schedulers import LrScheduler
 from refflow.ops.optim import optimizers as ops
 from refflow.training import gradients
-from refflow.training.rules import Rule
+from refflow.training.rules import Rule, rmsprop, with_moments
 from refflow.training.step import LossScale
 
 Policy = LossScale | None
@@ -120,9 +120,8 @@ class _Moments(_Decaying):
     op = ops.adam_update
 
     def rule(self, name: str) -> Rule:
-        attrs = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
-        corrected = (self.beta1, self.beta2) if self.do_bias_correction else (0, 0)
-        return Rule(self.op, ["m", "v"], attrs | self._decay(name), corrected=corrected)
+        attrs = {"epsilon": self.epsilon} | self._decay(name)
+        return with_moments(self.op, (self.beta1, self.beta2), self.do_bias_correction, **attrs)
 
 
 @dataclass
@@ -187,10 +186,7 @@ class RMSProp(Optimizer):
     variables: Names = None
 
     def rule(self, name: str) -> Rule:
-        attrs = {"decay": self.decay_rate, "epsilon": self.epsilon}
-        if self.centered:
-            return Rule(ops.centered_rmsprop_update, ["mean_square", "mean_gradient"], attrs)
-        return Rule(ops.rmsprop_update, ["mean_square"], attrs)
+        return rmsprop(self.centered, decay=self.decay_rate, epsilon=self.epsilon)
 
 
 @dataclass

@@ -38,18 +38,17 @@ def require_spatial(name: str, input: Tensor, count: int) -> None:
     )
 
 
-def for_axes(
-    function: Callable[Concatenate[int, Rest], Result], count: int
-) -> Callable[Rest, Result]:
-    """`function` with its first argument, the number of spatial axes, fixed and in its name."""
+def for_1d_2d_3d(
+    function: Callable[Concatenate[int, Rest], Result],
+) -> list[Callable[Rest, Result]]:
+    """`function` with its first argument, the number of spatial axes, fixed at 1, 2 and 3."""
 
-    def fixed(*args: Rest.args, **kwargs: Rest.kwargs) -> Result:
-        return function(count, *args, **kwargs)
+    def for_axes(count: int) -> Callable[Rest, Result]:
+        def fixed(*args: Rest.args, **kwargs: Rest.kwargs) -> Result:
+            return function(count, *args, **kwargs)
 
-    fixed.__name__ = fixed.__qualname__ = f"{function.__name__.lstrip('_')}{count}d"
-    fixed.__doc__ = function.__doc__
-    return fixed
+        fixed.__name__ = fixed.__qualname__ = f"{function.__name__.lstrip('_')}{count}d"
+        fixed.__doc__ = function.__doc__
+        return fixed
 
-
-def for_1d_2d_3d(function: Callable[..., Any]) -> list[Callable[..., Any]]:
-    return [for_axes(function, count) for count in (1, 2, 3)]
+    return [for_axes(count) for count in (1, 2, 3)]
