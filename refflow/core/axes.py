@@ -6,7 +6,7 @@ There is a pattern for each input and each result, and the last one stands for a
 | --- | --- |
 | `name` | one axis. Those of one name have one size, and can be split together |
 | `*name`, `...` | any number of axes. Those under `...` broadcast |
-| `[terms]` | axes that the op needs whole |
+| `[terms]` | axes that the op needs whole, so they are never split |
 | `name'`, `*name'` | as many axes as `name`, whole, with other sizes |
 | `_`, `*_`, `4` | whole axes, of any size or of that one |
 | `term@attribute`, `term@-1` | the term lies there, or starts there, and the others lie around it |
@@ -118,7 +118,10 @@ def parse(text: str) -> Notation:
             if depth or name.endswith("'") or name.isdigit():
                 whole.add(name)
     if text[position:].strip() or depth or len(sides) != 2:
-        raise RefflowError(f"{text!r} is not of the form 'batch [n], [n] -> batch n'")
+        raise RefflowError(
+            f"axes={text!r} is not of the form 'batch [n], [n] -> batch n': it needs one `->`,"
+            " balanced brackets, and only the terms that refflow.core.axes lists"
+        )
     return Notation(sides[0], sides[1], frozenset(whole))
 
 
@@ -150,7 +153,10 @@ def _axes(
     lengths = [0 if t is elastic else counts.get(t.stem, 0) if t.is_many else 1 for t in terms]
     spare = len(rest) - sum(lengths)
     if spare < 0 or (spare and elastic is None) or max(found, default=-1) >= ndim:
-        raise RefflowError(f"a tensor with {ndim} axes does not fit those that its op declares")
+        raise RefflowError(
+            f"a tensor with {ndim} axes does not fit its pattern, in which a name stands for one"
+            " axis, and `...` or `*name` for any number"
+        )
     for term, length in zip(terms, lengths, strict=True):
         length += spare if term is elastic else 0
         assign(term, rest[:length])

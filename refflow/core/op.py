@@ -50,7 +50,7 @@ class Op(Generic[Returned]):
     """
 
     dispatch: Callable[..., Any]
-    """The one hook through which every call goes. `refflow.runtime` fills it."""
+    """The one hook through which every call goes. It is `refflow.runtime.dispatch.apply`."""
 
     def __init__(
         self,
@@ -65,7 +65,9 @@ class Op(Generic[Returned]):
         law: str = "",
         least_size: int = 1,
     ) -> None:
-        """An op that `is_rank_dependent` is meant to give other values when its input is split.
+        """`axes` is in the notation of `refflow.core.axes`. `precision` defaults to the family's.
+
+        An op that `is_rank_dependent` is meant to give other values when its input is split.
 
         A backend may draw a random op from its own generator if it has a `law`, which names what
         is checked instead. On axes shorter than `least_size`, frameworks disagree.
@@ -94,7 +96,10 @@ class Op(Generic[Returned]):
         if self.precision is HALF and not any(dtype.is_half for dtype in dtypes):
             raise self._refusal("it cannot be lowered to half precision, which it does not take")
         if axes is None and family is not OWN:
-            raise self._refusal("it needs `axes=`, in the notation of refflow.core.axes")
+            raise self._refusal(
+                'it needs `axes=`, such as "... [n]@axis -> ... n@axis" for an op along one axis;'
+                " refflow.core.axes explains the notation"
+            )
         if isinstance(axes, str):
             self._check_axes(axes)
         registry.register(self)
@@ -129,16 +134,20 @@ class Op(Generic[Returned]):
         if self.axes is None:
             raise RefflowError(f"the op {self.name} declares no `axes=`")
         text = self.axes if isinstance(self.axes, str) else self.axes(*inputs, **attrs)
-        return parse(text).roles([x.shape for x in inputs], attrs, results)
+        try:
+            return parse(text).roles([x.shape for x in inputs], attrs, results)
+        except RefflowError as error:
+            raise RefflowError(f"the op {self.name} declares axes={text!r}: {error}") from None
 
     def vjp(self, *input_names: str) -> Callable[[Function], Function]:
         """Declares the gradient of the named inputs, written in other ops.
 
-        After `dy`, the function names what it needs, and only that is kept for it: an input, an
-        attribute or all `attrs`, or `<input>_shape`, `_dtype` or `_layout`. A parameter annotated
-        `Result` gets the result, as does a bare `y` where that can mean nothing else. What it gives
-        is summed over broadcast axes and cast to the input's dtype. For `*inputs` it gives the
-        gradients of them all.
+        The function's first parameter, `dy`, is the gradient of the result. The others, all
+        positional, name what it needs, and only that is kept for it: an input, an attribute or all
+        `attrs`, or `<input>_shape`, `_dtype` or `_layout`. A parameter annotated `Result` gets the
+        result, as does a bare `y` where that can mean nothing else. What it gives is summed over
+        broadcast axes and cast to the input's dtype. For `*inputs` it gives the gradients of them
+        all.
         """
 
         def declare(function: Function) -> Function:
@@ -204,15 +213,23 @@ class Op(Generic[Returned]):
 
     def _position(self, name: str) -> int:
         if name not in self.input_names:
-            raise self._refusal(f"it has no input named {name!r}")
+            raise self._refusal(
+                f"it has no input named {name!r} (its inputs: {_listed(self.input_names)})"
+            )
         return self.input_names.index(name)
 
     def _check_axes(self, text: str) -> None:
         notation = parse(text)
         if len(notation.inputs) > max(len(self.input_names), 1):
-            raise self._refusal("its axes are those of more inputs than it has")
+            raise self._refusal(
+                f"its axes {text!r} are those of more inputs than it has (its inputs:"
+                f" {_listed(self.input_names)}); commas separate inputs, and spaces separate axes"
+            )
         if unknown := notation.attributes - set(self.attr_names):
-            raise self._refusal(f"its axes lie at {min(unknown)!r}, which is no attribute")
+            raise self._refusal(
+                f"its axes {text!r} lie at {min(unknown)!r}, which is no attribute (its attributes,"
+                f" the parameters after `*`: {_listed(self.attr_names)})"
+            )
 
     def _input_roles(self, parameters: Parameters) -> tuple[Role, ...]:
         roles = list(map(parameters.role, self.input_names))
@@ -255,7 +272,12 @@ class Op(Generic[Returned]):
         if role is None and name == "y":
             meanings["the result"] = _result
         if not meanings:
-            raise self._refusal(f"a gradient asks for {name!r}, which it lacks")
+            raise self._refusal(
+                f"a gradient asks for {name!r}, which it lacks. A gradient takes `dy` first, then"
+                f" any of: an input ({_listed(self.input_names)}), an attribute"
+                f" ({_listed(self.attr_names)}), `attrs`, `<input>_shape`, `<input>_dtype`,"
+                " `<input>_layout`, or the result as `y: Result`"
+            )
         if len(meanings) > 1:
             raise self._refusal(
                 f"a gradient asks for {name!r}, which is {' and '.join(meanings)}: annotate it as"
@@ -269,6 +291,10 @@ class Op(Generic[Returned]):
         if field:
             return lambda inputs, attrs, result: getattr(inputs[at], field)
         return lambda inputs, attrs, result: inputs[at] if at < len(inputs) else None
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) or "none"
 
 
 def _result(inputs: Sequence[Value], attrs: Attrs, result: Value) -> Value:
@@ -360,10 +386,12 @@ class Composite(Op[Returned]):
 
 
 def primitive(kind: Kind, **options: Any) -> Callable[[Callable[..., Any]], Primitive]:
+    """Declares an op by its numpy formula. The options are those of `Primitive` and of `Op`."""
     return lambda formula: Primitive(formula, kind, **options)
 
 
 def composite(**options: Any) -> Callable[[Callable[..., Returned]], Composite[Returned]]:
+    """Declares an op written in other ops. The options are those of `Composite` and of `Op`."""
     return lambda formula: Composite(formula, **options)
 
 
