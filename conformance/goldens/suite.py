@@ -61,6 +61,9 @@ class Selection:
             for name in given:
                 if name not in known and (close := difflib.get_close_matches(name, known)):
                     return RefflowError(f"there is no {kind} {name!r}; is it {' or '.join(close)}?")
+        if self == Selection(ops=self.ops) and self.ops and set(self.ops) <= OPS.keys():
+            names = " or ".join(self.ops)
+            return RefflowError(f"no case has op {names}; `refflow golden generate` makes them")
         demands = [f"contains {self.text!r}"] * bool(self.text)
         demands += [f"has op {' or '.join(self.ops)}"] * bool(self.ops)
         demands += [f"has dtype {' or '.join(self.dtypes)}"] * bool(self.dtypes)

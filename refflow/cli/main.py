@@ -27,7 +27,11 @@ class _Commands(click.Group):
             raise _CouldNotRun(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[run, debug, explain, boxing, diff, ops])
+@click.group(
+    cls=_Commands,
+    commands=[run, debug, explain, boxing, diff, ops],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="refflow")
 def main() -> None:
     """Run OneFlow programs on a reference interpreter, and judge backends against it."""

@@ -93,6 +93,8 @@ class Op(Generic[Returned]):
         self.shard_formula: Callable[..., Returned] | None = None
         self.step_rule: Callable[..., Sequence[float]] | None = None
         self.case_generators: list[Callable[[Extent], Cases]] = []
+        if not isinstance(self.precision, Precision):
+            raise self._refusal("`precision=` is HALF, FLOAT32 or FOLLOWS, of refflow.core.traits")
         if self.precision is HALF and not any(dtype.is_half for dtype in dtypes):
             raise self._refusal("it cannot be lowered to half precision, which it does not take")
         if axes is None and family is not OWN:
@@ -149,9 +151,13 @@ class Op(Generic[Returned]):
         broadcast axes and cast to the input's dtype. For `*inputs` it gives the gradients of them
         all.
         """
+        if not input_names or not all(isinstance(name, str) for name in input_names):
+            raise self._refusal(f'a gradient names its input: `@{self.name}.vjp("x")`')
 
         def declare(function: Function) -> Function:
             wanted = Parameters.of(function)
+            if wanted.keywords:
+                raise self._refusal("a gradient takes attributes by position too, without the `*`")
             fetches = tuple(self._fetch(name, wanted.role(name)) for name in wanted.positional[1:])
             rule = Vjp(function, fetches, fetches.index(_result) if _result in fetches else None)
             self.vjps.update(dict.fromkeys(map(self._position, input_names), rule))

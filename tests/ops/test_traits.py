@@ -153,11 +153,20 @@ def test_roles_and_dtypes_go_by_annotations():
         (composite(axes="n, n -> n"), lambda x: x, "more inputs than it has"),
         (composite(axes="... n@axis -> ..."), lambda x: x, "'axis', which is no attribute"),
         (composite(precision=HALF, dtypes=[dtypes.float32]), lambda x: x, "does not take"),
+        (composite(precision=dtypes.float32), lambda x: x, "is HALF, FLOAT32 or FOLLOWS"),
     ],
 )
 def test_what_is_missing_or_ambiguous_is_refused(declare, formula, cause):
     with pytest.raises(RefflowError, match=cause):
         declare(formula)
+
+
+def test_a_gradient_that_would_never_run_is_refused():
+    op = registry.find("exp")
+    with pytest.raises(RefflowError, match="names its input"):
+        op.vjp(lambda dy: dy)
+    with pytest.raises(RefflowError, match="by position"):
+        op.vjp("x")(lambda dy, *, x: dy)
 
 
 def test_a_bare_composite_takes_its_precision_from_the_ops_inside():
