@@ -39,9 +39,23 @@ def second_half(target, weight):
         print(f"{loss.item():.6f}")
 
 
+def both_halves(x, target, first, second):
+    """The same on one rank, with which `refflow debug` compares the two."""
+    optimizer = flow.optim.SGD([first, second], lr=RATE)
+    for _ in range(STEPS):
+        hidden = flow.tanh(nn.functional.linear(x, first))
+        loss = nn.functional.mse_loss(nn.functional.linear(hidden, second), target)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        print(f"{loss.item():.6f}")
+
+
 if __name__ == "__main__":
     x, target, first, second = problem()
-    if flow.env.get_rank() == 0:
+    if flow.env.get_world_size() == 1:
+        both_halves(x, target, nn.Parameter(first), nn.Parameter(second))
+    elif flow.env.get_rank() == 0:
         first_half(x, nn.Parameter(first))
     elif flow.env.get_rank() == 1:
         second_half(target, nn.Parameter(second))

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from refflow.cli.destinations import NEW_FILE, check_apart
 from refflow.cli.run import program_command
+from refflow.io.writing import write_file
 
 if TYPE_CHECKING:
     from refflow.cli.program import Program
@@ -19,8 +21,11 @@ if TYPE_CHECKING:
     type=click.IntRange(min=1),
     help="Compare this many optimizer steps.  [default: 3, and up to 24 of a small model]",
 )
+@click.option("--html", "html_file", type=NEW_FILE, help="Write a page with the runs side by side.")
 @click.option("--record", "folder", type=click.Path(path_type=Path), hidden=True)
-def debug(program: "Program", steps: int | None, folder: Path | None) -> None:
+def debug(
+    program: "Program", steps: int | None, html_file: Path | None, folder: Path | None
+) -> None:
     """Run a program on one rank and on -n ranks, and name the line at which they part.
 
     The exit status is 0 if they agree, 1 if they differ, and 2 if it could not tell.
@@ -33,17 +38,25 @@ def debug(program: "Program", steps: int | None, folder: Path | None) -> None:
         return
     if (program.ranks or 1) < 2:
         raise click.UsageError("give -n RANKS, with at least 2 ranks to compare with one")
+    check_apart({"--html": html_file}, read=[Path(program.name)])
+    if not (program.is_module or Path(program.name).exists()):
+        raise click.UsageError(f"there is no script {program.name}")
     from refflow.debug.report import Comparison, Report, failure, failure_remarks
 
     with tempfile.TemporaryDirectory(prefix="refflow-debug-") as scratch:
-        one = _recorded(program, 1, steps, Path(scratch))
+        one, comparison = _recorded(program, 1, steps, Path(scratch)), None
         if failure(one):
             report = Report(2, failure_remarks(one, "could not tell: it fails on one rank"))
         else:
             steps = steps or _steps_to_match(one[0])
             many = _recorded(program, program.ranks or 1, steps, Path(scratch))
-            report = Comparison(one, many).report()
-    click.echo(report)
+            comparison = Comparison(one, many)
+            report = comparison.report()
+        click.echo(report)
+        if html_file:
+            from refflow.debug.page import page
+
+            write_file(html_file, page(comparison, report, program.name))
     raise SystemExit(report.status)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,23 +19,39 @@ if TYPE_CHECKING:
 
 @program_command
 @click.option("--shapes-only", is_flag=True, help="Compute nothing, so that any size fits.")
-@click.option("--brief", is_flag=True, help="List only the ops for which data is sent.")
+@click.option(
+    "--world",
+    "world_size",
+    type=click.IntRange(1, 2**16),
+    metavar="RANKS",
+    help="With --shapes-only: one process stands for a cluster of this many ranks.",
+)
+@click.option("--detail", is_flag=True, help="After the summary, list every op.")
+@click.option(
+    "--brief", is_flag=True, help="After the summary, list the ops for which data is sent."
+)
 @click.option("--html", "html_file", type=NEW_FILE, help="Write a page that steps through the run.")
 @click.option("--json", "json_file", type=NEW_FILE, help="Write the same facts as JSON.")
 def explain(
     program: "Program",
     shapes_only: bool,
+    world_size: int | None,
+    detail: bool,
     brief: bool,
     html_file: Path | None,
     json_file: Path | None,
 ) -> None:
     """Run a program, and show each op's SBPs and each transfer, with its line and its reason."""
+    if world_size and not shapes_only:
+        raise click.UsageError("--world needs --shapes-only, since the other ranks do not run")
+    if world_size and (program.ranks or 1) > 1:
+        raise click.UsageError("--world stands for all the ranks, so leave out -n or the launcher")
     check_apart({"--html": html_file, "--json": json_file}, read=[Path(program.name)])
     start = Path.cwd()  # the program may leave it
 
     def report(explanation: "Explanation") -> None:
-        from refflow.explain.lines import show
-        from refflow.explain.terminal import explanation_lines
+        from refflow.explain.lines import fitted, line, show
+        from refflow.explain.terminal import detail_lines, summary_lines
 
         try:
             if json_file:
@@ -43,18 +59,25 @@ def explain(
             if html_file:
                 write_file(start / html_file, explanation.to_html(program.name))
         finally:
-            show(explanation_lines(explanation, is_brief=brief))
+            hint = [
+                line(),
+                line(("--detail lists every op, and --html writes a page to step through", "dim")),
+            ]
+            more = detail_lines(explanation, is_brief=brief) if detail or brief else hint
+            show([*fitted(summary_lines(explanation)), *more])
 
     @contextmanager
     def reporting() -> Iterator[None]:
         from refflow.dist.world import world
         from refflow.explain import explaining
+        from refflow.explain.cluster import standing_for
 
+        cluster = standing_for(world_size) if world_size else nullcontext()
         try:
-            with explaining(shapes_only=shapes_only) as explanation:
+            with cluster, explaining(shapes_only=shapes_only) as explanation:
                 yield
         except SystemExit:  # what led up to a failure is worth seeing
-            if world().rank == 0 and explanation.entries:
+            if world().rank == 0 and (explanation.entries or html_file):
                 report(explanation)
                 click.echo("\nThe program failed. Its error stands above this report.", err=True)
             raise
@@ -112,9 +135,16 @@ def diff(first: Path, second: Path) -> None:
 
     The exit status is 0 if they agree, 1 if they differ, and 2 if they could not be compared.
     """
-    from refflow.explain import compare
+    from refflow.debug.traces import joined_comparison
+    from refflow.explain.diff import compare_events, first_fault
+    from refflow.explain.traces import read_trace
 
-    comparison = compare(first, second)
+    traces = read_trace(first), read_trace(second)
+    if report := joined_comparison(*traces):
+        fault = first_fault(traces[0]) or first_fault(traces[1])
+        click.echo(fault or report)
+        raise SystemExit(1 if fault else report.status)
+    comparison = compare_events(*traces, (first, second))
     click.echo(comparison)
     if comparison.finding:
         raise SystemExit(1)

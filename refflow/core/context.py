@@ -79,6 +79,9 @@ class Context(threading.local):
     wants_sites = False
     """Finding a line takes a walk up the stack, so autodiff does it only for a listener."""
 
+    locate: Callable[[], str] | None = None
+    """Stands in for `user_site`, for a tool that wants to know more of a line."""
+
     @cached_property
     def engine(self) -> Engine:
         return Context.default_engine()

@@ -5,7 +5,7 @@ from refflow.core.errors import user_site
 
 
 def current_site() -> str:
-    return context.site or user_site()
+    return context.site or (context.locate or user_site)()
 
 
 def on_behalf(phase: Phase | None = None, *, site: str = "", subject: str = "") -> using:

@@ -129,13 +129,11 @@ class Alignment:
             if found.grade == Grade.EXACT and is_telling(parts) and best.grade == Grade.LOST:
                 return found._replace(relation=replace(found.relation, order="another"))
             return best
-        for more in (
-            lambda: found,
-            lambda: self._best(slot, parts, self._lookalikes(slot, parts)),
-            lambda: _UNMATCHED if twin else self._pooled(node.key, slot.side, slot.at),
-        ):
-            if best.grade > Grade.SHARE:
-                best = _better(best, more())
+        best = _better(best, found)
+        if best.grade > Grade.SHARE:
+            best = _better(best, self._best(slot, parts, self._lookalikes(slot, parts)))
+        if best.grade > Grade.SHARE and not twin:
+            best = _better(best, self._pooled(node.key, slot.side, slot.at))
         return best
 
     def _is_undivided(self, slot: Slot) -> bool:

@@ -69,7 +69,7 @@ class Walk:
         if (sender := self._many.sender(node, rank)) and spot.call.peer is not None:
             return [Spot(Slot(sender, "inputs", 0), spot.call.peer)]
         is_joint = spot.call.way in ("collective", "to_global") or self._alignment.twin(node)
-        found = {}
+        found: dict[object, Spot] = {}
         for own in sorted(node.calls, key=lambda x: x != rank) if is_joint else [rank]:
             for at in range(len(node.calls[own].inputs)):
                 slot = Slot(node, "inputs", at)

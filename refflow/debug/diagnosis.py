@@ -486,8 +486,8 @@ class Doctor:
             )
             site = self._normaliser(spot) or spot.node.site
             return Diagnosis(site, problem, "take the mean over the rank's own batch")
-        if form in ("sum", "mean") and (site := self._normaliser(spot)):
-            found.related.append(Remark(site, f"each rank's share is scaled here, to a {form}"))
+        if form in ("sum", "mean") and (scaler := self._normaliser(spot)):
+            found.related.append(Remark(scaler, f"each rank's share is scaled here, to a {form}"))
         if form == "equal":
             found.related += self._last_reduction(inputs[0])
         if spot.call.way is None and spot.call.settings:

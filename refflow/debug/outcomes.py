@@ -18,6 +18,12 @@ from refflow.debug.runs import Node, Slot
 from refflow.debug.sources import Sources
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)", re.I)
+_MEASURED = re.compile(
+    r"(time|eta|elapsed|throughput|speed|mem(ory)?|pid)\b[\s:=]*[\d.:]+|\d+(:\d\d)+[.,\d]*"
+    r"|[\d.]+ ?([mnu]?s|sec(ond)?s?|[KMG]i?B|\w+/s(ec)?)\b",
+    re.I,
+)
+"""Times, speeds and memory, which no two runs share."""
 _MOST_READS = 64
 
 
@@ -70,7 +76,7 @@ class Outcomes:
                 yield outcome
 
     def _judged(self, got: Printed, wanted: Printed, rank: int) -> Outcome | None:
-        own, other = _NUMBER.findall(got.text), _NUMBER.findall(wanted.text)
+        own, other = (_NUMBER.findall(_MEASURED.sub(" ", x.text)) for x in (got, wanted))
         fractions = [abs(float(x)) for x in other if "." in x and math.isfinite(float(x))]
         floor = float(np.median(fractions)) if len(fractions) > 4 else 0.0
         tolerance = self._alignment.tolerance(got.step)
@@ -83,6 +89,7 @@ class Outcomes:
         if not pairs and len(own) == len(other):
             return None
         is_traced = bool(reads) and not self._sources.uses_clock(rank, got.statement)
+        is_traced &= self._sources.is_followed(rank, got.stack[0])
         slots = [Slot(node, "inputs", 0) for node in reads or self._last_reads(got, rank)]
         faulty = [x for x in slots[-_MOST_READS:] if self._is_faulty(x, rank)]
         shown = [x for x in faulty if any(self._holds(x, rank, number) for number, _ in pairs)]

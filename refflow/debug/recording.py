@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FrameType, ModuleType, TracebackType
@@ -17,7 +17,7 @@ import numpy as np
 
 from refflow.core.context import context
 from refflow.core.errors import CommunicationError, is_users
-from refflow.core.op import Kind, Primitive
+from refflow.core.op import Attrs, Composite, Kind, Op, Primitive
 from refflow.core.traits import Role
 from refflow.core.value import Value
 from refflow.debug.records import Call, Ending, Operand, Printed, Record, Trait, Writer
@@ -56,6 +56,29 @@ def _whereabouts() -> tuple[tuple[str, ...], bool]:
     return (context.site,) if context.site else tuple(lines), is_wrapper
 
 
+def traits_of(op: Op[Any], is_apart: bool) -> set[Trait]:
+    """`is_apart` if the ranks have inputs of their own: split ones, or local ones."""
+    marks: dict[Trait, object] = {
+        "random": op.law,
+        "per rank": op.is_rank_dependent and is_apart,
+        "update": Role.GRADIENT in op.roles,
+        "boxing": isinstance(op, Relayout),
+        "pointwise": op.kind is Kind.ELEMENTWISE
+        if isinstance(op, Primitive)
+        else isinstance(op, Composite) and op.is_pointwise,
+    }
+    return {trait for trait, holds in marks.items() if holds}
+
+
+def settings_of(op: Op[Any], attrs: Attrs, numbers: Mapping[int, Value]) -> dict[str, object]:
+    if isinstance(op, Relayout):
+        return {}
+    plain: dict[str, object] = {
+        k: v if isinstance(v, int | float) else str(v) for k, v in attrs.items()
+    }
+    return plain | {op.input_name(at): x.data for at, x in numbers.items()}
+
+
 class _Recorder(Listener):
     def __init__(self, folder: Path, sources: Sequence[Path], steps: int | None) -> None:
         self._folder, self._steps, self._rank = folder, steps, world().rank
@@ -76,25 +99,16 @@ class _Recorder(Listener):
     def called(self, call: OpCall) -> None:
         if not self._is_on:
             return
-        op, traits = call.op, self._inner_traits
-        marks: dict[Trait, object] = {"random": op.law, "per rank": call.depends_on_ranks}
-        if op.is_rank_dependent and not any(x.layout for x in call.inputs):
-            traits.add("per rank")
-        traits.update(trait for trait, holds in marks.items() if holds)
+        op = call.op
+        is_apart = call.depends_on_ranks or not any(x.layout for x in call.inputs)
+        traits = traits_of(op, is_apart) | self._inner_traits
         if call.parent is not None:
+            self._inner_traits = traits & {"random", "per rank"}
             self._by_address.update((id(y.data), (self._count, None)) for y in call.results)
             return
-        marks = {
-            "update": Role.GRADIENT in op.roles,
-            "boxing": isinstance(op, Relayout),
-            "pointwise": getattr(op, "is_pointwise", False)
-            or (isinstance(op, Primitive) and op.kind is Kind.ELEMENTWISE),
-        }
-        traits.update(trait for trait, holds in marks.items() if holds)
         self._inner_traits = set()
-        settings: dict[str, object] = {} if "boxing" in traits else dict(call.attrs)
-        settings = {k: v if isinstance(v, int | float) else str(v) for k, v in settings.items()}
-        settings |= {op.input_name(at): x.data for at, x in enumerate(call.inputs) if x.is_literal}
+        numbers = {at: x for at, x in enumerate(call.inputs) if x.is_literal}
+        settings = settings_of(op, call.attrs, numbers)
         inputs = [
             x for at, x in enumerate(call.inputs) if not (x.is_literal or op.role(at) is Role.LIKE)
         ]
@@ -116,6 +130,7 @@ class _Recorder(Listener):
             self.follower.flush()
             self._write(ending)
             self._has_ended = True
+            self._writer.close()
             sys.settrace(None)
             (self._folder / f"{self._rank}.{ending.how}").touch()
 
@@ -162,7 +177,7 @@ class _Recorder(Listener):
         return is_enough
 
     def _operand(self, x: Value) -> tuple[Operand, object]:
-        held = {self._rank: stored(x)} if x.layout is None else x.data
+        held = {self._rank: stored(x)} if x.layout is None else x.shards
         copies = {id(data): data for data in held.values()}
         kept = {key: self._writer.store(context.engine.get(data)) for key, data in copies.items()}
         pieces = {rank: kept[id(data)] for rank, data in held.items()}

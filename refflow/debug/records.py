@@ -133,6 +133,10 @@ class Writer:
     def write(self, record: Record) -> None:
         self._records.write(pickle.dumps(record))
 
+    def close(self) -> None:
+        self._records.close()
+        self._data.close()
+
 
 class Process:
     """One rank's records. Its tensors stay on disk until they are asked for."""

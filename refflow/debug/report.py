@@ -1,6 +1,5 @@
 """The verdict on two runs, as lines that each begin with `file:line`."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +12,7 @@ from refflow.debug.records import Ending, Process
 from refflow.debug.relations import Grade
 from refflow.debug.runs import paired
 from refflow.debug.sources import Sources, text_at
-from refflow.explain.facts import split_site
+from refflow.explain.facts import short
 from refflow.explain.lines import counted, printable
 
 MOST_LINES = 25
@@ -31,12 +30,6 @@ class Report:
     def __str__(self) -> str:
         lines = [f"{short(site)}: {text}" if site else text for site, text in self.remarks]
         return "\n".join(map(printable, lines[:MOST_LINES]))
-
-
-def short(site: str) -> str:
-    file, line = split_site(site)
-    is_below = os.path.isabs(file) and not os.path.relpath(file).startswith("..")
-    return f"{os.path.relpath(file)}:{line}" if is_below else site
 
 
 def failure(run: Sequence[Process]) -> tuple[int, Ending] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from refflow.core.dtypes import Array
 from refflow.debug.records import Call, Operand, Process
-from refflow.dist.layout import Layout, index_within, whole
+from refflow.dist.layout import Layout, Region, index_within, whole
 from refflow.io.expected import parts_of
 
 Side = Literal["inputs", "outputs"]
@@ -153,7 +153,8 @@ class Run:
         }
         if not held.keys() >= set(layout.placement.ranks):
             return {}
-        found, seen = {-1: np.zeros(shape)}, {}
+        found = {-1: np.zeros(shape)}
+        seen: dict[Region, list[bytes]] = {}
         strays = []
         for ranks, region in parts_of(shape, layout):
             content = [held[rank][1].digest for rank in ranks]

@@ -53,6 +53,7 @@ class _Statements:
         self.by_site: dict[str, list[int]] = defaultdict(list)
         for number in sorted(self.all):
             self.by_site[self.all[number].site].append(number)
+        self.files = {split_site(site)[0] for site in self.by_site}
         self.reads: dict[int | None, list[int]] = defaultdict(list)
         self.handovers: dict[int, list[Statement]] = defaultdict(list)
         for number, call in enumerate(process.calls):
@@ -109,6 +110,9 @@ class Sources:
         own = self._ranks[rank]
         numbers = (n for x in own.behind([start]) for n in own.reads.get(x.number, ()))
         return [node for n in sorted(numbers) if (node := self._many.node(rank, n))]
+
+    def is_followed(self, rank: int, site: str) -> bool:
+        return split_site(site)[0] in self._ranks[rank].files
 
     def uses_clock(self, rank: int, start: int | None) -> bool:
         return any(x.words & _CLOCKS for x in self._ranks[rank].behind([start]))

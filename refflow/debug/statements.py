@@ -57,7 +57,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _syntax(statement: ast.stmt, guard: int | None) -> _Syntax:
-    reads, assigns, changes, words, inner = set(), set(), set(), set(), set()
+    reads, assigns, changes, words, inner = (set[str]() for _ in range(5))
     for node in _own_nodes(statement):
         if isinstance(node, ast.Name | ast.Attribute):
             (assigns if isinstance(node.ctx, ast.Store) else reads).add(_name(node))
@@ -222,7 +222,7 @@ class Follower:
         self._repeats[site] += 1
         if self._repeats[site] > _MOST_REPEATS:
             return
-        guard = scope.latest.get(syntax.guard or 0, scope.caller and scope.caller.guard)
+        guard = scope.latest.get(syntax.guard or 0, scope.caller.guard if scope.caller else None)
         self._count += 1
         scope.latest[syntax.line] = self._count
         statement, variables = (

@@ -7,7 +7,7 @@ Rounding makes matched inputs differ a little. A call is blamed only for what it
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,7 +42,18 @@ class Comparison:
 
 
 def compare(first: Path | str, second: Path | str) -> Comparison:
-    a, b = (Run(f"'{folder}'", read_trace(Path(folder))) for folder in (first, second))
+    return compare_events(read_trace(Path(first)), read_trace(Path(second)), (first, second))
+
+
+def first_fault(events: Iterable[Event]) -> Finding | None:
+    """A sharded call or a boxing that is wrong for its own inputs."""
+    return next(filter(None, (checking.check(x) for x in events if x.outputs[0].layout)), None)
+
+
+def compare_events(
+    first: Sequence[Event], second: Sequence[Event], names: Sequence[object]
+) -> Comparison:
+    a, b = Run(f"'{names[0]}'", first), Run(f"'{names[1]}'", second)
     matcher = _Matcher(a, b)
     finding = matcher.first_difference()
     finding = matcher.fault_in_passing() or finding or _differing_end(a, b)

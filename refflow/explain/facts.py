@@ -1,11 +1,14 @@
 """What is known about a run, as plain data. The terminal, the page and the JSON all show this."""
 
+import os
+import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from refflow.core.context import Phase
 from refflow.core.dtypes import Array
+from refflow.core.errors import is_users
 from refflow.core.value import TensorType
 from refflow.dist.boxing import Plan, plan
 from refflow.dist.layout import Layout
@@ -36,6 +39,13 @@ def layout_json(layout: Layout | None) -> Json | None:
 def split_site(site: str) -> tuple[str, int]:
     file, _, line = site.rpartition(":")
     return (file, int(line)) if line.isdecimal() else (site, 0)
+
+
+def short(site: str) -> str:
+    """Relative to the working folder, if it lies under that."""
+    file, line = split_site(site)
+    is_below = os.path.isabs(file) and not os.path.relpath(file).startswith("..")
+    return f"{os.path.relpath(file)}:{line}" if is_below else site
 
 
 def result_names(count: int) -> list[str]:
@@ -152,6 +162,10 @@ class Entry:
     shards: dict[Operand, dict[int, Array]] = field(default_factory=dict)
     """The values of small operands in the first call, as the op saw them."""
 
+    callers: tuple[str, ...] = ()
+    """The lines through which the first call was reached, innermost first."""
+    module: str = ""
+
     @property
     def title(self) -> str:
         return f"{self.within}/{self.op}" if self.within else self.op
@@ -197,6 +211,8 @@ class Entry:
             "within": self.within or None,
             "file": file,
             "line": line,
+            "callers": list(self.callers),
+            "module": self.module or None,
             "phase": self.phase,
             "subjects": list(self.subjects),
             "count": self.count,
@@ -229,6 +245,19 @@ class RankTotals(NamedTuple):
         return 0 if self.bytes_counted is None else self.bytes_counted - self.bytes_sent
 
 
+class Failure(NamedTuple):
+    error: str
+    site: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, SystemExit) and error.__context__:  # it has been reported
+            error = error.__context__
+        frames = [x for x in traceback.walk_tb(error.__traceback__) if is_users(x[0])]
+        site = f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else ""
+        return cls("".join(traceback.format_exception_only(error)).strip(), site)
+
+
 @dataclass
 class Facts:
     entries: list[Entry] = field(default_factory=list)
@@ -239,6 +268,8 @@ class Facts:
     """How often the program went on from a forward pass to an update."""
     sources: dict[str, list[str]] = field(default_factory=dict)
     has_data: bool = True
+    bytes_by_module: Counter[str] = field(default_factory=Counter)
+    failure: Failure | None = None
 
     @property
     def bytes(self) -> int:
@@ -249,6 +280,13 @@ class Facts:
         for entry in self.entries:
             totals[entry.phase] += entry.bytes
         return totals
+
+    def bytes_by_collective(self) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for entry in self.entries:
+            for transfer in entry.transfers:
+                totals[transfer.collective] += entry.count * transfer.bytes
+        return +totals
 
     def costliest(self, most: int = 5) -> list[tuple[Entry, Transfer]]:
         moving = [(entry, t) for entry in self.entries for t in entry.transfers if t.bytes]
@@ -266,6 +304,9 @@ class Facts:
             "shapes_only": not self.has_data,
             "steps": self.steps,
             "bytes": self.bytes,
+            "bytes_by_collective": self.bytes_by_collective(),
+            "bytes_by_module": self.bytes_by_module,
+            "failure": self.failure and self.failure._asdict(),
             "ranks": [{"rank": rank, **totals._asdict()} for rank, totals in self.ranks.items()],
             "traps": [
                 {"kind": kind, "entry": places[entry], "message": message}

@@ -40,6 +40,19 @@ def show(lines: Iterable[Text]) -> None:
     Console(soft_wrap=True, highlight=False).print(Text("\n").join(lines))
 
 
+def fitted(lines: Iterable[Text]) -> Iterator[Text]:
+    """Long lines are broken at the terminal's width, and keep their indentation."""
+    console = Console()
+    for text in lines:
+        if text.cell_len <= console.width:
+            yield text
+            continue
+        indent = len(text.plain) - len(text.plain.lstrip())
+        for part in text[indent:].wrap(console, max(console.width - indent, 20)):
+            part.rstrip()
+            yield Text(" " * indent) + part
+
+
 def rank_runs(ranks: Iterable[int]) -> str:
     """As in `0-3, 8`."""
     runs: list[list[int]] = []

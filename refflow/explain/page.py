@@ -1,8 +1,11 @@
 """An explanation as one HTML file that needs nothing else."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jinja2
+import numpy as np
 import pygments
 from markupsafe import Markup
 from pygments.formatters import HtmlFormatter
@@ -42,7 +45,21 @@ def _highlighted(lines: Sequence[str]) -> list[Markup]:
     return [Markup(line) for line in marked.split("\n")[: len(lines)]]
 
 
-def page(explanation: Facts, title: str) -> str:
+class Row(NamedTuple):
+    """One call in the page's list. Those with a `mark` can be stepped between."""
+
+    site: str
+    phase: str
+    title: str
+    note: str
+    mark: str
+    tag: str
+    weight: float = 0.5
+    words: str = ""
+    """What else a search finds it by."""
+
+
+def render(template: str, sources: Mapping[str, Sequence[str]], **values: object) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("refflow.explain"),
         autoescape=True,
@@ -51,18 +68,43 @@ def page(explanation: Facts, title: str) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(
+        as_rows=lambda array: np.atleast_2d(array).astype(np.float64).tolist(),
+        brief_site=os.path.basename,
         bytes=byte_text,
         highlighted=_highlighted,
         split_site=split_site,
         transfer_text=terminal.transfer_text,
     )
-    return templates.get_template("page.html").render(
+    files = {file: number for number, file in enumerate(sources)}
+    return templates.get_template(template).render(sources=sources, files=files, **values)
+
+
+def page(explanation: Facts, title: str) -> str:
+    heaviest = max((entry.bytes for entry in explanation.entries), default=0) or 1
+    trapped = {trap.entry for trap in explanation.traps}
+    rows = [
+        Row(
+            entry.site,
+            entry.phase,
+            entry.title,
+            entry.signature,
+            byte_text(entry.bytes) if entry.bytes else "",
+            "trap" if entry in trapped else "",
+            entry.bytes / heaviest,
+            " ".join([entry.module, *(transfer.collective for transfer in entry.transfers)]),
+        )
+        for entry in explanation.entries
+    ]
+    return render(
+        "page.html",
+        explanation.sources,
         title=title,
+        rows=rows,
+        first=len(rows) if explanation.failure else 1,
         run=explanation,
         headline=terminal.headline(explanation),
         rank_rows=terminal.rank_rows(explanation),
         places={entry: place for place, entry in enumerate(explanation.entries, 1)},
-        files={file: number for number, file in enumerate(explanation.sources)},
         pictures=_Pictures(),
         causes=CAUSES,
     )

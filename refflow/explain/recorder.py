@@ -10,11 +10,14 @@ from refflow.core.op import Kind, Primitive
 from refflow.core.value import Value
 from refflow.dist.world import world
 from refflow.engines.shapes import DRY_RUN
+from refflow.explain.callers import Callers, Site
+from refflow.explain.cluster import StandIn
 from refflow.explain.decisions import decision
 from refflow.explain.facts import (
     Cause,
     Entry,
     Facts,
+    Failure,
     Operand,
     RankTotals,
     Transfer,
@@ -22,7 +25,7 @@ from refflow.explain.facts import (
     split_site,
 )
 from refflow.explain.memory import Memory
-from refflow.explain.terminal import explanation_lines
+from refflow.explain.terminal import detail_lines, summary_lines
 from refflow.explain.traps import Detours, evident_traps
 from refflow.io.svg import fits_numbers
 from refflow.runtime.host import shards_of
@@ -37,7 +40,7 @@ class Explanation(Facts):
     """The facts of a run. They print as the terminal's report."""
 
     def __str__(self) -> str:
-        return "\n".join(line.plain for line in explanation_lines(self))
+        return "\n".join(line.plain for line in (*summary_lines(self), *detail_lines(self)))
 
     def to_html(self, title: str = "refflow explain") -> str:
         from refflow.explain.page import page  # its libraries are slow to import
@@ -55,9 +58,12 @@ def explaining(*, shapes_only: bool = False) -> Iterator[Explanation]:
     with using(engine=DRY_RUN if shapes_only else context.engine):
         recorder = _Recorder()
         try:
-            with listening(recorder):
+            with listening(recorder), using(locate=Callers().site):
                 yield recorder.explanation
-        except BaseException:
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                recorder.explanation.failure = failure = Failure.of(error)
+                recorder.keep_source(failure.site)
             recorder.finish(is_shared=False)  # the other ranks may be anywhere
             raise
         recorder.finish(is_shared=True)
@@ -103,11 +109,31 @@ class _Recorder(Listener):
     ) -> None:
         within = event.outermost.op.name if isinstance(event, OpCall) and event.parent else ""
         values = (*inputs, *outputs, *(boxing.after for boxing in boxings))
-        key = name, within, event.site, event.phase, *((x.type, x.layout) for x in values)
+        key: tuple[Hashable, ...] = (
+            name,
+            within,
+            event.site,
+            event.phase,
+            *((x.type, x.layout) for x in values),
+        )
+        site = event.site if isinstance(event.site, Site) else Site(event.site)
+        key += (site.callers if boxings else (),)
         entry = self._entries.get(key)
         if entry is None:
             entry = self._entries[key] = self._new_entry(within, event)
+            entry.callers, entry.module = site.callers, site.module
         entry.count += 1
+        if sent := sum(transfer.bytes for transfer in entry.transfers):
+            is_parameters = (
+                event.phase == "update"
+                or event.subject == "accumulate_grad"
+                or (
+                    event.phase == "backward"
+                    and not (event.subject and isinstance(event.site, Site))
+                )
+            )
+            name = "(parameters and their gradients)" if is_parameters else site.module
+            self.explanation.bytes_by_module[name or "(outside any module)"] += sent
         if event.subject:
             entry.subjects[event.subject] = None
         if isinstance(event, OpCall) and entry.attrs != event.attrs:
@@ -123,12 +149,15 @@ class _Recorder(Listener):
         entry.within = within
         explanation = self.explanation
         explanation.entries.append(entry)
-        file, _ = split_site(event.site)
-        if file not in explanation.sources:
-            explanation.sources[file] = [line.rstrip() for line in linecache.getlines(file)]
+        self.keep_source(event.site)
         if explanation.has_data and len(explanation.entries) <= _MAX_ENTRIES_WITH_VALUES:
             _keep_small_values(entry, event)
         return entry
+
+    def keep_source(self, site: str) -> None:
+        file, _ = split_site(site)
+        if file not in self.explanation.sources:
+            self.explanation.sources[file] = [line.rstrip() for line in linecache.getlines(file)]
 
     def finish(self, is_shared: bool) -> None:
         explanation, transport = self.explanation, world()
@@ -144,7 +173,7 @@ class _Recorder(Listener):
             own_count = counted[rank] if explanation.has_data else None
             return RankTotals(sent[rank], own_count, self._memory.peak(rank))
 
-        if transport.size == 1:
+        if transport.size == 1 or isinstance(transport, StandIn):
             ranks = sorted({rank for placement in placements for rank in placement.ranks} or {0})
             explanation.ranks = {rank: totals(rank) for rank in ranks}
         elif is_shared:

@@ -1,20 +1,36 @@
 """An explanation as lines of text."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from refflow.dist.layout import Placement
-from refflow.explain.facts import CAUSES, Entry, Facts, RankTotals, Transfer
+from refflow.explain.facts import CAUSES, Entry, Facts, RankTotals, Transfer, short
 from refflow.explain.lines import Span, counted, heading, line, rank_runs, table
 from refflow.io.panels import byte_text
 
-_MAX_TRAPS = 12
-_MAX_RANK_ROWS = 16
+_MAX_TRAPS = _MAX_COSTLIEST = 3
+_MAX_ROWS, _MAX_CALLERS = 5, 4
+_MAX_RANK_ROWS = 4
 
 
-def explanation_lines(explanation: Facts, *, is_brief: bool = False) -> Iterator[Text]:
+def summary_lines(explanation: Facts) -> Iterator[Text]:
+    if failure := explanation.failure:
+        yield line(
+            ("the program failed", "bold red"), f" at {short(failure.site)}" * bool(failure.site)
+        )
+        texts = [explanation.source_line(failure.site), *failure.error.splitlines()[:_MAX_ROWS]]
+        yield from (line("  ", text) for text in texts if text)
+    yield from _totals(explanation)
+    yield from _shares("collective", explanation.bytes_by_collective())
+    yield from _shares("module", explanation.bytes_by_module)
+    yield from _costliest(explanation)
+    yield from _traps(explanation)
+
+
+def detail_lines(explanation: Facts, *, is_brief: bool = False) -> Iterator[Text]:
     """With `is_brief`, only the ops for which data is sent are listed."""
     phase = site = ""
     placement = None
@@ -29,9 +45,6 @@ def explanation_lines(explanation: Facts, *, is_brief: bool = False) -> Iterator
             yield line((site, "cyan"), "  ", (explanation.source_line(site), "bold"))
         yield from _entry_lines(entry, placement)
         placement = _placement(entry) or placement
-    yield from _totals(explanation)
-    yield from _costliest(explanation)
-    yield from _traps(explanation)
 
 
 def headline(explanation: Facts) -> str:
@@ -107,29 +120,53 @@ def _totals(explanation: Facts) -> Iterator[Text]:
     yield from _remainder(len(rows) - 1 - _MAX_RANK_ROWS)
 
 
+def _shares(kind: str, totals: Counter[str]) -> Iterator[Text]:
+    if totals:
+        rows = [
+            (byte_text(count), f"{count / totals.total():.0%}", name)
+            for name, count in totals.most_common(_MAX_ROWS)
+        ]
+        yield line()
+        yield from table([("sent", "", f"by {kind}"), *rows], ">><")
+        yield from _remainder(len(totals) - _MAX_ROWS)
+
+
 def _costliest(explanation: Facts) -> Iterator[Text]:
-    rows = [
-        (
-            byte_text(entry.count * transfer.bytes),
-            str(entry.count),
-            transfer.collective,
-            f"{transfer.operand.type} {transfer.change}",
-            "implicit" if transfer.is_implicit else "asked for",
-            f"{entry.title} ({entry.phase}) at {entry.site}",
-        )
-        for entry, transfer in explanation.costliest()
-    ]
-    if rows:
+    costliest = explanation.costliest(_MAX_COSTLIEST)
+    if costliest:
         yield from heading("costliest transfers")
-        yield from table([("in all", "times", "collective", "tensor", "", "for"), *rows], ">><<<<")
+    for entry, transfer in costliest:
+        how = "implicit" if transfer.is_implicit else "asked for"
+        yield line(
+            (f"  {byte_text(entry.count * transfer.bytes)}", "bold"),
+            f" in {entry.count} x {transfer.collective}",
+            f" of {transfer.operand.type} {transfer.change}",
+        )
+        yield line(f"    {how}, in {entry.title} ({entry.phase}) at ", (_tail(entry.site), "cyan"))
+        if entry.callers:
+            callers = " < ".join(map(os.path.basename, entry.callers[:_MAX_CALLERS]))
+            yield line((f"    from {callers}", "dim"))
+
+
+def _tail(site: str) -> str:
+    """A library's long path is cut to its last folders."""
+    parts = short(site).split(os.sep)
+    return os.sep.join(parts if len(parts) <= 4 else ["...", *parts[-3:]])
 
 
 def _traps(explanation: Facts) -> Iterator[Text]:
+    """Those of one kind at one line, as in repeated layers, are listed once."""
     yield from heading("traps")
-    for kind, entry, message in explanation.traps[:_MAX_TRAPS]:
-        yield line("  ", (kind, "bold red"), " at ", (entry.site, "cyan"), f" ({entry.phase})")
+    alike = defaultdict(list)
+    for trap in explanation.traps:
+        alike[trap.kind, trap.entry.site].append(trap)
+    for (kind, entry, message), *others in list(alike.values())[:_MAX_TRAPS]:
+        more = f", and {len(others)} like it" if others else ""
+        yield line(
+            "  ", (kind, "bold red"), " at ", (_tail(entry.site), "cyan"), f" ({entry.phase}){more}"
+        )
         yield line("    ", message)
-    yield from _remainder(len(explanation.traps) - _MAX_TRAPS)
+    yield from _remainder(len(alike) - _MAX_TRAPS)
     if not explanation.traps:
         yield line("  none found")
 

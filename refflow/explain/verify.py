@@ -1,13 +1,19 @@
 """Checks each sharded op and each boxing as it runs."""
 
+import linecache
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from refflow.core.context import context
 from refflow.core.errors import RefflowError
+from refflow.core.origin import current_site
+from refflow.dist.world import world
 from refflow.explain.checking import Finding, check
+from refflow.explain.claims import doubt
+from refflow.explain.facts import split_site
 from refflow.explain.lines import counted
-from refflow.explain.snapshots import Event, Witness
-from refflow.runtime.listening import Boxing, OpCall, listening
+from refflow.explain.snapshots import Event, Snapshot, Witness
+from refflow.runtime.listening import Boxing, Crossing, OpCall, listening
 
 
 class VerificationError(RefflowError):
@@ -25,6 +31,9 @@ class Verifier(Witness):
         super().__init__()
         self.ops = self.boxings = self.rank_dependent = 0
         self.failure: VerificationError | None = None
+        self.claims = 0
+        self.doubts: dict[str, str] = {}
+        """By line, the claims that may be wrong, but that right programs make too."""
 
     def wants(self, call: OpCall) -> bool:
         is_sharded = call.choice is not None and len(call.results[0].layout.placement.ranks) > 1
@@ -36,16 +45,34 @@ class Verifier(Witness):
         self.boxings += 1
         super().boxed(boxing)
 
+    def crossed(self, crossing: Crossing) -> None:
+        joined, site = crossing.after, current_site()
+        if crossing.way != "to_global" or joined is None or world().size == 1:
+            return
+        self.claims += 1
+        if (found := doubt(crossing.before, joined.layout)) and found.is_fault:
+            notes = {"phase": context.phase, "source": linecache.getline(*split_site(site)).strip()}
+            x, y = (Snapshot("x", joined.type, layout, {}) for layout in (None, joined.layout))
+            event = Event("to_global", {}, (x,), (y,), site, notes)
+            self._fail(Finding(event, found.ranks, found.problem, [found.remedy]))
+        elif found:
+            self.doubts.setdefault(site, f"{found.problem}; {found.remedy}")
+
     def saw(self, event: Event) -> None:
         if finding := check(event):
-            self.failure = self.failure or VerificationError(finding)
-            raise self.failure
+            self._fail(finding)
+
+    def _fail(self, finding: Finding) -> None:
+        self.failure = self.failure or VerificationError(finding)
+        raise self.failure
 
     def __str__(self) -> str:
         text = f"verified {counted(self.ops, 'sharded op')} and {counted(self.boxings, 'boxing')}"
         if self.rank_dependent:
             text += f"; of {self.rank_dependent:,} that depend on the ranks, only the copies"
-        return text
+        if self.claims:
+            text += f"; and {counted(self.claims, 'step')} from local to global"
+        return "\n".join([text, *(f"{site}: note: {note}" for site, note in self.doubts.items())])
 
 
 @contextmanager

@@ -16,7 +16,7 @@ Side = tuple[Sbp, int | None]
 
 
 def _converted(name: str, local: Value, shape: Shape, source: Side, target: Side) -> Value:
-    if not launched_ranks():
+    if world().size == 1 and not launched_ranks():
         raise needs_processes(name)
 
     def layout(sbp: Sbp, rank: int | None) -> Layout:

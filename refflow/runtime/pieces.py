@@ -30,7 +30,7 @@ def piece_of(value: Value) -> Value | None:
     region = regions(value.shape, value.layout).get(rank)
     if region is None:
         return None
-    return Value(value.data.get(rank), TensorType(region_shape(region), value.dtype))
+    return Value(value.shards.get(rank), TensorType(region_shape(region), value.dtype))
 
 
 def own_piece(value: Value, is_reported: bool = True) -> Value:
@@ -42,7 +42,7 @@ def own_piece(value: Value, is_reported: bool = True) -> Value:
     type = TensorType(region_shape(region), value.dtype)
 
     def take(x: Value) -> list[Value]:
-        piece = Value(x.data.get(rank), type)
+        piece = Value(x.shards.get(rank), type)
         if is_reported:
             report_crossing("to_local", "to_local", x, piece)
         return [piece]

@@ -11,8 +11,24 @@ function go(place) {
   if (place in calls) location.replace(`#${place + 1}`);
 }
 
-function nextTransfer() {
-  return calls.findIndex((call, place) => place > current && "sends" in call.dataset);
+// Stepping passes over the calls that the search hides.
+const after = (test) => calls.findIndex((call, place) => place > current && !call.hidden && test(call));
+const next = () => after(() => true);
+const nextTransfer = () => after((call) => "sends" in call.dataset);
+const previous = () => calls.findLastIndex((call, place) => place < current && !call.hidden);
+
+function filter() {
+  const words = byId("search").value.toLowerCase().split(/\s+/);
+  for (const call of calls) {
+    const text = `${call.textContent} ${call.dataset.words} ${lineOf(call)?.textContent}`.toLowerCase();
+    const isWanted = !byId("only-marked").checked || "sends" in call.dataset;
+    call.hidden = !(isWanted && words.every((word) => text.includes(word)));
+  }
+  const isFiltered = calls.some((call) => call.hidden);
+  for (const heading of document.querySelectorAll("#calls h2")) heading.hidden = isFiltered;
+  byId("nothing").hidden = calls.some((call) => !call.hidden);
+  if (calls[current]?.hidden) go(calls.findIndex((call) => !call.hidden));
+  show();
 }
 
 function markCurrent(element) {
@@ -33,7 +49,7 @@ function showDetail() {
     frame.append(byId(`picture-${frame.dataset.picture}`).content.cloneNode(true));
     frame.style.setProperty("--width", `${frame.firstElementChild.getAttribute("width")}px`);
   }
-  for (const reason of detail.querySelectorAll("details")) {
+  for (const reason of detail.querySelectorAll(".reason")) {
     reason.open = isReasonOpen;
     reason.ontoggle = () => (isReasonOpen = reason.open);
   }
@@ -47,11 +63,11 @@ function show() {
   markCurrent(byId(isSummary ? "summary-tab" : "walk-tab"));
   if (isSummary || !calls.length) return;
 
-  const place = Number(location.hash.slice(1)) - 1;
+  const place = Number(location.hash.slice(1) || document.body.dataset.first) - 1;
   current = place in calls ? place : 0;
   const call = calls[current];
   for (const file of document.querySelectorAll(".file")) file.hidden = file.id !== `file-${call.dataset.file}`;
-  for (const element of [call, lineOf(call)].filter(Boolean)) {
+  for (const element of [call, lineOf(call)].filter((element) => element && !element.hidden)) {
     markCurrent(element);
     reveal(element);
   }
@@ -59,8 +75,8 @@ function show() {
   byId("walk-tab").href = `#${current + 1}`;
   byId("position").value = `${current + 1} / ${calls.length}`;
   byId("cursor").setAttribute("x", current);
-  byId("previous").disabled = current === 0;
-  byId("next").disabled = current === calls.length - 1;
+  byId("previous").disabled = previous() < 0;
+  byId("next").disabled = next() < 0;
   byId("next-transfer").disabled = nextTransfer() < 0;
 }
 
@@ -75,14 +91,20 @@ for (const call of calls) {
   };
 }
 
-byId("previous").onclick = () => go(current - 1);
-byId("next").onclick = () => go(current + 1);
+byId("previous").onclick = () => go(previous());
+byId("next").onclick = () => go(next());
 byId("next-transfer").onclick = () => go(nextTransfer());
+byId("search").oninput = byId("only-marked").onchange = filter;
 byId("timeline").onclick = (event) => {
   const { left, width } = event.currentTarget.getBoundingClientRect();
   go(Math.floor(((event.clientX - left) / width) * calls.length));
 };
 addEventListener("keydown", (event) => {
+  if (event.target === byId("search")) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    byId("search").focus();
+  }
   const button = { ArrowLeft: "previous", ArrowRight: "next", t: "next-transfer" }[event.key];
   if (!button || byId("walk").hidden || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
