@@ -157,9 +157,9 @@ class Alignment:
         return found
 
     def _best(self, slot: Slot, parts: Sequence[Array], others: Iterable[Slot]) -> Match:
-        step, best = slot.node.key.step, _UNMATCHED
+        step, best = slot.node.call.step, _UNMATCHED
         is_gradient = "update" in slot.node.call.traits and slot[1:] == ("inputs", 1)
-        floor = self._floor(step) if is_gradient else 0.0
+        floor = self._floor(slot.node.key.step) if is_gradient else 0.0
         for other in others:
             if (whole := self.one.whole(other)) is not None:
                 relation = relate(parts, whole, self.ranks, self.tolerance(step), floor)

@@ -41,7 +41,11 @@ class Diagnosis:
 
 def title(node: Node) -> str:
     call = node.call
-    if call.phase == "backward" and call.subject and len(call.stack) == 1:
+    if (
+        call.phase == "backward"
+        and call.subject not in ("", "accumulate_grad")
+        and len(call.stack) == 1
+    ):
         return f"the gradient of {call.subject}"
     return "the data" if call.way == "host" else call.name
 
@@ -87,6 +91,8 @@ class Doctor:
                 f"{title(cause.user.node)} uses it here, and its result is {self.state(cause.user)}"
             )
             found.related.insert(0, Remark(cause.user.node.site, text))
+        if cause.kind in ("local", "skipped", "setting"):
+            self._own_decision(found, spot)
         self._past_helpers(found, spot)
         if "wrapper" not in spot.call.traits:
             found.related += [Remark(site, "called from here") for site in spot.node.key.stack[1:4]]
@@ -101,6 +107,8 @@ class Doctor:
 
     def _plain(self, spot: Spot, remedy: str) -> Diagnosis:
         subject = "the data" if spot.call.way == "host" else f"the result of {title(spot.node)}"
+        if title(spot.node).startswith("the gradient"):
+            subject = title(spot.node)
         if spot.slot.side == "inputs":
             subject = f"an input of {title(spot.node)}"
         return Diagnosis(spot.node.site, f"{subject} is {self.state(spot)}", remedy)
@@ -110,6 +118,29 @@ class Doctor:
         is_same &= self._walk.match(spot).relation.form != "equal"
         start = self._sources.statement(spot.node, spot.rank)
         return self._sources.leads(spot.rank, start, is_same, "update" in spot.call.traits)
+
+    def _own_decision(self, found: Diagnosis, spot: Spot) -> None:
+        """Ranks that decide on their own data whether to step, as on an overflow, part ways."""
+        steps = {
+            sum(rank in x.calls for x in self._many.updates())
+            for rank in range(self._alignment.ranks)
+        }
+        if len(steps) == 1:
+            return
+        for rank, test in self._sources.tests_of(node.call for node in self._one.updates()):
+            for node in self._sources.reads(rank, test.number):
+                read = Spot(Slot(node, "inputs", 0), rank)
+                if len(set(read.slot.content)) > 1 and read.call.time < spot.call.time:
+                    made = self._walk.maker(read)
+                    found.move_to(node.site, "each rank decides on its own data whether to step")
+                    found.remedy = "reduce the flag over the ranks, so that all step or none does"
+                    found.related.insert(0, Remark(test.site, "here the ranks go different ways"))
+                    if made:
+                        sites = [*self._handovers([made]), made.node.site]
+                        found.related[:0] = [
+                            Remark(x, "the flag is each rank's own") for x in sites
+                        ]
+                    return
 
     def _past_helpers(self, found: Diagnosis, spot: Spot) -> None:
         """A function that does right for its other callers has been called in the wrong place."""
@@ -190,9 +221,8 @@ class Doctor:
             found.remedy = "to compare the runs, turn it off or draw the whole and take a piece"
             found.is_certain = False
             return found
-        found.is_certain = "permutation" in spot.call.name or not (
-            not spot.call.inputs and len(spot.slot.operand.shape) > 1 and self._is_batch(cause)
-        )
+        if spot.slot.is_float and not spot.call.inputs and self._is_batch(cause):
+            return self._data(cause)
         start = self._sources.statement(spot.node, spot.rank)
         for site in self._sources.seeding(spot.rank, start)[:1]:
             found.move_to(site, "after this seed, the ranks draw other numbers than one rank does")
@@ -450,6 +480,11 @@ class Doctor:
             found.remedy = "reduce the sums and the counts apart, and divide afterwards"
         elif Grade.EXACT in grades:
             found.details.append("what every rank adds to its summand counts once for each rank")
+            whole = self._walk.maker(inputs[grades.index(Grade.EXACT)])
+            if whole and whole.call.phase == spot.call.phase == "backward":
+                found.move_to(whole.node.site, "every rank adds all of this term's gradient")
+                found.remedy = "add the term on one rank only, or divide it by the number of ranks"
+                return found
         for x in inputs:
             if self._walk.match(x).grade == Grade.SHARE:
                 chain, text = self._walk.share_chain(x), f"its input is {self.state(x)}"
@@ -507,7 +542,13 @@ class Doctor:
             if spot is None or not (inputs := self._walk.inputs(spot)):
                 break
             if spot.call.way == "collective" and "wrapper" not in spot.call.traits:
-                return [Remark(site, "it was already reduced here") for site in spot.call.stack[:2]]
+                found = [
+                    Remark(site, "it was already reduced here") for site in spot.call.stack[:2]
+                ]
+                if self._walk.match(inputs[0]).relation.form == "sum":
+                    text = "each rank's share is scaled here, to a summand"
+                    found.insert(0, Remark(self._normaliser(spot) or "", text))
+                return found
             spot = self._walk.maker(inputs[0])
         return []
 
@@ -589,6 +630,10 @@ class Doctor:
                 own = [y for y in chain if y.call.phase == "backward"]
                 suspects += [
                     Remark(site, "this passes one on as it is") for site in self._handovers(own)
+                ]
+            else:
+                found.related += [
+                    Remark(site, "one passes through here") for site in self._handovers(chain)
                 ]
             for y in chain[-1:]:
                 if y.call.way == "message" and is_backward:

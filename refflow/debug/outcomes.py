@@ -157,20 +157,29 @@ class Outcomes:
                     slot, what = gradient, "the gradient of a weight"
                 elif not is_off:
                     continue
-                if not (is_off and self._is_mended(node, nodes)):
-                    yield Outcome(node.site, node.key.step, call.time, rank, slot, what)
+                if not (is_off and self._is_mended(weight, rank)):
+                    yield Outcome(node.site, call.step, call.time, rank, slot, what)
 
-    def _is_mended(self, node: Node, updates: list[Node]) -> bool:
+    def _is_mended(self, weight: Slot, rank: int) -> bool:
         """Some programs average or broadcast their weights after they have updated them."""
-        step = min(node.key.step + 1, updates[-1].key.step)
-        weights = [Slot(x, "inputs", 0) for x in updates if x.key.step == step > 0]
-        earlier = [Slot(x, "outputs", 0) for x in updates if x.key.step == step - 1]
+        step = weight.node.key.step
+        right = [Slot(x, "outputs", 0) for x in self._one.updates() if x.key.step == step]
+        right = [x for x in right if x.operand.shape == weight.operands[rank].shape]
+        waiting, size = [weight], math.prod(weight.operands[rank].shape)
+        for slot in waiting:
+            for node in self._many.users(slot, rank) if len(waiting) < _MOST_READS else ():
+                result = Slot(node, "outputs", 0)
+                if rank in result.operands and "update" not in node.call.traits:
+                    if self._is_among(result, rank, right):
+                        return True
+                    if result not in waiting and math.prod(result.operand.shape) >= size:
+                        waiting.append(result)
+        return False
 
-        def are_right(slots: list[Slot]) -> bool:
-            judge = self._alignment.use if slots is weights else self._alignment.result
-            return all(judge(x, min(x.node.calls)).grade == Grade.EXACT for x in slots)
-
-        return bool(weights) and are_right(weights) and not are_right(earlier)
+    def _is_among(self, slot: Slot, rank: int, weights: list[Slot]) -> bool:
+        found = self._alignment.result(slot, rank)
+        is_right = found.grade == Grade.EXACT and found.other is not None
+        return is_right and any(found.other and x.content == found.other.content for x in weights)
 
     def read(self) -> Iterator[Outcome]:
         """For a program that prints nothing: what every rank reads alike must be the whole."""

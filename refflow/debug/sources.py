@@ -141,6 +141,13 @@ class Sources:
             dict.fromkeys(x.site for x in found if not self._asks(x) and not _is_constant(x))
         )
 
+    def tests_of(self, calls: Iterable[Call]) -> Iterator[tuple[int, Statement]]:
+        """On each rank, the conditions that stand around these calls of the one-rank run."""
+        guards = {x.site for call in calls for x in self.guards(call, None)}
+        for site in sorted(x for x in guards if text_at(x).startswith(("if ", "elif "))):
+            for rank, own in enumerate(self._ranks):
+                yield from ((rank, own.all[number]) for number in own.by_site.get(site, ()))
+
     def choosers(self, call: Call, rank: int) -> list[str]:
         """The lines that pick the items for which a loop makes the call."""
         guards = self.guards(call, rank)
@@ -195,7 +202,7 @@ class Sources:
                 3 * (is_rate and (is_direct or varies)),
                 2
                 * ((is_direct and bool(statement.values)) or (is_variable and (varies or differs))),
-                is_direct and "placement" not in statement.words,
+                is_near or (is_direct and "placement" not in statement.words),
                 statement.number in (*rates, *guards) or (is_same and is_private),
             )
             found[statement.site] = Lead(statement.site, _compared(alone, each, rank), weight)

@@ -76,6 +76,12 @@ class _Replay:
             call.settings = settings_of(op, event.attrs, numbers)
         if any(y.type.dtype.is_half for y in event.outputs):
             call.traits |= {"half"}
+        if (
+            call.subject == "accumulate_grad"
+            and phase == "backward"
+            and not any(x.layout for x in inputs)
+        ):
+            call.traits |= {"wrapper"}  # a hook on a local weight
         self._is_updating |= "update" in call.traits
         self.writer.write(call)
         self._makers |= {_content(y): self._count for y in outputs}

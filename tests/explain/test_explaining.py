@@ -184,7 +184,7 @@ def test_the_command_reports_once_under_mpi_and_tells_of_bytes_outside_boxing(tm
         flow.comm.send(x, 0) if flow.env.get_rank() else flow.comm.recv(1)
         """,
     )
-    text = succeeds("explain", "-n", 2, "--json", tmp_path / "a b.json", program)
+    text = succeeds("explain", "--detail", "-n", 2, "--json", tmp_path / "a b.json", program)
     assert text.count(r"flow.comm.all_reduce(x)  # [bold]\x1b[2J") == 1
     assert text.count("outside any boxing") == 1
     ranks = json.loads((tmp_path / "a b.json").read_text())["ranks"]
@@ -195,9 +195,46 @@ def test_the_command_reports_once_under_mpi_and_tells_of_bytes_outside_boxing(tm
 
 def test_a_program_that_fails_is_explained_as_far_as_it_got(tmp_path):
     program = script(tmp_path, "import oneflow as flow\nflow.ones(2).exp()\n1 / 0")
-    result = refflow("explain", "--json", tmp_path / "new" / "a.json", program)
+    result = refflow("explain", "--detail", "--json", tmp_path / "new" / "a.json", program)
     assert result.returncode == 1 and (tmp_path / "new" / "a.json").exists()
     assert "ZeroDivisionError" in result.stderr and "The program failed" in result.stderr
     assert "flow.ones(2).exp()" in result.stdout
     for target, cause in [(program / "a" / "a.html", "Not a directory"), (program, "overwrite")]:
         assert cause in refflow("explain", "--html", target, program).stderr
+
+
+def test_the_summary_fits_the_terminal_and_one_process_stands_for_a_cluster(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import os
+        import oneflow as flow
+        from oneflow import nn
+
+        world = flow.env.get_world_size()
+        assert world == int(os.environ["WORLD_SIZE"]) == 1024
+        ranks = flow.placement("cpu", list(range(world)))
+
+        class Layer(nn.Module):
+            def forward(self, x):
+                return (x.t() @ x).to_global(sbp=flow.sbp.broadcast)[:1] * x
+
+        class Step(nn.Graph):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.Sequential(*[Layer() for _ in range(6)])
+
+            def build(self, x):
+                return self.layers(x)
+
+        Step()(flow.ones(2, 32).to_global(ranks, flow.sbp.split(0)))
+        flow.comm.all_reduce(flow.ones(1024))
+        """,
+    )
+    text = succeeds("explain", "--shapes-only", "--world", 1024, "program.py", cwd=tmp_path)
+    assert len(text.splitlines()) < 40 and max(map(len, text.splitlines())) <= 80
+    each = 2 * 1023 * 1024 * 4  # an all-reduce of 1,024 floats
+    assert f"{7 * each:,} bytes sent" in text
+    assert "86%  Sequential.*\n" in text
+    assert "at program.py:12\n    from program.py:20 < program.py:22" in text
+    assert "needs --shapes-only" in refflow("explain", "--world", 4, program).stderr

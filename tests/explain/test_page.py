@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.commands import script, succeeds
+from support.commands import refflow, script, succeeds
 
 from refflow.explain import explaining
 
@@ -103,3 +103,62 @@ def test_a_run_without_ops_has_a_page(visit, tmp_path):
         pass
     (tmp_path / "empty.html").write_text(explanation.to_html(), encoding="utf-8")
     expect(visit(tmp_path / "empty.html").locator("#detail")).to_contain_text("no ops")
+
+
+def test_search_and_filter_narrow_the_list_that_is_stepped_through(visit, report):
+    page = visit(report)
+    rows = page.locator("#calls a:visible")
+    expect(rows.first).to_contain_text("<b>a&b.py:6")
+    page.keyboard.press("/")
+    page.keyboard.type("forward matmul")
+    expect(rows).to_have_count(1)
+    expect(page.locator("#detail h2")).to_contain_text("matmul")
+    expect(page.locator("#next")).to_be_disabled()
+    page.fill("#search", "no such op")
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
+    page.fill("#search", "")
+    page.get_by_label("transfers only").check()
+    assert rows.count() > 1 and all(text.strip().endswith("B") for text in rows.all_inner_texts())
+
+
+def test_a_crash_comes_first_and_values_keep_their_digits(visit, tmp_path):
+    program = """
+        import oneflow as flow
+        x = flow.tensor([-0.0123456]).to_global(flow.placement("cpu", [0]), flow.sbp.broadcast)
+        x.abs()
+        1 / 0
+    """
+    script(tmp_path, program)
+    refflow("explain", "--html", "report.html", "program.py", cwd=tmp_path)
+    page = visit(tmp_path / "report.html")
+    alert = page.get_by_role("alert")
+    expect(alert).to_contain_text("The program failed at program.py:5: ZeroDivisionError")
+    expect(alert).to_contain_text("1 / 0")
+    assert alert.bounding_box()["y"] < page.locator("h1").bounding_box()["y"]
+    page.get_by_text("Values in full").first.click()
+    expect(page.get_by_role("cell", name="-0.0123456")).to_be_visible()
+
+
+def test_debug_opens_at_the_cause_with_the_runs_side_by_side(visit, tmp_path):
+    program = """
+        import oneflow as flow
+        x = flow.arange(4.0).chunk(flow.env.get_world_size())[flow.env.get_rank()]
+        y = (x / 3).softmax(0)
+        total = y.square().sum()
+        flow.comm.all_reduce(total)
+        print(total.item())
+    """
+    script(tmp_path, program)
+    assert refflow("debug", "-n", 2, "--html", "a.html", "program.py", cwd=tmp_path).returncode == 1
+    page = visit(tmp_path / "a.html")
+    expect(page.get_by_role("alert")).to_contain_text("program.py:4 2 ranks part from one")
+    expect(page.locator(".file [aria-current]")).to_contain_text("y = (x / 3).softmax(0)")
+    alone, together = page.locator("#detail .sides section").all()
+    expect(alone).to_contain_text("0.14161")
+    expect(together).to_contain_text("0.41743")
+    left, right = alone.bounding_box(), together.bounding_box()
+    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
+    page.get_by_role("button", name="Next difference").click()
+    expect(page.locator("#detail h2")).to_have_text("square")
+    page.click("#summary-tab")
+    expect(page.locator("#summary")).to_contain_text("remedy:")

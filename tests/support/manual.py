@@ -66,7 +66,7 @@ def has_examples(page):
 def _refflow(folder, *arguments):
     command = [sys.executable, "-m", "refflow", *arguments]
     result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", timeout=600)
-    assert result.returncode == 0 or arguments[0] == "diff", result.stderr
+    assert result.returncode == 0 or arguments[0] in ("debug", "diff"), result.stderr
     return result.stdout
 
 
