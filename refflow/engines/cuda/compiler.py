@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from functools import cache
@@ -47,7 +48,9 @@ def to_ptx(kernel: Kernel, parameters: Sequence[str], capability: Capability) ->
     ptx, _ = cuda.compile_ptx(
         kernel.build(libdevice), signature, cc=capability, launch_bounds=THREADS
     )
-    return str(ptx)
+    # Numba's name for it depends on what the process compiled before.
+    (mangled,) = re.findall(r"\.entry (\S+)\(", ptx)
+    return str(ptx).replace(mangled, kernel.name)
 
 
 @cache
@@ -58,8 +61,8 @@ def _folder() -> Path:
 
 def machine_code(kernel: Kernel, parameters: Sequence[str], capability: Capability) -> bytes:
     """A cubin that holds the one kernel. A cached one that is damaged is compiled again."""
-    name = hashlib.sha256(f"{kernel.fingerprint}{parameters}{capability}".encode()).hexdigest()
-    path = _folder() / name[:32]
+    key = hashlib.sha256(f"{kernel.fingerprint}{parameters}{capability}".encode()).hexdigest()
+    path = _folder() / f"{kernel.name}.{key[:32]}"
     if path.is_file():
         content = path.read_bytes()
         if hashlib.sha256(content[32:]).digest() == content[:32]:

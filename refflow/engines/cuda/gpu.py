@@ -29,9 +29,9 @@ def _checked(answer: Sequence[Any]) -> Any:
 class _Loaded:
     """A kernel on the GPU, with a place for its arguments. Each of them takes eight bytes."""
 
-    def __init__(self, code: bytes, parameters: Sequence[str]) -> None:
+    def __init__(self, code: bytes, name: str, parameters: Sequence[str]) -> None:
         module = _checked(driver.cuModuleLoadData(code))
-        (self.function,) = _checked(driver.cuModuleEnumerateFunctions(1, module))
+        self.function = _checked(driver.cuModuleGetFunction(module, name.encode()))
         self.packer = struct.Struct("".join("d" if x == "float64" else "q" for x in parameters))
         self.values = ctypes.create_string_buffer(self.packer.size)
         first = ctypes.addressof(self.values)
@@ -116,7 +116,7 @@ class Gpu(Device):
         if loaded is None:
             parameters = parameter_types(arguments)
             code = machine_code(kernel, parameters, self._capability)
-            loaded = self._loaded[kernel] = _Loaded(code, parameters)
+            loaded = self._loaded[kernel] = _Loaded(code, kernel.name, parameters)
         numbers = [x.buffer.address if isinstance(x, Pointer) else x for x in arguments]
         with self._lock:
             loaded.packer.pack_into(loaded.values, 0, *numbers)

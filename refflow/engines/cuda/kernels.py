@@ -51,6 +51,8 @@ class Kernel:
     def __init__(self, source: str, build: Callable[[Any], Callable[..., None]]) -> None:
         """`build` is given the `libdevice` to use. `source` identifies the result."""
         self.fingerprint = hashlib.sha256(source.encode()).hexdigest()
+        self.name = f"refflow_{self.fingerprint[:16]}"
+        """What the driver knows it by."""
         self.build = build
 
     @classmethod

@@ -5,7 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE = 200, INVALID_CONTEXT, PAGE = 4096 };
+enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE = 200, INVALID_CONTEXT, NOT_FOUND = 500 };
+enum { PAGE = 4096 };
 static __thread void *context;
 #define NEEDS_CONTEXT if (!context) return INVALID_CONTEXT
 
@@ -52,9 +53,16 @@ int cuModuleLoadData(void **module, const char *image) {
   return (*module = dlopen(image, RTLD_NOW)) ? OK : INVALID_IMAGE;
 }
 
+int cuModuleGetFunction(void **function, void *module, const char *name) {
+  return (*function = dlsym(module, name)) ? OK : NOT_FOUND;
+}
+
+/* The driver promises no order, so the kernel is not listed first. */
+static void helper(void) {}
 int cuModuleEnumerateFunctions(void **functions, unsigned count, void *module) {
-  *functions = dlsym(module, "launch");
-  return count == 1 ? OK : INVALID_VALUE;
+  void *all[] = {helper, *(void **)dlsym(module, "the_kernel")};
+  memcpy(functions, all, (count < 2 ? count : 2) * sizeof *all);
+  return OK;
 }
 
 int cuLaunchKernel(void (*launch)(unsigned, unsigned, void **), unsigned blocks, unsigned blocks_y,

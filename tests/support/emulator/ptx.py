@@ -256,7 +256,7 @@ def translated(ptx):
         signature = f"static void {name}({', '.join(f'u64 {x}' for x in given)})"
         lines.insert(1, f"{signature};")
         lines.append(f"{signature} {{ u64 R[{function.size}];\n{body} }}")
-    ((header, text),) = re.findall(r"(?ms)\.entry(.*?)^\{(.*?)^\}", ptx)
+    ((name, header, text),) = re.findall(r"(?ms)\.entry (\w+)(.*?)^\{(.*?)^\}", ptx)
     given = re.findall(r"\.param \.[uf]64 (\w+)", header)
     assert len(given) == header.count(".param "), "the engine passes eight bytes for each argument"
     function = _Function(symbols | {x: f"(u64)arguments[{at}]" for at, x in enumerate(given)}, True)
@@ -265,7 +265,8 @@ def translated(ptx):
             *lines,
             "static void entry(Thread *thread) { u64 *R = thread->registers;",
             f"switch (thread->resume) {{ case 0:;\n{function.body(text)} }} }}",
-            "void launch(u32 blocks, u32 threads, void **given) {",
+            f"void {name}(u32 blocks, u32 threads, void **given) {{",
             f"run(blocks, threads, given, {function.size}); }}",
+            f"void *the_kernel = {name};",
         ]
     )
