@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.context import using
 from refflow.core.dtypes import Array
 from refflow.core.errors import OpError
-from refflow.core.op import Attrs, Kind, Primitive
+from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import Shape, TensorType, Value
 from refflow.engines.base import Engine, Patch
 from refflow.engines.cuda import fusion
@@ -89,6 +90,15 @@ class CudaEngine(Engine):
             return inputs[0].data
         return DeviceArray(node)
 
+    def takes_whole(self, op: Composite[Any]) -> bool:
+        return op.law == "draws"
+
+    def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
+        if not self.takes_whole(op):
+            return super().decompose(op, inputs, attrs)
+        with using(engine=_DrawingEngine()):
+            return super().decompose(op, inputs, attrs)
+
     def _on_host(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> DeviceArray:
@@ -104,3 +114,14 @@ class CudaEngine(Engine):
     def assemble(self, type: TensorType, patches: Sequence[Patch], has_gaps: bool) -> DeviceArray:
         parts = [patch._replace(data=_node(patch.data, type)) for patch in patches]
         return DeviceArray(assembled(type, parts, has_gaps))
+
+
+class _DrawingEngine(CudaEngine):
+    """Gives the numpy engine's random values, bit for bit.
+
+    Functions that are not correctly rounded, such as log, differ in their last bit between
+    libdevice and numpy. So those run on the host.
+    """
+
+    def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
+        return (self._on_host if op.ulps > 1 else super().run)(op, inputs, attrs, result)
