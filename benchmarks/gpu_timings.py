@@ -1,7 +1,9 @@
-"""Times the CUDA engine beside PyTorch and CuPy, and checks what only a large GPU can show."""
+"""Times the CUDA engine beside PyTorch and CuPy. With `--tiny`, the times mean nothing."""
 
 import statistics
+import sys
 import time
+import traceback
 
 import cupy
 import cupyx.scipy.special
@@ -10,16 +12,18 @@ import torch
 
 from refflow.core import autodiff, dtypes
 from refflow.core.context import using
-from refflow.core.errors import RefflowError
 from refflow.core.op import as_tuple
 from refflow.core.registry import OPS
 from refflow.core.value import literal
 from refflow.engines.loading import load_engine
 from refflow.ops.shape.positions import positions_along
 from refflow.ops.shape.shaping import full, swap_axes
-from refflow.runtime.host import from_numpy, to_numpy
+from refflow.runtime.host import to_numpy
 
-ROWS, COLUMNS, MATRIX = 2**17, 1024, 4096
+IS_TINY = "--tiny" in sys.argv
+ROWS, COLUMNS, MATRIX = (6, 40, 9) if IS_TINY else (2**17, 1024, 4096)
+BLOCK = (2, 3, 24) if IS_TINY else (4, 1024, 768)
+DTYPES = [dtypes.float32] if IS_TINY else [dtypes.float64, dtypes.float32]
 F = torch.nn.functional
 
 
@@ -47,8 +51,8 @@ def seconds(work, repeats=10, rounds=5):
     return statistics.median(times)
 
 
-def normal(shape, dtype, key):
-    x = OPS["random_normal"](full(shape, 0, dtype), literal(key, dtypes.int64))
+def uniform(shape, dtype, key):
+    x = OPS["random_uniform"](full(shape, 0, dtype), literal(key, dtypes.int64), low=-1, high=2)
     finish(x)
     return x
 
@@ -71,9 +75,9 @@ def cupy_layer_norm(x, gamma):
 
 def contests(dtype):
     """Name, operands, passes over a full tensor, then refflow's, PyTorch's and CuPy's way."""
-    x, y, z = (normal((ROWS, COLUMNS), dtype, key) for key in range(3))
-    row, square = normal((COLUMNS,), dtype, 3), y * y
-    a, b = (normal((MATRIX, MATRIX), dtype, key) for key in (4, 5))
+    x, y, z = (uniform((ROWS, COLUMNS), dtype, key) for key in range(3))
+    row, square = uniform((COLUMNS,), dtype, 3), y * y
+    a, b = (uniform((MATRIX, MATRIX), dtype, key) for key in (4, 5))
     total, erf = OPS["reduce_sum"], cupyx.scipy.special.erf
     alike = {
         "add": ((x, y), 3, lambda x, y: x + y),
@@ -129,16 +133,24 @@ def time_contest(name, operands, passes, ours, in_torch, in_cupy, copy_rate):
 
 
 def time_ops():
-    source = torch.randn(2**28, device="cuda")
+    """Returns how many failed. One that fails does not cost the others their figures."""
+    source = torch.randn(2 * ROWS * COLUMNS, device="cuda")
     target = torch.empty_like(source)
     copy_rate = 2 * source.nbytes / seconds(lambda: target.copy_(source))
     print(f"{torch.cuda.get_device_name()}: a copy moves {copy_rate / 1e12:.2f} TB/s")
-    for dtype in (dtypes.float64, dtypes.float32):
+    failures = 0
+    for dtype in DTYPES:
         print(f"\n| {dtype.name} | refflow, ms | rate | PyTorch, ms | CuPy, ms |")
+        print("| --- " * 5 + "|")
         for contest in contests(dtype):
-            time_contest(*contest, copy_rate)
+            try:
+                time_contest(*contest, copy_rate)
+            except Exception:
+                failures += 1
+                print(f"FAILED {contest[0]}\n{traceback.format_exc()}")
     cupy.get_default_memory_pool().free_all_blocks()
     torch.cuda.empty_cache()
+    return failures
 
 
 def gpt2_step(x, weights, heads=12):
@@ -163,13 +175,15 @@ def gpt2_step(x, weights, heads=12):
     return updated
 
 
-def time_gpt2_block(dtype, batch=4, length=1024, width=768):
+def time_gpt2_block(dtype, batch, length, width):
     shapes = [(width, width)] * 4 + [(width, 4 * width), (4 * width, width), (width,), (width,)]
     times, weights = {}, {}
     for engine, counts in {"cuda": (3, 3), "numpy": (1, 1)}.items():
         with using(engine=load_engine(engine)):
-            x = normal((batch, length, width), dtype, 0)
-            start = [normal(shape, dtype, key) * 0.05 for key, shape in enumerate(shapes, 1)]
+            x = uniform((batch, length, width), dtype, 0)
+            start = [
+                (uniform(shape, dtype, key) - 0.5) * 0.05 for key, shape in enumerate(shapes, 1)
+            ]
             finish(tuple(start))
             times[engine] = seconds(lambda x=x, start=start: gpt2_step(x, start), *counts)
             weights[engine] = to_numpy(gpt2_step(x, start)[0])
@@ -180,34 +194,10 @@ def time_gpt2_block(dtype, batch=4, length=1024, width=768):
     )
 
 
-def check_limits():
-    size = 2**31 + 2**20 + 3
-    positions = OPS["iota"](size=size)
-    low_bytes = OPS["cast"](positions, dtype=dtypes.uint8)
-    finish(low_bytes)
-    assert to_numpy(OPS["reduce_sum"](positions)) == size * (size - 1) // 2
-    assert to_numpy(OPS["gather"](low_bytes, from_numpy(size - 1))) == (size - 1) % 256
-    assert to_numpy(OPS["argmax"](positions, axis=0)) == size - 1
-    print(f"{size:,} elements: right")
-    try:
-        OPS["iota"](size=2**40)
-    except RefflowError as error:
-        print(f"Past the memory: {error}")
-    else:
-        raise AssertionError("8 TiB were allocated")
-
-    like, key = full((1000, 1001), 0, dtypes.float32), literal(9, dtypes.int64)
-    for op in (OPS["random_uniform"], OPS["random_normal"]):
-        got = to_numpy(op(like, key))
-        with using(engine=load_engine("numpy")):
-            np.testing.assert_array_equal(got, to_numpy(op(full(like.shape, 0, like.dtype), key)))
-    print("Random values: equal to the numpy engine's")
-
-
 if __name__ == "__main__":
     with using(engine=load_engine("cuda")):
-        time_ops()
+        failures = time_ops()
         print()
-        time_gpt2_block(dtypes.float64)
-        time_gpt2_block(dtypes.float32)
-        check_limits()
+        for dtype in DTYPES:
+            time_gpt2_block(dtype, *BLOCK)
+    sys.exit(bool(failures))

@@ -2,6 +2,10 @@
 
 import os
 import re
+import runpy
+import subprocess
+import sys
+from importlib.metadata import distribution, distributions
 
 import pytest
 from support.commands import ROOT, refflow, script, succeeds
@@ -11,6 +15,7 @@ from refflow.engines.cuda import compiler
 from refflow.engines.cuda.kernels import Kernel
 
 SIMULATED = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+LADDER = ROOT / "benchmarks/gpu.py"
 LAUNCH_COUNTER = """
     import numpy as np
     from refflow.core.registry import OPS
@@ -66,6 +71,58 @@ def test_the_driver_serves_other_threads_and_a_full_gpu_is_one_clear_message(tmp
     )
 
 
+def test_random_values_have_the_numpy_engines_bits_though_libdevice_rounds_otherwise(tmp_path):
+    program = """
+    from gpu_limits import check_random_values, dtypes
+    from support import emulator
+
+    emulator.install()
+    check_random_values((40, 41), [dtypes.float64])
+    """
+    script(tmp_path, program, "draws.py")
+    paths = os.pathsep.join(map(str, [tmp_path, ROOT / "tests", ROOT / "benchmarks", ROOT]))
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": paths}
+    assert "equal" in succeeds("run", "-m", "draws", env=environment)
+
+
+def ladder(folder, *arguments, **variables):
+    command = [sys.executable, LADDER, "--tiny", "--jobs=1", "--output", folder, *arguments]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache"), **variables}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+
+
+def test_the_ladder_writes_a_file_for_each_chosen_stage(tmp_path):
+    result = ladder(tmp_path, "--emulated", "kernel", "suite", "--check=-k 0d")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert {x.name for x in tmp_path.glob("*.*")} == {"kernel.txt", "suite.txt", "suite.json"}
+    assert "its result is right" in (tmp_path / "kernel.txt").read_text()
+    assert "1 passed, 0 failed" in (tmp_path / "suite.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"), [([], "FAILED with status 1"), (["--seconds=0"], "STOPPED")]
+)
+def test_the_ladder_ends_without_a_gpu_or_without_time(tmp_path, arguments, outcome):
+    result = ladder(tmp_path, *arguments, CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 1
+    assert f"kernel: {outcome}\nprimitives: not run\n" in result.stdout
+    assert outcome in (tmp_path / "kernel.txt").read_text()
+
+
+def test_the_ladder_declares_the_entry_points_that_an_installer_does(tmp_path):
+    runpy.run_path(str(LADDER))["declare_entry_points"](tmp_path)
+    (declared,) = distributions(path=[str(tmp_path)])
+    ours, installed = (
+        {(x.group, x.name, x.value) for x in found.entry_points if x.group != "console_scripts"}
+        for found in (declared, distribution("refflow"))
+    )
+    assert ours == installed
+
+
+def test_a_sharded_graph_trains_as_on_numpy():
+    assert "agree" in on_simulator(ROOT / "benchmarks/gpu_training.py", "graph")
+
+
 def test_random_strides_and_shapes_under_the_simulator():
     checks = ROOT / "benchmarks/gpu_checks.py"
     assert on_simulator(checks, "--elements", 300, "--seeds", 0, 4) == "0 mismatches\n"
@@ -103,6 +160,7 @@ def test_machine_code_is_kept_on_disk_and_damage_is_mended(tmp_path, monkeypatch
     kernel = Kernel.from_source("def kernel(y):\n    y[0] = 1")
     arguments = kernel, [f"{dtypes.int64.name}*"], (9, 0)
     code = compiler.machine_code(*arguments)
+    assert f"\0.text.{kernel.name}\0".encode() in code
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:100])
     assert compiler.machine_code(*arguments).startswith(b"\x7fELF")

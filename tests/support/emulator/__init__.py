@@ -4,6 +4,7 @@ Numba's simulator runs a kernel as Python. This also meets Numba's typing, libde
 of the driver. It knows nothing of a GPU's speed, of its races, or of what ptxas makes of PTX.
 
     PYTHONPATH=tests refflow check --backend support.emulator:EmulatedCuda --timeout 600
+    PYTHONPATH=tests python -m support.emulator SCRIPT [ARGUMENTS]
 """
 
 import ctypes
