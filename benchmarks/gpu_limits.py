@@ -8,15 +8,17 @@ from refflow.core import dtypes
 from refflow.core.context import using
 from refflow.core.errors import RefflowError
 from refflow.core.registry import OPS
-from refflow.core.value import literal
 from refflow.engines.loading import load_engine
 from refflow.ops.shape.shaping import full
+from refflow.runtime.graph.compiler import Compiled
 from refflow.runtime.host import from_numpy, to_numpy
 
 
 def drawn(engine, op, shape, dtype):
     with using(engine=load_engine(engine)):
-        return to_numpy(op(full(shape, 0, dtype), literal(9, dtypes.int64), **LAWS[op.name]))
+        draw = Compiled(lambda feeds: op(full(shape, 0, dtype), feeds["key"], **LAWS[op.name]))
+        # From its second call on, it runs as a compiled graph.
+        return [to_numpy(draw({"key": from_numpy(key, dtypes.int64)})) for key in range(3)]
 
 
 LAWS = {

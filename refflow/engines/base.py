@@ -55,6 +55,10 @@ class Engine(ABC):
         """The data in row-major order, since strides can change the order of a sum."""
         return data
 
+    def takes_whole(self, op: Composite[Any]) -> bool:
+        """Whether `decompose` has its own way with it, so that a compiled graph must call it."""
+        return False
+
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
         """Runs a composite's formula, in float32 if it widens and is given half precision."""
         dtype = inputs[0].type.dtype if inputs else float32

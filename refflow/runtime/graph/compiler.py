@@ -35,8 +35,12 @@ _PASSES = (
 class _Flattening(Trace):
     """Records whole only what dispatch runs as one unit: on shards, or block by block."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._runner = context.engine
+
     def takes_whole(self, op: Op[Any], inputs: Sequence[Value]) -> bool:
-        if not isinstance(op, Composite):
+        if not isinstance(op, Composite) or self._runner.takes_whole(op):
             return True
         is_taped = context.grad_enabled and not op.vjps and any(x.node for x in inputs)
         if any(x.layout for x in inputs):
