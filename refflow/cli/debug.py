@@ -8,6 +8,7 @@ import click
 
 from refflow.cli.destinations import NEW_FILE, check_apart
 from refflow.cli.run import program_command
+from refflow.core.errors import RefflowError
 from refflow.io.writing import write_file
 
 if TYPE_CHECKING:
@@ -51,7 +52,10 @@ def debug(
             steps = steps or _steps_to_match(one[0])
             many = _recorded(program, program.ranks or 1, steps, Path(scratch))
             comparison = Comparison(one, many)
-            report = comparison.report()
+            try:
+                report = comparison.report()
+            except Exception as error:  # status 1 would say that the runs differ
+                raise RefflowError(f"could not tell: the comparison failed: {error!r}") from error
         click.echo(report)
         if html_file:
             from refflow.debug.page import page
@@ -61,7 +65,7 @@ def debug(
 
 
 def _recorded(program: "Program", ranks: int, steps: int | None, scratch: Path) -> "list[Process]":
-    from refflow.core.errors import RefflowError
+
     from refflow.debug.launching import last_words, record
     from refflow.debug.report import failure
 

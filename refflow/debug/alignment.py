@@ -45,6 +45,7 @@ class Alignment:
         self._tolerance = _HALF_TOLERANCE if is_half else _TOLERANCE
         self._joint, self._alone = cache(self._jointly), cache(self._by_itself)
         self._pooled, self._floor = cache(self._as_pools), cache(self._gradient_floor)
+        self._gradients = cache(self._gradients_of)
         self._index, self._results = cache(self._by_energy), cache(self._results_of)
         self._steps: dict[int, list[Node]] = defaultdict(list)
         for node in one.nodes:
@@ -79,7 +80,12 @@ class Alignment:
     def use(self, slot: Slot, rank: int) -> Match:
         """An input is what its maker gave, unless the one rank uses another tensor here."""
         maker, twin = self.many.maker(slot, rank), self.twin_slot(slot)
-        if maker is None or maker.operands[rank].pieces != slot.operands[rank].pieces:
+        is_gradient = "update" in slot.node.call.traits and slot.at == 1 and slot.operand.layout
+        if (
+            is_gradient
+            or maker is None
+            or maker.operands[rank].pieces != slot.operands[rank].pieces
+        ):
             if maker is not None and "boxing" in slot.node.call.traits:
                 return self.result(maker, rank)
             found = self._joint(slot)
@@ -117,6 +123,8 @@ class Alignment:
         if not parts:
             return Match(Relation("equal"), None)
         node, twin = slot.node, self.twin_slot(slot)
+        if twin is None and node.key not in self.one.by_key and not any(map(np.any, parts)):
+            return Match(Relation("equal"), None)  # a buffer, or a gradient that was not needed
         if twin is None and self._is_undivided(slot) and is_telling(parts):
             return Match(_UNDIVIDED, next(iter(self._turns(slot)), None))
         best = self._best(slot, parts, [twin] if twin else [])
@@ -128,13 +136,34 @@ class Alignment:
         if twin and not is_loose:
             if found.grade == Grade.EXACT and is_telling(parts) and best.grade == Grade.LOST:
                 return found._replace(relation=replace(found.relation, order="another"))
-            return best
+            return self._regrouped(slot, best)
         best = _better(best, found)
         if best.grade > Grade.SHARE:
             best = _better(best, self._best(slot, parts, self._lookalikes(slot, parts)))
         if best.grade > Grade.SHARE and not twin:
             best = _better(best, self._pooled(node.key, slot.side, slot.at))
-        return best
+        return self._regrouped(slot, best) if twin else best
+
+    def _regrouped(self, slot: Slot, best: Match) -> Match:
+        """Micro-batches that are cut from each rank's piece have other rows than the one rank's."""
+        key = slot.node.key
+        if best.grade < Grade.LOST or len(self.many.by_key[key]) == 1 or key.phase == "update":
+            return best
+        found = self._pooled(key, slot.side, slot.at)
+        if found.grade == Grade.LOST or found.relation.form in ("equal", "extreme"):
+            return best
+        if slot.operand.layout:  # no reduction over the ranks is due
+            is_mean = (
+                found.relation.form == "mean"
+            )  # it passes for one if it is that much too large
+            scale = len(self.many.by_key[key]) if is_mean else found.relation.scale
+            return Match(Relation("elements", scale), best.other)
+        own, whole = slot.operands.values(), best.other.operand.shape if best.other else ()
+        is_rows = {x.shape[1:] for x in own} == {whole[1:]} and (
+            sum(x.shape[0] for x in own if x.shape),
+        ) == whole[:1]
+        is_reduced = found.relation.form in ("sum", "mean")
+        return found._replace(other=best.other) if is_rows or is_reduced else best
 
     def _is_undivided(self, slot: Slot) -> bool:
         """Each rank takes its share of a loop's turns, and yet all have the same tensors."""
@@ -179,7 +208,8 @@ class Alignment:
         wholes = [x for slot in slots for x in self.one.parts(slot).values()]
         nodes = self.many.by_key[key]
         parts = [x for node in nodes for x in self.many.parts(Slot(node, side, at)).values()]
-        if not (wholes and parts) or slots[0].operand.layout:
+        is_derived = key.phase != "forward" and len(nodes) != len(slots)
+        if not (wholes and parts) or (slots[0].operand.layout and is_derived):
             return _UNMATCHED
         tolerance = self.tolerance(key.step)
         flat = np.concatenate([x.ravel() for x in wholes])
@@ -187,6 +217,8 @@ class Alignment:
         if found.grade > Grade.SHARE and len({x.shape for x in [*parts, *wholes]}) == 1:
             summed = relate(parts, np.sum(wholes, 0), self.ranks, tolerance)
             averaged = relate(parts, np.mean(wholes, 0), self.ranks, tolerance)
+            if len(nodes) == len(slots) and slots[0].operand.layout:
+                averaged = NONE
             found = min(found, summed, averaged, key=lambda relation: relation.grade)
         return Match(found, slots[0])
 
@@ -209,9 +241,15 @@ class Alignment:
                     bisect.bisect(known, wanted * (1 + side * slack)) for side in (-1, 1)
                 )
                 near = slots[first:last]
-                if is_own:
+                if "update" in slot.node.call.traits and slot[1:] == ("inputs", 1):
+                    near = [x for x in near if x.content in self._gradients(key.step)]
+                elif is_own:
                     near = [x for x in near if x.content in self._results(key)]
                 yield from near[:_MOST_TURNS]
+
+    def _gradients_of(self, step: int) -> set[tuple[bytes, ...]]:
+        nodes = (x for x in self._steps[step] if "update" in x.call.traits)
+        return {Slot(x, "inputs", 1).content for x in nodes}
 
     def _results_of(self, key: Key) -> set[tuple[bytes, ...]]:
         nodes = self.one.by_key[key]

@@ -14,7 +14,7 @@ import numpy as np
 
 from refflow.debug.alignment import Alignment, Match, is_telling
 from refflow.debug.records import Call
-from refflow.debug.relations import Grade, Relation, distance
+from refflow.debug.relations import Grade, Relation, distance, size_of
 from refflow.debug.runs import Node, Slot
 from refflow.debug.sources import Sources
 
@@ -57,6 +57,8 @@ class Walk:
     def __init__(self, alignment: Alignment, sources: Sources) -> None:
         self._alignment, self._sources, self._many = alignment, sources, alignment.many
         self._innocent: set[Spot] = set()
+        self._open: set[Spot] = set()
+        self._losses: set[Spot | None] = set()
         self._recovers = cache(self._leads_back)
 
     def match(self, spot: Spot) -> Match:
@@ -78,6 +80,7 @@ class Walk:
                 found.setdefault((at, maker, is_whole or own), Spot(slot, own))
         if self.changed_settings(spot) or not found:
             reads = self._sources.reads(rank, self._sources.statement(node, rank))
+            reads = [x for x in reads if x.calls[rank].time < spot.call.time]
             return [*found.values(), *(Spot(Slot(x, "inputs", 0), rank) for x in reads[-8:])]
         return list(found.values())
 
@@ -96,7 +99,46 @@ class Walk:
             if any(_is_other(x.settings.get(name), wanted) for x in spot.node.calls.values())
         ]
 
+    def first_cause(self, outcome: Spot) -> Cause:
+        """A backward pass from autodiff is right for its loss, so a faulty loss comes first."""
+        found = self.cause(outcome)
+        call = found.spot.call
+        is_derived = call.phase == "backward" and len(call.stack) == 1 and call.way is None
+        loss = self.loss_before(found.spot) if is_derived else None
+        self._losses.add(loss)
+        if (
+            loss
+            and found.kind != "rounding"
+            and (self._is_lost(loss) or self.match(loss).grade == Grade.ODD)
+        ):
+            earlier = self.cause(loss)
+            return found if earlier.kind == "rounding" else earlier
+        return found
+
+    def loss_before(self, spot: Spot) -> Spot | None:
+        """The result from which the latest backward pass started."""
+        calls = self._many.processes[spot.rank].calls
+        site, is_inside = None, False
+        for number in range(calls.index(spot.call), -1, -1):
+            call = calls[number]
+            is_inside |= call.phase == "backward"
+            if call.phase == "backward" and call.subject not in ("", "accumulate_grad"):
+                site = call.stack[-1:]
+            elif is_inside and call.phase == "forward" and call.outputs and call.stack[:1] == site:
+                node = self._many.node(spot.rank, number)
+                return node and Spot(Slot(node, "outputs", 0), spot.rank)
+        return None
+
     def cause(self, spot: Spot) -> Cause:
+        if spot in self._open:  # the tensors behind it lead back to it
+            return Cause("local", spot)
+        self._open.add(spot)
+        try:
+            return self._cause(spot)
+        finally:
+            self._open.remove(spot)
+
+    def _cause(self, spot: Spot) -> Cause:
         found = self.match(spot)
         if found.grade == Grade.LOST:
             return self._of_loss(spot)
@@ -116,6 +158,35 @@ class Walk:
                 break
             use = (later or inputs)[0]
         return found
+
+    def is_reduced_elsewhere(self, use: Spot) -> bool:
+        """Whether the program also hands this tensor to a collective, by another way."""
+        made = self.maker(use)
+        waiting = [made.slot] if made else []
+        for slot in waiting:
+            for node in self._many.users(slot, use.rank) if len(waiting) < _RECOVERY_CALLS else ():
+                result = Slot(node, "outputs", 0)
+                if node.call.way == "collective":
+                    return True
+                if (
+                    node is not use.node
+                    and use.rank in result.operands
+                    and node.key.phase == "forward"
+                ):
+                    waiting.append(result)
+        return False
+
+    def cut(self, use: Spot) -> Spot:
+        """The call that made pieces of a whole, before any that only copied or reshaped them."""
+        first = self.share_chain(use)[0]
+        while True:
+            made = self.maker(first) if first.slot.side == "inputs" else first
+            if made is None:
+                return first
+            sizes = [math.prod(x.shape) for x in (*made.call.inputs, *made.call.outputs)]
+            if len(made.call.inputs) != 1 or len(set(sizes)) > 1 or made.call.way:
+                return made
+            first = Spot(Slot(made.node, "inputs", 0), made.rank)
 
     def share_chain(self, spot: Spot) -> list[Spot]:
         """From the call that left each rank with only a share or a piece, to this tensor."""
@@ -192,9 +263,17 @@ class Walk:
             return first.node.key not in known, is_index and first.call.way is None, first.call.time
 
         paths.sort(key=order)
+        vague = None
         for first, *path in paths:
-            if (found := self._diagnosed(first, path)).kind != "rounding":
+            found = self._diagnosed(first, path)
+            # How autodiff makes up a gradient depends on the split, so this may be no fault.
+            call = found.spot.call
+            if found.kind == "local" and call.phase == "backward" and call.inputs[0].layout:
+                vague = vague or found
+            elif found.kind != "rounding":
                 return found
+        if vague:
+            return vague
         self._innocent.update(seen)
         return Cause("rounding", paths[0][0] if paths else spot)
 
@@ -220,7 +299,17 @@ class Walk:
         for x, match in matches.items():
             is_mask = not x.slot.is_float and math.prod(x.slot.operand.shape) > 1
             if match.grade == Grade.SHARE and call.way is None and not is_mask:
-                if any(y.call.way in ("collective", "to_global") for y in path[:4]):
+                # In a ratio, or a loss of two terms, the share may well be meant.
+                is_number = (
+                    all(math.prod(y.shape) == 1 for y in call.inputs)
+                    and match.relation.form == "sum"
+                )
+                grades = sorted(y.grade for y in matches.values())
+                is_ratio = grades == [Grade.SHARE] * 2 or (
+                    is_number and grades == [Grade.EXACT, Grade.SHARE] and self._is_loss(spot, path)
+                )
+                is_joined = any(y.call.way in ("collective", "to_global") for y in path[:4])
+                if is_joined or is_ratio:
                     return Cause("too early", spot, path)
                 return self._used_by(self.cause(x), spot)
         if call.way == "to_global":
@@ -236,19 +325,39 @@ class Walk:
         changed = self.changed_settings(spot)
         if changed and (is_whole or "pointwise" in call.traits or "update" in call.traits):
             return Cause("setting", spot, path)
-        is_same_work = is_whole or "update" in call.traits
-        is_inexact = any(x.relation.error for x in matches.values()) or call.inputs[0].layout
-        twin = self._alignment.twin(spot.node)
-        if twin and "update" not in call.traits:
-            is_same_work &= [x.shape for x in call.inputs] == [x.shape for x in twin.call.inputs]
-        if is_same_work and is_inexact and call.way is None and twin:
+        if (is_whole or "update" in call.traits) and self._is_noise(spot, inputs):
             return Cause("rounding", spot)
-        if is_whole and call.inputs[0].layout and call.way is None:  # what refflow itself splits
-            is_own = (
-                spot.node.key.phase == "forward" and spot.node.key not in self._alignment.one.by_key
-            )
-            return Cause("local" if is_own else "rounding", spot, path)
         return Cause("local", spot, path)
+
+    def _is_loss(self, spot: Spot, path: list[Spot]) -> bool:
+        return any(x in self._losses for x in (spot, *path[:4]))
+
+    def _is_noise(self, spot: Spot, inputs: list[Spot]) -> bool:
+        """Whether the same work on the same inputs may well give this other result."""
+        twin, call = self._alignment.twin(spot.node), spot.call
+        sizes = [max(map(size_of, self._many.parts(x.slot).values()), default=0) for x in inputs]
+        if "update" in call.traits:  # Adam makes a whole step of any gradient, however small
+            matches = [self._alignment.use(x.slot, x.rank) for x in inputs if x.slot.at == 1]
+            is_updates = all(x.other and "update" in x.other.node.call.traits for x in matches)
+            return (
+                twin is not None
+                and is_updates
+                and any(self.match(x).relation.error for x in inputs)
+            )
+        own = max(map(size_of, self._many.parts(spot.slot).values()), default=0)
+        tolerance = self._alignment.tolerance(call.step)
+        if call.inputs[0].layout and own <= _AMPLIFICATION * tolerance * min(sizes, default=0):
+            return True  # all but rounding has cancelled
+        if twin is None or [x.shape for x in call.inputs] != [x.shape for x in twin.call.inputs]:
+            return False
+        others = [self._alignment.twin_slot(x.slot) for x in inputs]
+        pairs = [
+            self._alignment.loosely(x.slot, y, tolerance)
+            for x, y in zip(inputs, others, strict=True)
+            if y
+        ]
+        is_inexact = any(x.error for x in pairs) or call.inputs[0].layout is not None
+        return is_inexact and all(x == Relation("equal") for x in pairs)
 
     @staticmethod
     def _used_by(cause: Cause, user: Spot) -> Cause:
@@ -325,7 +434,9 @@ class Walk:
         first, *path = min(paths, key=lambda path: path[0].call.time, default=[spot])
         if first.slot.side == "inputs":
             return Cause("skipped" if self.maker(first) else "data", first, path)
-        for x in self.inputs(first) if is_scaled else ():
+        grades = [self.match(x).grade for x in self.inputs(first)]
+        is_joining = len(grades) > 1 and set(grades) == {Grade.SHARE}  # the results of a loop
+        for x in self.inputs(first) if is_scaled and not is_joining else ():
             # A factor that should be the same everywhere, such as a norm or a count.
             match = self.match(x)
             is_factor = math.prod(x.slot.operands[x.rank].shape) == 1

@@ -1,11 +1,12 @@
 """Turns a cause into lines of the user's program, each with what there is to say about it."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from refflow.core.sharding import B, P
-from refflow.debug.alignment import Alignment
+from refflow.debug.alignment import Alignment, is_telling
 from refflow.debug.causes import Cause, Spot, Walk
 from refflow.debug.relations import Grade
 from refflow.debug.runs import Node, Slot
@@ -93,6 +94,9 @@ class Doctor:
             found.related.insert(0, Remark(cause.user.node.site, text))
         if cause.kind in ("local", "skipped", "setting"):
             self._own_decision(found, spot)
+        if cause.kind in ("random", "data", "scale"):
+            self._left_out(found, cause)
+        self._untied(found)
         self._past_helpers(found, spot)
         if "wrapper" not in spot.call.traits:
             found.related += [Remark(site, "called from here") for site in spot.node.key.stack[1:4]]
@@ -118,6 +122,76 @@ class Doctor:
         is_same &= self._walk.match(spot).relation.form != "equal"
         start = self._sources.statement(spot.node, spot.rank)
         return self._sources.leads(spot.rank, start, is_same, "update" in spot.call.traits)
+
+    def _left_out(self, found: Diagnosis, cause: Cause) -> None:
+        """Its like is put right in a loop, as by a broadcast or a division, and it is not."""
+        spot = cause.spot
+        fault, own = self._walk.match(spot).relation, {x.node.key for x in (spot, *cause.path)}
+        is_gradient = (
+            cause.kind == "scale" and spot.call.phase == "backward" and spot.call.way is None
+        )
+        if not (is_gradient or (fault.form == "drift" and found.is_certain)):
+            return
+        for node in self._many.nodes:
+            call = node.calls.get(spot.rank)
+            if (
+                call is None
+                or (call.step, call.phase) != (spot.call.step, "forward")
+                or node.key in own
+            ):
+                continue
+            if (
+                call.time < spot.call.time * is_gradient
+                or len(call.inputs) != 1
+                or not call.outputs
+            ):
+                continue
+            if not (
+                self._walk.changed_settings(Spot(Slot(node, "outputs", 0), spot.rank))
+                if is_gradient
+                else call.way == "collective"
+            ):
+                continue
+            before, after = (
+                self._walk.match(Spot(Slot(node, side, 0), spot.rank))
+                for side in ("inputs", "outputs")
+            )
+            is_alike = (
+                math.isclose(before.relation.scale, fault.scale, rel_tol=1e-3)
+                if is_gradient
+                else before.relation.form == "drift"
+            )
+            if is_alike and after.grade == Grade.EXACT and "wrapper" not in call.traits:
+                sites = self._sources.choosers(call, spot.rank) or list(call.stack[1:2])
+                what = "gradient" if is_gradient else "tensor"
+                found.related.insert(
+                    0, Remark(node.site, f"{call.name} puts the others right here")
+                )
+                found.related += [Remark(site, "this line chooses which") for site in sites]
+                if sites:
+                    found.move_to(sites[0], f"this leaves out a {what} that is {self.state(spot)}")
+                    found.remedy = f"apply {call.name} to that {what} too"
+                return
+
+    def _untied(self, found: Diagnosis) -> None:
+        """Two weights that start alike, where the one rank has a single one."""
+        alone, together = (
+            [x for x in run.updates() if not x.call.step] for run in (self._one, self._many)
+        )
+        if len(together) <= len(alone) or not all(x.call.inputs[0].layout for x in together):
+            return
+        made: dict[frozenset[bytes], list[Spot]] = defaultdict(list)
+        for node in together:
+            slot = Slot(node, "inputs", 0)
+            holder = next(rank for rank, x in slot.operands.items() if x.pieces)
+            if is_telling(list(self._many.parts(slot).values())):
+                made[frozenset(slot.content)] += filter(
+                    None, [self._walk.maker(Spot(slot, holder))]
+                )
+        for twins in (x for x in made.values() if len(x) > 1):
+            later = max(twins, key=lambda x: x.call.time)
+            found.move_to(later.node.site, "this makes two weights of what one rank keeps tied")
+            found.remedy = "keep one weight and move it where it is used, or add up the gradients"
 
     def _own_decision(self, found: Diagnosis, spot: Spot) -> None:
         """Ranks that decide on their own data whether to step, as on an overflow, part ways."""
@@ -170,7 +244,7 @@ class Doctor:
         for x in self._walk.inputs(spot):
             match = self._walk.match(x)
             if match.grade == Grade.EXACT and match.relation.form != "equal":
-                first = self._walk.share_chain(x)[0]
+                first = self._walk.cut(x)
                 shape = shape_text(x.slot.operands[x.rank].shape)
                 text = f"its input {shape} is {relation_text(match.relation)}, from here on"
                 found += [Remark(site, text) for site in first.node.key.stack[:2]]
@@ -421,6 +495,13 @@ class Doctor:
         elif user and user.call.phase == "backward" and len(user.call.stack) > 1:
             problem = f"{title(user.node)} needs the whole, but its input is {self.state(last)}"
             found.site, found.problem = user.node.site, problem
+        elif user and not is_backward:
+            uses = [x for x in self._walk.inputs(user) if self._walk.maker(x) == last]
+            if any(map(self._walk.is_reduced_elsewhere, uses)):
+                found.site = user.node.site
+                found.problem = (
+                    f"this uses what is {self.state(last)}, in place of the reduced value"
+                )
         if is_backward and not (user and user.call.phase == "backward"):
             self._among_the_reduced(found, chain, user, has_handover=bool(handovers))
         found.related += self._splits(first)[:3]
@@ -475,12 +556,20 @@ class Doctor:
         )
         found = Diagnosis(spot.node.site, problem, "reduce first, and apply this once to the whole")
         grades = [self._walk.match(x).grade for x in inputs]
-        if grades == [Grade.SHARE, Grade.SHARE]:
+        if is_ratio := grades == [Grade.SHARE, Grade.SHARE]:
             found.details.append("a mean of each rank's ratio is not the ratio of the totals")
             found.remedy = "reduce the sums and the counts apart, and divide afterwards"
         elif Grade.EXACT in grades:
             found.details.append("what every rank adds to its summand counts once for each rank")
             whole = self._walk.maker(inputs[grades.index(Grade.EXACT)])
+            chain = self._walk.delivery(inputs[grades.index(Grade.EXACT)])[:4]
+            for x in chain[-1:]:
+                if x.call.way == "collective" and self._is_repeated(x, cause):
+                    problem = "what is reduced here is added to, and then reduced again"
+                    found.related.append(Remark(x.node.site, problem))
+                    found.move_to(self._caller(x), problem)
+                    found.remedy = "reduce once, after the last term has been added"
+                    return found
             if whole and whole.call.phase == spot.call.phase == "backward":
                 found.move_to(whole.node.site, "every rank adds all of this term's gradient")
                 found.remedy = "add the term on one rank only, or divide it by the number of ranks"
@@ -491,10 +580,29 @@ class Doctor:
                 sites = [*self._handovers(chain)[-1:], chain[-1].node.site, chain[0].node.site]
                 found.related += [Remark(site, text) for site in sites]
                 is_statistic = math.prod(x.slot.operand.shape) < math.prod(spot.slot.operand.shape)
-                if x is not inputs[0] and (is_statistic or x is not share):
+                made = self._walk.maker(x)
+                if made and made.call.way == "to_local":
+                    found.move_to(made.node.site, f"to_local gives {self.state(x)}")
+                elif self._walk.is_reduced_elsewhere(x):
+                    found.details.append("the reduced value is at hand, but the rank's own is used")
+                elif (is_statistic and x is not inputs[0]) or (
+                    is_ratio
+                    and sites[0] != spot.node.site
+                    and (x is not inputs[0] or self._walk.match(x).relation.form == "mean")
+                ):
                     found.move_to(sites[0], f"this is {self.state(x)}, but is used as the whole")
         found.related += self._onward(cause)
         return found
+
+    @staticmethod
+    def _is_repeated(collective: Spot, cause: Cause) -> bool:
+        return any(x.node.key.stack == collective.node.key.stack for x in cause.path[:6])
+
+    @staticmethod
+    def _caller(spot: Spot) -> str:
+        """Where it is decided that a collective runs at all."""
+        stack = spot.node.key.stack
+        return stack[1] if stack[1:] and is_wrapper(stack[0], may_loop=True) else spot.node.site
 
     def _scale(self, cause: Cause) -> Diagnosis:
         spot = cause.spot
@@ -513,6 +621,8 @@ class Doctor:
                 f"{spot.call.name} adds up {held}, so the result is {factor_text(scale)}"
             )
             found.remedy = "leave it out" if form == "equal" else "divide by the number of ranks"
+            if form == "equal":
+                found.move_to(self._caller(spot), found.problem)
         found.details += self._settings(spot)
         if "wrapper" in spot.call.traits:
             problem = (
@@ -555,15 +665,8 @@ class Doctor:
     def _normaliser(self, spot: Spot) -> str | None:
         """The line that last scaled each rank's share: of a gradient, that is the loss's."""
         if spot.call.phase == "backward" or self._is_gradient(spot):
-            before = [
-                node
-                for node in self._many.nodes
-                if node.key.step == spot.node.key.step
-                and node.call.time < spot.call.time
-                and node.call.phase == "backward"
-                and node.call.subject
-            ]
-            return before[0].site if before else None
+            loss = self._walk.loss_before(spot)
+            return loss and loss.node.site
         inputs = self._walk.inputs(spot)
         return self._walk.share_chain(inputs[0])[-1].node.site if inputs else None
 
@@ -607,6 +710,16 @@ class Doctor:
                 f"{title(spot.node)} sees only each rank's own piece of a tensor that is "
                 f"{self.state(split[0])}, and its results do not make up the one-rank result"
             )
+            is_layout = (
+                len(inputs) == 1 and self._walk.changed_settings(spot) and spot.slot.operand.shape
+            )
+            cut = self._walk.cut(split[0])
+            if is_layout and self._is_fused(split[0], cut):
+                found.move_to(
+                    cut.node.site,
+                    "this cuts a fused weight so that its parts land on different ranks",
+                )
+                found.remedy = "split each part among the ranks, and fuse the rank's own pieces"
             sizes = {x.shape for x in split[0].slot.operands.values()}
             if len(sizes) > 1 and math.prod(spot.slot.operand.shape) == 1:
                 found.details.append("the pieces are uneven, so a mean of their means is off")
@@ -617,6 +730,16 @@ class Doctor:
             holders = self._sources.holders(spot.call, spot.rank)[:2]
             found.related += [Remark(site, "an input is assigned here") for site in holders]
         return found
+
+    def _is_fused(self, use: Spot, cut: Spot) -> bool:
+        """Whether the pieces come from a weight's, through a product with a whole tensor."""
+        chain = self._walk.share_chain(use)
+        return cut.node.site != use.node.site and any(
+            len(x.call.inputs) > 1
+            and any(self._walk.match(y).relation.form == "equal" for y in self._walk.inputs(x))
+            for x in chain
+            if x.slot.side == "outputs"
+        )
 
     def _ill_matched(self, found: Diagnosis, spot: Spot, inputs: list[Spot]) -> None:
         """Each input is part of the one-rank run, but the two do not belong together."""

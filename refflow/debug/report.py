@@ -84,7 +84,7 @@ class Comparison:
         for outcome in outcomes:
             if outcome.slot is None:
                 return outcome, None
-            cause = self.walk.cause(Spot(outcome.slot, outcome.rank))
+            cause = self.walk.first_cause(Spot(outcome.slot, outcome.rank))
             if cause.kind != "rounding":
                 return outcome, cause
             self._rounding = self._rounding or cause

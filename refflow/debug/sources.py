@@ -25,14 +25,13 @@ def text_at(site: str) -> str:
     return linecache.getline(*split_site(site)).strip()
 
 
-def is_wrapper(site: str) -> bool:
+def is_wrapper(site: str, may_loop: bool = False) -> bool:
     """Whether the line is in a function of a few lines, which does no arithmetic of its own."""
     file, line = split_site(site)
     for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
         if isinstance(node, ast.FunctionDef) and node.lineno <= line <= (node.end_lineno or 0):
-            has_own = any(
-                isinstance(x, ast.BinOp | ast.AugAssign | ast.For | ast.If) for x in ast.walk(node)
-            )
+            kinds = (ast.If,) if may_loop else (ast.BinOp, ast.AugAssign, ast.For, ast.If)
+            has_own = any(isinstance(x, kinds) for x in ast.walk(node))
             return len(node.body) <= 4 and not has_own and node.name not in ("forward", "backward")
     return False
 
@@ -154,10 +153,17 @@ class Sources:
         loop = next((x for x in guards if text_at(x.site).startswith("for ")), None)
         if loop is None:
             return []
-        inner = guards[: guards.index(loop)]
-        tests = [x for x in inner if loop.number in x.uses | x.holders]
-        lists = [x for x in self._ranks[rank].behind(loop.uses) if "items" in str(x.values)]
-        return [x.site for x in (*tests, *lists[:1], loop)]
+        own = self._ranks[rank]
+        tests = [x for x in guards[: guards.index(loop)] if loop.number in x.uses | x.holders]
+        fed = [
+            own.all[n] for x in (*tests, loop) for n in sorted(x.uses, reverse=True) if n in own.all
+        ]
+        lists = [x for x in fed if x is not loop and x.number != loop.caller and _is_listing(x)]
+        # A loop over all that its function is given leaves the choice to the caller.
+        callers = [x for x in fed if x.number == loop.caller]
+        is_filtered = " if " in text_at(loop.site) or "[" in text_at(loop.site)
+        found = (*lists, *tests, *[loop] * is_filtered, *callers, loop)
+        return list(dict.fromkeys(x.site for x in found))
 
     def leads(
         self, rank: int, start: int | None, is_same: bool = False, is_rate: bool = False
@@ -196,6 +202,7 @@ class Sources:
                 * (
                     is_near and any(map(self._asks, own.behind([statement.number]))) and not is_same
                 ),
+                4 * (is_near and differs and not (is_same or is_data)),
                 3 * (is_direct and statement.number == start),
                 3 * (is_direct and differs and is_private and (is_data or not is_same)),
                 3 * (is_near and differs and is_same and "range" in str(statement.values)),
@@ -227,6 +234,10 @@ class Sources:
         turn = own.by_site[statement.site].index(statement.number)
         numbers = other.by_site.get(statement.site, [])[turn : turn + 1]
         return other.all[numbers[0]].values if numbers else {}
+
+
+def _is_listing(statement: Statement) -> bool:
+    return any("items" in value or value[0] in "['" for value in statement.values.values())
 
 
 def _is_constant(statement: Statement) -> bool:

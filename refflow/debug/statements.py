@@ -116,6 +116,10 @@ def summary(value: object) -> str | None:
     """Plain data in a few words, which differ if the data does."""
     if value is None or isinstance(value, numbers.Number | np.generic | slice | range):
         return f"{value:.7g}" if isinstance(value, float) else str(value)
+    if isinstance(value, str):
+        return repr(value[:20])
+    if isinstance(value, set | frozenset | dict):
+        return f"{len(value)} items"
     if isinstance(value, list | tuple):
         items = [summary(item) for item in value[: _SHOWN_ITEMS * 8]]
         if None in items:
