@@ -5,7 +5,8 @@ tried first; then the line's other turns, singly and together; then any tensor w
 """
 
 import bisect
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -47,6 +48,11 @@ class Alignment:
         self._pooled, self._floor = cache(self._as_pools), cache(self._gradient_floor)
         self._gradients = cache(self._gradients_of)
         self._index, self._results = cache(self._by_energy), cache(self._results_of)
+        pairs = itertools.pairwise(x for x in one.nodes if x.call.way is None)
+        self._passes = Counter(
+            y.key.step for x, y in pairs if x.key.phase != y.key.phase == "backward"
+        )
+        """How many backward passes each step has."""
         self._steps: dict[int, list[Node]] = defaultdict(list)
         for node in one.nodes:
             self._steps[node.key.step].append(node)
@@ -148,6 +154,8 @@ class Alignment:
         """Micro-batches that are cut from each rank's piece have other rows than the one rank's."""
         key = slot.node.key
         if best.grade < Grade.LOST or len(self.many.by_key[key]) == 1 or key.phase == "update":
+            return best
+        if self._passes[key.step] == 1:
             return best
         found = self._pooled(key, slot.side, slot.at)
         if found.grade == Grade.LOST or found.relation.form in ("equal", "extreme"):

@@ -126,7 +126,7 @@ class Walk:
                 site = call.stack[-1:]
             elif is_inside and call.phase == "forward" and call.outputs and call.stack[:1] == site:
                 node = self._many.node(spot.rank, number)
-                return node and Spot(Slot(node, "outputs", 0), spot.rank)
+                return Spot(Slot(node, "outputs", 0), spot.rank) if node else None
         return None
 
     def cause(self, spot: Spot) -> Cause:
@@ -260,7 +260,13 @@ class Walk:
         def order(path: list[Spot]) -> tuple[bool, bool, float]:
             first = path[0]
             is_index = not first.slot.is_float and not self.match(first).relation.order
-            return first.node.key not in known, is_index and first.call.way is None, first.call.time
+            # Shares that are gathered have no counterpart until the program combines them.
+            is_gathered = self._gathers_shares(first)
+            return (
+                first.node.key not in known or is_gathered,
+                is_index and first.call.way is None,
+                first.call.time,
+            )
 
         paths.sort(key=order)
         vague = None
@@ -276,6 +282,16 @@ class Walk:
             return vague
         self._innocent.update(seen)
         return Cause("rounding", paths[0][0] if paths else spot)
+
+    def _gathers_shares(self, spot: Spot) -> bool:
+        inputs = self.inputs(spot) if spot.slot.side == "outputs" else []
+        shares = [x for x in inputs if self.match(x).grade == Grade.SHARE]
+        ends = (y.call for x in shares for y in [spot, *self.delivery(x)[:3]])
+        return any(
+            call.way == "collective"
+            and math.prod(call.inputs[0].shape) < sum(math.prod(y.shape) for y in call.outputs)
+            for call in ends
+        )
 
     def _diagnosed(self, spot: Spot, path: list[Spot]) -> Cause:
         """Why a result is lost, though the inputs are not."""
@@ -298,7 +314,11 @@ class Walk:
                 return self._used_by(self._of_oddity(x), spot)
         for x, match in matches.items():
             is_mask = not x.slot.is_float and math.prod(x.slot.operand.shape) > 1
-            if match.grade == Grade.SHARE and call.way is None and not is_mask:
+            if (
+                match.grade == Grade.SHARE
+                and call.way is None
+                and not (is_mask or self._gathers_shares(spot))
+            ):
                 # In a ratio, or a loss of two terms, the share may well be meant.
                 is_number = (
                     all(math.prod(y.shape) == 1 for y in call.inputs)

@@ -119,7 +119,9 @@ class Doctor:
 
     def _leads(self, spot: Spot) -> list[Lead]:
         is_same = len(set(spot.slot.content)) == 1 and len(spot.node.calls) > 1
-        is_same &= self._walk.match(spot).relation.form != "equal"
+        is_same &= (
+            self._walk.match(spot).relation.form != "equal" and "update" not in spot.call.traits
+        )
         start = self._sources.statement(spot.node, spot.rank)
         return self._sources.leads(spot.rank, start, is_same, "update" in spot.call.traits)
 
@@ -486,7 +488,10 @@ class Doctor:
         handovers = self._handovers(chain)
         if not is_backward:
             ends = [x.node.site for x in chain if not user or x.node.site != user.node.site]
-            found.site = (ends or [last.node.site])[-1]
+            statistics = [
+                x.node.site for x in chain if self._walk.match(x).relation.form == form != "sum"
+            ]
+            found.site = (statistics[:1] or ends or [last.node.site])[-1]
             found.related += [Remark(x.node.site, "it is still so here") for x in chain[-4:]]
         if handovers:
             found.site = handovers[0 if is_backward else -1]
@@ -726,6 +731,11 @@ class Doctor:
                 found.remedy = "add up sums, and divide by the count over all ranks"
         found.details += self._settings(spot)
         found.related += self._splits(spot) + self._onward(cause)
+        handovers = self._handovers([spot, *cause.path[:2]])
+        found.related += [Remark(site, "it passes through here as it is") for site in handovers[:2]]
+        if handovers and not spot.slot.is_float and not is_wrapper(handovers[0]):
+            found.move_to(handovers[0], "this passes on an index into the rank's own piece")
+            found.remedy = "add the offset at which the rank's piece begins"
         if spot.call.phase == "forward":
             holders = self._sources.holders(spot.call, spot.rank)[:2]
             found.related += [Remark(site, "an input is assigned here") for site in holders]

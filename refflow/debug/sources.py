@@ -202,7 +202,16 @@ class Sources:
                 * (
                     is_near and any(map(self._asks, own.behind([statement.number]))) and not is_same
                 ),
-                4 * (is_near and differs and not (is_same or is_data)),
+                4 * (is_near and differs and (is_data or not is_same)),
+                5
+                * (
+                    is_same
+                    and is_private
+                    and is_data
+                    and differs
+                    and not self._inherits(own, statement)
+                ),
+                3 * (is_rate and is_variable and differs),
                 3 * (is_direct and statement.number == start),
                 3 * (is_direct and differs and is_private and (is_data or not is_same)),
                 3 * (is_near and differs and is_same and "range" in str(statement.values)),
@@ -214,6 +223,17 @@ class Sources:
             )
             found[statement.site] = Lead(statement.site, _compared(alone, each, rank), weight)
         return sorted((x for x in found.values() if x.weight), key=lambda lead: -lead.weight)
+
+    def _inherits(self, own: _Statements, statement: Statement) -> bool:
+        """Whether an array that it is made of already differs from the one rank's."""
+        for source in (own.all[n] for n in statement.uses - {statement.caller} if n in own.all):
+            alone = self._values(self._one, own, source)
+            if any(
+                name.isidentifier() and "[" in text and alone.get(name, text) != text
+                for name, text in source.values.items()
+            ):
+                return True
+        return False
 
     def holders(self, call: Call, rank: int) -> list[str]:
         """The lines that assigned the tensors with which the statement under way works."""
