@@ -46,6 +46,7 @@ nav:
       - guides/graphs.md
       - guides/checkpoints.md
       - guides/explain.md
+      - guides/debug.md
       - guides/finding-faults.md
       - guides/cuda.md
       - guides/adding-an-op.md

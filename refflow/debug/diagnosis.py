@@ -1,73 +1,27 @@
 """Turns a cause into lines of the user's program, each with what there is to say about it."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from refflow.core.sharding import B, P
-from refflow.debug.alignment import Alignment, is_telling
+from refflow.debug.alignment import Alignment
 from refflow.debug.causes import Cause, Spot, Walk
+from refflow.debug.choices import Choices
+from refflow.debug.evidence import Diagnosis, Evidence, Remark, title, with_leads
 from refflow.debug.relations import Grade
-from refflow.debug.runs import Node, Slot
-from refflow.debug.sources import Lead, Sources, is_wrapper
-from refflow.debug.wording import difference_text, factor_text, relation_text, shape_text
+from refflow.debug.runs import Slot
+from refflow.debug.sources import Sources, is_wrapper
+from refflow.debug.wording import factor_text, relation_text, shape_text
 from refflow.explain.facts import sbp_text
 from refflow.explain.lines import rank_runs
-
-_MOST_LEADS = 4
-
-
-class Remark(NamedTuple):
-    site: str
-    text: str
-
-
-@dataclass
-class Diagnosis:
-    site: str
-    problem: str
-    remedy: str
-    details: list[str] = field(default_factory=list)
-    related: list[Remark] = field(default_factory=list)
-    is_certain: bool = True
-    """It is not if the two runs were given different work, so that they could not agree."""
-
-    def move_to(self, site: str, problem: str) -> None:
-        """Another line is likelier to be the one to change."""
-        if site != self.site:
-            self.related.insert(0, Remark(self.site, self.problem))
-            self.site, self.problem = site, problem
-
-
-def title(node: Node) -> str:
-    call = node.call
-    if (
-        call.phase == "backward"
-        and call.subject not in ("", "accumulate_grad")
-        and len(call.stack) == 1
-    ):
-        return f"the gradient of {call.subject}"
-    return "the data" if call.way == "host" else call.name
-
-
-def with_leads(found: Diagnosis, leads: list[Lead], problem: str) -> Diagnosis:
-    """Blames the statement that most likely chose the number, if one stands out."""
-    for lead in leads[:_MOST_LEADS]:
-        if lead is leads[0] and lead.weight > 2 and lead.site != found.site:
-            found.move_to(lead.site, problem)
-            found.details.insert(0, lead.values)
-        elif lead.site != found.site:
-            found.related.append(
-                Remark(lead.site, f"it depends on this line{': ' * bool(lead.values)}{lead.values}")
-            )
-    return found
 
 
 class Doctor:
     def __init__(self, alignment: Alignment, sources: Sources, walk: Walk) -> None:
         self._alignment, self._sources, self._walk = alignment, sources, walk
         self._one, self._many = alignment.one, alignment.many
+        self._evidence = Evidence(alignment, sources, walk)
+        self._choices = Choices(alignment, sources, walk)
 
     def diagnosis(self, cause: Cause) -> Diagnosis:
         found = {
@@ -86,28 +40,20 @@ class Doctor:
             "local": self._local,
         }[cause.kind](cause)
         spot = cause.spot
-        found.details.append(self.difference(spot))
+        found.details.append(self._evidence.difference(spot))
         if cause.user:
-            text = (
-                f"{title(cause.user.node)} uses it here, and its result is {self.state(cause.user)}"
-            )
+            state = self._evidence.state(cause.user)
+            text = f"{title(cause.user.node)} uses it here, and its result is {state}"
             found.related.insert(0, Remark(cause.user.node.site, text))
         if cause.kind in ("local", "skipped", "setting"):
-            self._own_decision(found, spot)
+            self._choices.own_decision(found, spot)
         if cause.kind in ("random", "data", "scale"):
-            self._left_out(found, cause)
-        self._untied(found)
-        self._past_helpers(found, spot)
+            self._choices.left_out(found, cause)
+        self._choices.untied(found)
+        self._choices.past_helpers(found, spot)
         if "wrapper" not in spot.call.traits:
             found.related += [Remark(site, "called from here") for site in spot.node.key.stack[1:4]]
         return found
-
-    def state(self, spot: Spot) -> str:
-        return relation_text(self._walk.match(spot).relation)
-
-    def difference(self, spot: Spot) -> str:
-        other = self._walk.match(spot).other
-        return difference_text(self._many.parts(spot.slot), other and self._one.whole(other))
 
     def _plain(self, spot: Spot, remedy: str) -> Diagnosis:
         subject = "the data" if spot.call.way == "host" else f"the result of {title(spot.node)}"
@@ -115,178 +61,23 @@ class Doctor:
             subject = title(spot.node)
         if spot.slot.side == "inputs":
             subject = f"an input of {title(spot.node)}"
-        return Diagnosis(spot.node.site, f"{subject} is {self.state(spot)}", remedy)
-
-    def _leads(self, spot: Spot) -> list[Lead]:
-        is_same = len(set(spot.slot.content)) == 1 and len(spot.node.calls) > 1
-        is_same &= (
-            self._walk.match(spot).relation.form != "equal" and "update" not in spot.call.traits
-        )
-        start = self._sources.statement(spot.node, spot.rank)
-        return self._sources.leads(spot.rank, start, is_same, "update" in spot.call.traits)
-
-    def _left_out(self, found: Diagnosis, cause: Cause) -> None:
-        """Its like is put right in a loop, as by a broadcast or a division, and it is not."""
-        spot = cause.spot
-        fault, own = self._walk.match(spot).relation, {x.node.key for x in (spot, *cause.path)}
-        is_gradient = (
-            cause.kind == "scale" and spot.call.phase == "backward" and spot.call.way is None
-        )
-        if not (is_gradient or (fault.form == "drift" and found.is_certain)):
-            return
-        for node in self._many.nodes:
-            call = node.calls.get(spot.rank)
-            if (
-                call is None
-                or (call.step, call.phase) != (spot.call.step, "forward")
-                or node.key in own
-            ):
-                continue
-            if (
-                call.time < spot.call.time * is_gradient
-                or len(call.inputs) != 1
-                or not call.outputs
-            ):
-                continue
-            if not (
-                self._walk.changed_settings(Spot(Slot(node, "outputs", 0), spot.rank))
-                if is_gradient
-                else call.way == "collective"
-            ):
-                continue
-            before, after = (
-                self._walk.match(Spot(Slot(node, side, 0), spot.rank))
-                for side in ("inputs", "outputs")
-            )
-            is_alike = (
-                math.isclose(before.relation.scale, fault.scale, rel_tol=1e-3)
-                if is_gradient
-                else before.relation.form == "drift"
-            )
-            if is_alike and after.grade == Grade.EXACT and "wrapper" not in call.traits:
-                sites = self._sources.choosers(call, spot.rank) or list(call.stack[1:2])
-                what = "gradient" if is_gradient else "tensor"
-                found.related.insert(
-                    0, Remark(node.site, f"{call.name} puts the others right here")
-                )
-                found.related += [Remark(site, "this line chooses which") for site in sites]
-                if sites:
-                    found.move_to(sites[0], f"this leaves out a {what} that is {self.state(spot)}")
-                    found.remedy = f"apply {call.name} to that {what} too"
-                return
-
-    def _untied(self, found: Diagnosis) -> None:
-        """Two weights that start alike, where the one rank has a single one."""
-        alone, together = (
-            [x for x in run.updates() if not x.call.step] for run in (self._one, self._many)
-        )
-        if len(together) <= len(alone) or not all(x.call.inputs[0].layout for x in together):
-            return
-        made: dict[frozenset[bytes], list[Spot]] = defaultdict(list)
-        for node in together:
-            slot = Slot(node, "inputs", 0)
-            holder = next(rank for rank, x in slot.operands.items() if x.pieces)
-            if is_telling(list(self._many.parts(slot).values())):
-                made[frozenset(slot.content)] += filter(
-                    None, [self._walk.maker(Spot(slot, holder))]
-                )
-        for twins in (x for x in made.values() if len(x) > 1):
-            later = max(twins, key=lambda x: x.call.time)
-            found.move_to(later.node.site, "this makes two weights of what one rank keeps tied")
-            found.remedy = "keep one weight and move it where it is used, or add up the gradients"
-
-    def _own_decision(self, found: Diagnosis, spot: Spot) -> None:
-        """Ranks that decide on their own data whether to step, as on an overflow, part ways."""
-        steps = {
-            sum(rank in x.calls for x in self._many.updates())
-            for rank in range(self._alignment.ranks)
-        }
-        if len(steps) == 1:
-            return
-        for rank, test in self._sources.tests_of(node.call for node in self._one.updates()):
-            for node in self._sources.reads(rank, test.number):
-                read = Spot(Slot(node, "inputs", 0), rank)
-                if len(set(read.slot.content)) > 1 and read.call.time < spot.call.time:
-                    made = self._walk.maker(read)
-                    found.move_to(node.site, "each rank decides on its own data whether to step")
-                    found.remedy = "reduce the flag over the ranks, so that all step or none does"
-                    found.related.insert(0, Remark(test.site, "here the ranks go different ways"))
-                    if made:
-                        sites = [*self._handovers([made]), made.node.site]
-                        found.related[:0] = [
-                            Remark(x, "the flag is each rank's own") for x in sites
-                        ]
-                    return
-
-    def _past_helpers(self, found: Diagnosis, spot: Spot) -> None:
-        """A function that does right for its other callers has been called in the wrong place."""
-        key = spot.node.key
-        if found.site != spot.node.site or spot.call.way in (None, "host"):
-            return
-        alike = [
-            nodes[0]
-            for other, nodes in self._many.by_key.items()
-            if other.name == key.name and other.step <= key.step and nodes[0].call.outputs
-        ]
-        for depth in range(1, len(key.stack)):
-            others = (
-                Spot(Slot(node, "outputs", 0), min(node.calls))
-                for node in alike
-                if node.key.stack[:depth] == key.stack[:depth]
-                and node.key.stack[depth : depth + 1] != key.stack[depth : depth + 1]
-            )
-            is_sound = any(self._walk.match(x).grade == Grade.EXACT for x in others)
-            # A function that is little more than the collective is the caller's tool.
-            if is_sound or (depth == 1 and is_wrapper(key.stack[0])):
-                found.site = key.stack[depth]
-
-    def _splits(self, spot: Spot) -> list[Remark]:
-        """Where each input that is in pieces became so."""
-        found = []
-        for x in self._walk.inputs(spot):
-            match = self._walk.match(x)
-            if match.grade == Grade.EXACT and match.relation.form != "equal":
-                first = self._walk.cut(x)
-                shape = shape_text(x.slot.operands[x.rank].shape)
-                text = f"its input {shape} is {relation_text(match.relation)}, from here on"
-                found += [Remark(site, text) for site in first.node.key.stack[:2]]
-                if leads := self._leads(first):
-                    found.append(Remark(leads[0].site, "this line chooses those pieces"))
-        return found
-
-    def _is_weight(self, spot: Spot) -> bool:
-        other = self._walk.match(spot).other
-        weights = (Slot(node, "inputs", 0).content for node in self._one.updates())
-        return other is not None and other.content in weights
-
-    def _has_larger_batch(self, spot: Spot) -> bool:
-        """Each rank has as many samples as the one rank has, and the model is replicated."""
-        other = self._walk.match(spot).other
-        if other is None or self._is_weight(spot) or len(set(spot.slot.content)) == 1:
-            return False
-        shapes = [
-            {x.call.inputs[0].shape for x in run.updates()} for run in (self._one, self._many)
-        ]
-        is_joined = any(node.call.way in ("collective", "to_global") for node in self._many.nodes)
-        return (
-            is_joined and shapes[0] == shapes[1] and other.operand.shape == spot.slot.operand.shape
-        )
+        return Diagnosis(spot.node.site, f"{subject} is {self._evidence.state(spot)}", remedy)
 
     def _data(self, cause: Cause) -> Diagnosis:
         spot = cause.spot
         found = self._plain(spot, "give the ranks pieces that make up the one-rank tensor once")
-        if self._has_larger_batch(spot):
+        if self._evidence.has_larger_batch(spot):
             found.problem = (
                 f"the two runs see different global batches: each of {len(spot.node.calls)} ranks "
                 f"has its own {shape_text(spot.slot.operand.shape)}, as much as one rank has in all"
             )
             found.remedy = "divide the batch size by the number of ranks, and draw the same samples"
             found.is_certain = False
-        elif self._is_weight(spot) and not self._walk.match(spot).relation.order:
+        elif self._evidence.is_weight(spot) and not self._walk.match(spot).relation.order:
             found.remedy = "start every rank from the same weights: seed alike, or broadcast them"
         elif spot.call.way == "host":
             found.details.append("so the two runs see different global batches, or other constants")
-        return with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+        return with_leads(found, self._evidence.leads(spot), f"by this line, {found.problem}")
 
     def _random(self, cause: Cause) -> Diagnosis:
         spot, remedy = cause.spot, "seed the ranks alike for what they replicate, or broadcast it"
@@ -305,8 +96,8 @@ class Doctor:
         return found
 
     def _is_batch(self, cause: Cause) -> bool:
-        is_kept = any(self._is_weight(x) for x in cause.path[:4])
-        return not is_kept and self._has_larger_batch(cause.spot)
+        is_kept = any(self._evidence.is_weight(x) for x in cause.path[:4])
+        return not is_kept and self._evidence.has_larger_batch(cause.spot)
 
     def _per_rank(self, cause: Cause) -> Diagnosis:
         spot = cause.spot
@@ -344,7 +135,7 @@ class Doctor:
             "sum": "are summands",
             "mean": "are means over each rank's own share",
         }.get(relation.form, f"are {relation_text(relation)}")
-        effect = f"the global tensor is {self.state(spot)}"
+        effect = f"the global tensor is {self._evidence.state(spot)}"
         if set(layout.sbp) == {B}:
             effect = "only the first rank's is kept"
         problem = f"the local tensors {has}, but are declared {sbp_text(layout.sbp)}: {effect}"
@@ -355,9 +146,9 @@ class Doctor:
         if relation.form != "equal":
             first = self._walk.share_chain(inputs[0])[0]
             found.related.append(
-                Remark(first.node.site, f"they are {self.state(first)} from here on")
+                Remark(first.node.site, f"they are {self._evidence.state(first)} from here on")
             )
-            leads = self._leads(first)
+            leads = self._evidence.leads(first)
             if relation.axis is None or all(sbp.axis != relation.axis for sbp in layout.sbp):
                 leads = [lead._replace(weight=1) for lead in leads[:1]]
             else:
@@ -374,17 +165,20 @@ class Doctor:
             if "update" in spot.call.traits:
                 found.problem = "the optimizer's settings are not those of the one-rank run"
                 found.remedy = "the global batch is the same, so keep the rate and its schedule"
-            elif self._has_larger_batch(spot) and self._walk.match(spot).relation.form == "drift":
+            elif (
+                self._evidence.has_larger_batch(spot)
+                and self._walk.match(spot).relation.form == "drift"
+            ):
                 found = self._data(cause)
-            leads, floats = self._leads(spot), [x for x in cause.path if x.slot.is_float]
+            leads, floats = self._evidence.leads(spot), [x for x in cause.path if x.slot.is_float]
             if self._is_offset(spot) and floats:
                 problem = "what each rank makes of its own indices does not add up to the whole"
                 found.move_to(floats[0].node.site, problem)
                 found.remedy = "let a rank contribute zero for the indices that are not its own"
                 leads = [lead._replace(weight=1) for lead in leads[:2]]
             found = with_leads(found, leads, f"by this line, {found.problem}")
-        found.details += self._settings(spot)
-        found.related += self._onward(cause)
+        found.details += self._evidence.settings(spot)
+        found.related += self._evidence.onward(cause)
         return found
 
     def _is_offset(self, spot: Spot) -> bool:
@@ -394,31 +188,6 @@ class Doctor:
             if all(isinstance(x, int) for x in own) and len(own) > 1 and abs(own[1]) > 1:
                 return own == [rank * own[1] for rank in range(len(own))]
         return False
-
-    def _settings(self, spot: Spot) -> list[str]:
-        twins = self._one.by_key.get(spot.node.key, [])
-        texts = []
-        for name in self._walk.changed_settings(spot)[:2]:
-            wanted = twins[min(spot.node.turn, len(twins) - 1)].call.settings[name]
-            own = [_number(call.settings.get(name)) for call in spot.node.calls.values()]
-            listed = (
-                f"{own[0]} on every rank" if len(set(own)) == 1 else f"{', '.join(own[:4])} by rank"
-            )
-            texts.append(
-                f"{spot.call.name}'s {name} is {listed}, and {_number(wanted)} on one rank"
-            )
-        return texts
-
-    def _onward(self, cause: Cause) -> list[Remark]:
-        """Work on local indices has no counterpart until the ranks' results are joined."""
-        for at, spot in enumerate(cause.path[:16] if not cause.spot.slot.is_float else ()):
-            if spot.call.way in ("collective", "to_global") and spot.call.phase == "forward":
-                text = "it passes through here, and is still off when the ranks join their results"
-                sites = dict.fromkeys(
-                    [*(x.node.site for x in cause.path[:at]), *spot.call.stack[:3]]
-                )
-                return [Remark(site, text) for site in sites if not is_wrapper(site)][-6:]
-        return []
 
     def _skipped(self, cause: Cause) -> Diagnosis:
         spot = cause.spot
@@ -440,7 +209,7 @@ class Doctor:
         if ours:
             found.related.append(Remark(ours.node.site, f"rank {ours.rank} has it from here"))
         if ours and self._walk.match(spot).relation.order:
-            found.move_to(ours.node.site, f"what this line gives is {self.state(spot)}")
+            found.move_to(ours.node.site, f"what this line gives is {self._evidence.state(spot)}")
             found.remedy = "take the piece, or the turn, that is this rank's"
         elif theirs:
             alike = self._many.by_key.get(theirs.node.key, [])
@@ -459,19 +228,7 @@ class Doctor:
                     )
             else:
                 found.related.append(Remark(theirs.node.site, "one rank has it from here"))
-        return with_leads(found, [x._replace(weight=1) for x in self._leads(spot)], "")
-
-    def _handovers(self, chain: list[Spot]) -> list[str]:
-        """The lines at which a reduction could stand, and the tensor only passes."""
-        found = []
-        for spot in chain:
-            if spot.slot.side == "outputs":
-                given = [x.pieces for x in spot.call.inputs]
-                if given == [spot.call.outputs[0].pieces] and spot.call.way is None:
-                    is_written = spot.call.phase != "backward" or len(spot.call.stack) > 1
-                    found += [spot.node.site] * is_written
-                found += self._sources.handovers(spot.node, spot.rank)
-        return list(dict.fromkeys(found))
+        return with_leads(found, [x._replace(weight=1) for x in self._evidence.leads(spot)], "")
 
     def _unreduced(self, cause: Cause) -> Diagnosis:
         first, user, chain = cause.spot, cause.user, [cause.spot, *cause.path]
@@ -480,12 +237,12 @@ class Doctor:
         how = {"mean": "average", "extreme": "take the maximum or minimum of"}.get(form, "add up")
         is_backward = first.call.phase == "backward"
         what = "the gradient" if is_backward else "this"
-        problem = f"{what} is {self.state(last)}, and is never reduced over the ranks"
+        problem = f"{what} is {self._evidence.state(last)}, and is never reduced over the ranks"
         remedy = f"{how} the ranks' values, as with all_reduce, before they are used"
         found = Diagnosis(first.node.site, problem, remedy)
-        began = f"the result of {title(first.node)} is {self.state(first)}"
+        began = f"the result of {title(first.node)} is {self._evidence.state(first)}"
         found.related.append(Remark(first.node.site, began))
-        handovers = self._handovers(chain)
+        handovers = self._evidence.handovers(chain)
         if not is_backward:
             ends = [x.node.site for x in chain if not user or x.node.site != user.node.site]
             statistics = [
@@ -495,57 +252,30 @@ class Doctor:
             found.related += [Remark(x.node.site, "it is still so here") for x in chain[-4:]]
         if handovers:
             found.site = handovers[0 if is_backward else -1]
-            found.problem = f"what this line passes on is {self.state(last)}: it is never reduced"
+            found.problem = (
+                f"what this line passes on is {self._evidence.state(last)}: it is never reduced"
+            )
             found.related += [Remark(site, "it passes through here") for site in handovers[:3]]
         elif user and user.call.phase == "backward" and len(user.call.stack) > 1:
-            problem = f"{title(user.node)} needs the whole, but its input is {self.state(last)}"
+            problem = (
+                f"{title(user.node)} needs the whole, but its input is {self._evidence.state(last)}"
+            )
             found.site, found.problem = user.node.site, problem
         elif user and not is_backward:
             uses = [x for x in self._walk.inputs(user) if self._walk.maker(x) == last]
             if any(map(self._walk.is_reduced_elsewhere, uses)):
                 found.site = user.node.site
                 found.problem = (
-                    f"this uses what is {self.state(last)}, in place of the reduced value"
+                    f"this uses what is {self._evidence.state(last)}, in place of the reduced value"
                 )
         if is_backward and not (user and user.call.phase == "backward"):
-            self._among_the_reduced(found, chain, user, has_handover=bool(handovers))
-        found.related += self._splits(first)[:3]
+            self._choices.among_the_reduced(found, chain, user, has_handover=bool(handovers))
+        found.related += self._evidence.splits(first)[:3]
         return found
-
-    def _among_the_reduced(
-        self, found: Diagnosis, chain: list[Spot], user: Spot | None, has_handover: bool
-    ) -> None:
-        """If other gradients are reduced, the choice of those has left this one out."""
-        last = [x for x in chain if x.call.phase == "backward"][-1]
-        rank, since = last.rank, last.call.time
-        for node in self._many.nodes:
-            call = node.calls.get(rank)
-            if call is None or call.time < since or call.way != "collective":
-                continue
-            if call.step != chain[0].call.step:
-                break
-            if "wrapper" in call.traits:
-                found.details.append("DistributedDataParallel averages other gradients, not this")
-                break
-            is_gradient = len(call.inputs[0].shape) > 0 and math.prod(call.inputs[0].shape) > 1
-            if call.phase == "forward" and is_gradient and user and user.call.time < call.time:
-                problem = f"this uses each rank's own gradient, which is {self.state(last)}"
-                found.move_to(user.node.site, problem)
-                found.remedy = "reduce the gradients first"
-                found.related.append(Remark(call.stack[0], "they are reduced only here"))
-                break
-            if call.phase == "forward" and is_gradient:
-                text = "other gradients are reduced here, but not this one"
-                found.related += [Remark(site, text) for site in call.stack[:2]]
-                choosers = self._sources.choosers(call, rank)[:3]
-                found.related += [Remark(site, "this line chooses which") for site in choosers]
-                if choosers and not has_handover:
-                    found.move_to(choosers[0], "this leaves out a gradient that must be reduced")
-                break
 
     def _share(self, cause: Cause) -> Diagnosis:
         last = [cause.spot, *cause.path][-1]
-        problem = f"this is only rank {last.rank}'s share: it is {self.state(last)}"
+        problem = f"this is only rank {last.rank}'s share: it is {self._evidence.state(last)}"
         found = Diagnosis(
             last.node.site, problem, "gather the pieces, or reduce what comes of them"
         )
@@ -556,9 +286,8 @@ class Doctor:
         spot = cause.spot
         inputs = self._walk.inputs(spot)
         share = next(x for x in inputs if self._walk.match(x).grade == Grade.SHARE)
-        problem = (
-            f"{title(spot.node)} comes before the reduction, while its input is {self.state(share)}"
-        )
+        state = self._evidence.state(share)
+        problem = f"{title(spot.node)} comes before the reduction, while its input is {state}"
         found = Diagnosis(spot.node.site, problem, "reduce first, and apply this once to the whole")
         grades = [self._walk.match(x).grade for x in inputs]
         if is_ratio := grades == [Grade.SHARE, Grade.SHARE]:
@@ -581,13 +310,17 @@ class Doctor:
                 return found
         for x in inputs:
             if self._walk.match(x).grade == Grade.SHARE:
-                chain, text = self._walk.share_chain(x), f"its input is {self.state(x)}"
-                sites = [*self._handovers(chain)[-1:], chain[-1].node.site, chain[0].node.site]
+                chain, text = self._walk.share_chain(x), f"its input is {self._evidence.state(x)}"
+                sites = [
+                    *self._evidence.handovers(chain)[-1:],
+                    chain[-1].node.site,
+                    chain[0].node.site,
+                ]
                 found.related += [Remark(site, text) for site in sites]
                 is_statistic = math.prod(x.slot.operand.shape) < math.prod(spot.slot.operand.shape)
                 made = self._walk.maker(x)
                 if made and made.call.way == "to_local":
-                    found.move_to(made.node.site, f"to_local gives {self.state(x)}")
+                    found.move_to(made.node.site, f"to_local gives {self._evidence.state(x)}")
                 elif self._walk.is_reduced_elsewhere(x):
                     found.details.append("the reduced value is at hand, but the rank's own is used")
                 elif (is_statistic and x is not inputs[0]) or (
@@ -595,8 +328,10 @@ class Doctor:
                     and sites[0] != spot.node.site
                     and (x is not inputs[0] or self._walk.match(x).relation.form == "mean")
                 ):
-                    found.move_to(sites[0], f"this is {self.state(x)}, but is used as the whole")
-        found.related += self._onward(cause)
+                    found.move_to(
+                        sites[0], f"this is {self._evidence.state(x)}, but is used as the whole"
+                    )
+        found.related += self._evidence.onward(cause)
         return found
 
     @staticmethod
@@ -628,20 +363,20 @@ class Doctor:
             found.remedy = "leave it out" if form == "equal" else "divide by the number of ranks"
             if form == "equal":
                 found.move_to(self._caller(spot), found.problem)
-        found.details += self._settings(spot)
+        found.details += self._evidence.settings(spot)
         if "wrapper" in spot.call.traits:
             problem = (
                 "the ranks' losses sum to the one-rank loss, but DistributedDataParallel averages "
                 f"their gradients, so every gradient is {factor_text(scale)}"
             )
-            site = self._normaliser(spot) or spot.node.site
+            site = self._evidence.normaliser(spot) or spot.node.site
             return Diagnosis(site, problem, "take the mean over the rank's own batch")
-        if form in ("sum", "mean") and (scaler := self._normaliser(spot)):
+        if form in ("sum", "mean") and (scaler := self._evidence.normaliser(spot)):
             found.related.append(Remark(scaler, f"each rank's share is scaled here, to a {form}"))
         if form == "equal":
-            found.related += self._last_reduction(inputs[0])
+            found.related += self._evidence.last_reduction(inputs[0])
         if spot.call.way is None and spot.call.settings:
-            found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+            found = with_leads(found, self._evidence.leads(spot), f"by this line, {found.problem}")
         later = [
             x for x in cause.path if x.call.way == "collective" or self._walk.changed_settings(x)
         ]
@@ -650,34 +385,6 @@ class Doctor:
             Remark(x.node.site, text) for x in later[-2:] if "wrapper" not in x.call.traits
         ]
         return found
-
-    def _last_reduction(self, use: Spot) -> list[Remark]:
-        spot = self._walk.maker(use)
-        for _ in range(8):
-            if spot is None or not (inputs := self._walk.inputs(spot)):
-                break
-            if spot.call.way == "collective" and "wrapper" not in spot.call.traits:
-                found = [
-                    Remark(site, "it was already reduced here") for site in spot.call.stack[:2]
-                ]
-                if self._walk.match(inputs[0]).relation.form == "sum":
-                    text = "each rank's share is scaled here, to a summand"
-                    found.insert(0, Remark(self._normaliser(spot) or "", text))
-                return found
-            spot = self._walk.maker(inputs[0])
-        return []
-
-    def _normaliser(self, spot: Spot) -> str | None:
-        """The line that last scaled each rank's share: of a gradient, that is the loss's."""
-        if spot.call.phase == "backward" or self._is_gradient(spot):
-            loss = self._walk.loss_before(spot)
-            return loss and loss.node.site
-        inputs = self._walk.inputs(spot)
-        return self._walk.share_chain(inputs[0])[-1].node.site if inputs else None
-
-    def _is_gradient(self, spot: Spot) -> bool:
-        inputs = self._walk.inputs(spot)
-        return bool(inputs) and self._walk.share_chain(inputs[0])[0].call.phase == "backward"
 
     def _order(self, cause: Cause) -> Diagnosis:
         spot = cause.spot
@@ -690,10 +397,14 @@ class Doctor:
         stack = spot.node.key.stack
         joins = [x for x in cause.path[:8] if x.node.key.stack != stack]
         if spot.call.way == "collective" and joins:
-            found.move_to(joins[0].node.site, f"the pieces are joined into {self.state(joins[0])}")
+            found.move_to(
+                joins[0].node.site, f"the pieces are joined into {self._evidence.state(joins[0])}"
+            )
         elif spot.call.way == "host" or self._walk.changed_settings(spot):
-            found = with_leads(found, self._leads(spot)[:3], f"by this line, {found.problem}")
-        found.related += self._splits(cause.user or spot) + self._splits(spot)
+            found = with_leads(
+                found, self._evidence.leads(spot)[:3], f"by this line, {found.problem}"
+            )
+        found.related += self._evidence.splits(cause.user or spot) + self._evidence.splits(spot)
         return found
 
     def _local(self, cause: Cause) -> Diagnosis:
@@ -703,17 +414,20 @@ class Doctor:
         found = self._plain(spot, "apply it to the whole tensor, or reduce its statistics")
         is_apart = self._alignment.twin(spot.node) is None and spot.node.key in self._one.by_key
         if spot.call.way == "collective" and split:
-            found.problem = f"{spot.call.name} mixes tensors that are {self.state(split[0])}"
+            found.problem = (
+                f"{spot.call.name} mixes tensors that are {self._evidence.state(split[0])}"
+            )
             found.remedy = "each rank has its own part, which needs no reduction"
         elif len({x.slot for x in (inputs if is_apart else split)}) > 1:
             self._ill_matched(found, spot, inputs)
         elif relation.order or not split:
             found.remedy = "give the ranks pieces that make up the one-rank tensor once"
-            found = with_leads(found, self._leads(spot), f"by this line, {found.problem}")
+            found = with_leads(found, self._evidence.leads(spot), f"by this line, {found.problem}")
         elif spot.call.way is None:
+            state = self._evidence.state(split[0])
             found.problem = (
                 f"{title(spot.node)} sees only each rank's own piece of a tensor that is "
-                f"{self.state(split[0])}, and its results do not make up the one-rank result"
+                f"{state}, and its results do not make up the one-rank result"
             )
             is_layout = (
                 len(inputs) == 1 and self._walk.changed_settings(spot) and spot.slot.operand.shape
@@ -729,9 +443,9 @@ class Doctor:
             if len(sizes) > 1 and math.prod(spot.slot.operand.shape) == 1:
                 found.details.append("the pieces are uneven, so a mean of their means is off")
                 found.remedy = "add up sums, and divide by the count over all ranks"
-        found.details += self._settings(spot)
-        found.related += self._splits(spot) + self._onward(cause)
-        handovers = self._handovers([spot, *cause.path[:2]])
+        found.details += self._evidence.settings(spot)
+        found.related += self._evidence.splits(spot) + self._evidence.onward(cause)
+        handovers = self._evidence.handovers([spot, *cause.path[:2]])
         found.related += [Remark(site, "it passes through here as it is") for site in handovers[:2]]
         if handovers and not spot.slot.is_float and not is_wrapper(handovers[0]):
             found.move_to(handovers[0], "this passes on an index into the rank's own piece")
@@ -762,11 +476,13 @@ class Doctor:
             if is_backward:
                 own = [y for y in chain if y.call.phase == "backward"]
                 suspects += [
-                    Remark(site, "this passes one on as it is") for site in self._handovers(own)
+                    Remark(site, "this passes one on as it is")
+                    for site in self._evidence.handovers(own)
                 ]
             else:
                 found.related += [
-                    Remark(site, "one passes through here") for site in self._handovers(chain)
+                    Remark(site, "one passes through here")
+                    for site in self._evidence.handovers(chain)
                 ]
             for y in chain[-1:]:
                 if y.call.way == "message" and is_backward:
@@ -786,7 +502,3 @@ class Doctor:
         found.related[:0] = suspects
         if suspects:
             found.move_to(suspects[0].site, f"{suspects[0].text}, and {found.problem}")
-
-
-def _number(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from refflow.core.dtypes import Array
 from refflow.debug.causes import Spot
-from refflow.debug.diagnosis import title
+from refflow.debug.evidence import title
 from refflow.debug.relations import Grade
 from refflow.debug.report import Comparison, Report
 from refflow.debug.runs import Node, Slot

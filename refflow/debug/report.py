@@ -6,12 +6,14 @@ from typing import Literal
 
 from refflow.debug.alignment import Alignment
 from refflow.debug.causes import Cause, Spot, Walk
-from refflow.debug.diagnosis import Diagnosis, Doctor, Remark, with_leads
+from refflow.debug.diagnosis import Doctor
+from refflow.debug.evidence import Diagnosis, Remark, with_leads
 from refflow.debug.outcomes import Outcome, Outcomes
 from refflow.debug.records import Ending, Process
 from refflow.debug.relations import Grade
 from refflow.debug.runs import paired
 from refflow.debug.sources import Sources, text_at
+from refflow.debug.wording import relation_text
 from refflow.explain.facts import short
 from refflow.explain.lines import counted, printable
 
@@ -121,7 +123,7 @@ class Comparison:
     def _symptom(self, outcome: Outcome) -> str:
         if outcome.slot is None or outcome.what.startswith("it prints"):
             return outcome.what
-        state = self._doctor.state(Spot(outcome.slot, outcome.rank))
+        state = relation_text(self.walk.match(Spot(outcome.slot, outcome.rank)).relation)
         return f"in step {outcome.step + 1}, {outcome.what} is {state}"
 
     def _agreement(self) -> Report:
