@@ -79,8 +79,10 @@ class Alignment:
         found = self._joint(slot)
         is_apart = self.twin(slot.node) is None or len(slot.node.calls) == 1
         is_apart &= found.relation is not _UNDIVIDED
-        if found.grade > Grade.SHARE and is_apart and rank in slot.operands:
-            return min(found, self._alone(slot, rank), key=lambda match: match.grade)
+        if found.grade > Grade.EXACT and is_apart and rank in slot.operands:
+            alone = self._alone(slot, rank)
+            if found.grade > Grade.SHARE or alone.relation == Relation("equal"):
+                return min(found, alone, key=lambda match: match.grade)
         return found
 
     def use(self, slot: Slot, rank: int) -> Match:

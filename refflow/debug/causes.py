@@ -262,8 +262,12 @@ class Walk:
             is_index = not first.slot.is_float and not self.match(first).relation.order
             # Shares that are gathered have no counterpart until the program combines them.
             is_gathered = self._gathers_shares(first)
+            is_unknown = all(x.node.key not in known for x in path[:2])
+            # This rank's part is right, and it is another's that spoils the whole.
+            makers = [self.maker(Spot(first.slot, rank)) for rank in first.slot.operands]
+            is_shared = first.slot.side == "inputs" and any(x and self._is_lost(x) for x in makers)
             return (
-                first.node.key not in known or is_gathered,
+                is_unknown or is_gathered or is_shared,
                 is_index and first.call.way is None,
                 first.call.time,
             )

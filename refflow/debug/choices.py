@@ -8,7 +8,7 @@ from refflow.debug.causes import Cause, Spot, Walk
 from refflow.debug.evidence import Diagnosis, Evidence, Remark
 from refflow.debug.relations import Grade
 from refflow.debug.runs import Slot
-from refflow.debug.sources import Sources, is_wrapper
+from refflow.debug.sources import Sources, is_formula, is_wrapper
 
 
 class Choices:
@@ -69,6 +69,35 @@ class Choices:
                     found.remedy = f"apply {call.name} to that {what} too"
                 return
 
+    def discarded(self, found: Diagnosis, chain: list[Spot]) -> bool:
+        """A copy of the tensor is reduced in place, and then nothing reads that copy."""
+        rank = chain[-1].rank
+        paths = [[x.slot] for x in chain if x.slot.side == "outputs" and x.rank == rank]
+        seen = {x.node for x in chain}
+        for path in paths:
+            for node in self._many.users(path[-1], rank) if len(path) < 4 else ():
+                result = Slot(node, "outputs", 0)
+                if node in seen or rank not in result.operands:
+                    continue
+                seen.add(node)
+                if node.call.way != "collective":
+                    paths.append([*path, result])
+                elif len(path) > 1 and not self._is_used(result, rank):
+                    found.move_to(
+                        path[1].node.site, "this makes a copy, and only the copy is reduced"
+                    )
+                    found.related.insert(0, Remark(node.site, "nothing uses what is reduced here"))
+                    found.remedy = "reduce the tensor itself, or write the result back"
+                    return True
+        return False
+
+    def _is_used(self, result: Slot, rank: int) -> bool:
+        """By more than the collective's own reshaping."""
+        return any(
+            node.key.stack != result.node.key.stack or self._is_used(Slot(node, "outputs", 0), rank)
+            for node in self._many.users(result, rank)
+        )
+
     def untied(self, found: Diagnosis) -> None:
         """Two weights that start alike, where the one rank has a single one."""
         alone, together = (
@@ -115,6 +144,8 @@ class Choices:
     def past_helpers(self, found: Diagnosis, spot: Spot) -> None:
         """A function that does right for its other callers has been called in the wrong place."""
         key = spot.node.key
+        if found.site == spot.node.site and key.stack[1:] and is_formula(found.site):
+            found.move_to(key.stack[1], f"in this call, {found.problem}")
         if found.site != spot.node.site or spot.call.way in (None, "host"):
             return
         alike = [

@@ -49,7 +49,8 @@ class Doctor:
             self._choices.own_decision(found, spot)
         if cause.kind in ("random", "data", "scale"):
             self._choices.left_out(found, cause)
-        self._choices.untied(found)
+        if self._walk.match(spot).relation.scale == 1:
+            self._choices.untied(found)
         self._choices.past_helpers(found, spot)
         if "wrapper" not in spot.call.traits:
             found.related += [Remark(site, "called from here") for site in spot.node.key.stack[1:4]]
@@ -174,6 +175,7 @@ class Doctor:
             if self._is_offset(spot) and floats:
                 problem = "what each rank makes of its own indices does not add up to the whole"
                 found.move_to(floats[0].node.site, problem)
+                found.move_to(self._evidence.joining(cause, floats[0]) or found.site, problem)
                 found.remedy = "let a rank contribute zero for the indices that are not its own"
                 leads = [lead._replace(weight=1) for lead in leads[:2]]
             found = with_leads(found, leads, f"by this line, {found.problem}")
@@ -208,9 +210,14 @@ class Doctor:
         ]
         if ours:
             found.related.append(Remark(ours.node.site, f"rank {ours.rank} has it from here"))
-        if ours and self._walk.match(spot).relation.order:
+        relation = self._walk.match(spot).relation
+        if ours and (relation.order or relation.scale != 1):
             found.move_to(ours.node.site, f"what this line gives is {self._evidence.state(spot)}")
-            found.remedy = "take the piece, or the turn, that is this rank's"
+            found.remedy = (
+                "take the piece, or the turn, that is this rank's"
+                if relation.order
+                else "leave the factor out"
+            )
         elif theirs:
             alike = self._many.by_key.get(theirs.node.key, [])
             makers = alike[theirs.node.turn].calls if theirs.node.turn < len(alike) else {}
@@ -268,6 +275,8 @@ class Doctor:
                 found.problem = (
                     f"this uses what is {self._evidence.state(last)}, in place of the reduced value"
                 )
+        if self._choices.discarded(found, chain):
+            return found
         if is_backward and not (user and user.call.phase == "backward"):
             self._choices.among_the_reduced(found, chain, user, has_handover=bool(handovers))
         found.related += self._evidence.splits(first)[:3]
@@ -447,7 +456,10 @@ class Doctor:
         found.related += self._evidence.splits(spot) + self._evidence.onward(cause)
         handovers = self._evidence.handovers([spot, *cause.path[:2]])
         found.related += [Remark(site, "it passes through here as it is") for site in handovers[:2]]
-        if handovers and not spot.slot.is_float and not is_wrapper(handovers[0]):
+        if len({x.node.key.stack for x in cause.path[:2]}) == 1:
+            handovers += filter(None, [self._evidence.joining(cause, spot, 2)])
+        handovers = [site for site in handovers if not is_wrapper(site)]
+        if handovers and not spot.slot.is_float:
             found.move_to(handovers[0], "this passes on an index into the rank's own piece")
             found.remedy = "add the offset at which the rank's piece begins"
         if spot.call.phase == "forward":

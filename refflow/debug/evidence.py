@@ -119,6 +119,16 @@ class Evidence:
             )
         return texts
 
+    @staticmethod
+    def joining(cause: Cause, spot: Spot, calls: int = 16) -> str | None:
+        """The line, in the function that made a tensor, from which the ranks next join it."""
+        outer = spot.node.key.stack[1:]
+        for later in cause.path[:calls]:
+            if later.call.way in ("collective", "to_global"):
+                stack = later.call.stack
+                return next((x for at, x in enumerate(stack) if stack[at + 1 :] == outer), None)
+        return None
+
     def onward(self, cause: Cause) -> list[Remark]:
         """Work on local indices has no counterpart until the ranks' results are joined."""
         for at, spot in enumerate(cause.path[:16] if not cause.spot.slot.is_float else ()):

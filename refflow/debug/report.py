@@ -79,8 +79,10 @@ class Comparison:
         assert outcome.slot is not None
         relation = self.walk.match(Spot(outcome.slot, outcome.rank)).relation
         is_twin = self.alignment.twin_slot(outcome.slot)
-        is_reshaped = not is_twin or is_twin.operand.shape != outcome.slot.operand.shape
-        return relation.grade == Grade.LOST and is_reshaped
+        is_reshaped = is_twin is not None and is_twin.operand.shape != outcome.slot.operand.shape
+        return (not is_twin and relation.scale == 1) or (
+            relation.grade == Grade.LOST and is_reshaped
+        )
 
     def _first(self, outcomes: Iterable[Outcome]) -> tuple[Outcome, Cause | None] | None:
         for outcome in outcomes:

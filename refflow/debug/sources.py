@@ -27,13 +27,34 @@ def text_at(site: str) -> str:
 
 def is_wrapper(site: str, may_loop: bool = False) -> bool:
     """Whether the line is in a function of a few lines, which does no arithmetic of its own."""
+    if (node := _function_at(site)) is None:
+        return False
+    kinds = (ast.If,) if may_loop else (ast.BinOp, ast.AugAssign, ast.For, ast.If)
+    return len(node.body) <= 4 and not any(isinstance(x, kinds) for x in ast.walk(node))
+
+
+def _function_at(site: str) -> ast.FunctionDef | None:
+    """The innermost, unless it is a `forward` or `backward`, which has no caller to blame."""
     file, line = split_site(site)
-    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-        if isinstance(node, ast.FunctionDef) and node.lineno <= line <= (node.end_lineno or 0):
-            kinds = (ast.If,) if may_loop else (ast.BinOp, ast.AugAssign, ast.For, ast.If)
-            has_own = any(isinstance(x, kinds) for x in ast.walk(node))
-            return len(node.body) <= 4 and not has_own and node.name not in ("forward", "backward")
-    return False
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    found = [
+        x
+        for x in nodes
+        if isinstance(x, ast.FunctionDef) and x.lineno <= line <= (x.end_lineno or 0)
+    ]
+    return found[-1] if found and found[-1].name not in ("forward", "backward") else None
+
+
+def is_formula(site: str) -> bool:
+    """Whether the line is all of a function, which knows nothing of ranks."""
+    node = _function_at(site)
+    is_aware = re.search(r"rank|world|comm|to_local|to_global", text_at(site))
+    return (
+        node is not None
+        and len(node.body) == 1
+        and not is_aware
+        and isinstance(node.body[0], ast.Return)
+    )
 
 
 class Lead(NamedTuple):
@@ -221,6 +242,17 @@ class Sources:
                 is_near or (is_direct and "placement" not in statement.words),
                 statement.number in (*rates, *guards) or (is_same and is_private),
             )
+            # A function that only works with the number that it is given leaves it to its caller.
+            caller = own.all.get(statement.caller or 0)
+            if (
+                caller
+                and caller.number in statement.uses
+                and weight > 2
+                and not is_direct
+                and differs
+                and caller.number != start
+            ):
+                found[caller.site] = Lead(caller.site, _compared(alone, each, rank), weight)
             found[statement.site] = Lead(statement.site, _compared(alone, each, rank), weight)
         return sorted((x for x in found.values() if x.weight), key=lambda lead: -lead.weight)
 

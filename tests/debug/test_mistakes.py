@@ -36,7 +36,6 @@ RELATED_ONLY = {
     "assorted:capacity",
     "sequence_parallel:stale",
     "tensor_parallel:fused",
-    "tensor_parallel:mask",
     "variations:accumulation",
     "variations:ring",
     "variations:source",
