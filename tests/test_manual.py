@@ -60,12 +60,12 @@ def test_commands_name_only_options_and_examples_that_exist():
 
 @pytest.mark.parametrize(
     "arguments",
-    # Whole suites, MPI and the larger examples have tests of their own.
+    # Whole suites, MPI, recording and the larger examples have tests of their own.
     [
         arguments
         for page in (ROOT / "README.md", ROOT / "docs/guides/explain.md")
         for arguments in commands_of(page)
-        if arguments[0] in ("boxing", "golden") or arguments[-2:] == SPLIT_MATMUL
+        if arguments[0] == "boxing" or "generate" in arguments or arguments[-2:] == SPLIT_MATMUL
     ],
     ids=" ".join,
 )

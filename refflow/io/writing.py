@@ -66,6 +66,10 @@ def _drafting() -> Iterator[dict[Path, Path]]:
     drafts: dict[Path, Path] = {}
     try:
         yield drafts
+        if any(target.exists() for target in drafts.values()):  # a manifest needs its new tensors
+            for draft, target in drafts.items():
+                with _naming(target), draft.open("rb") as file:
+                    os.fsync(file.fileno())
         for draft, target in drafts.items():
             with _naming(target):
                 draft.replace(target)
@@ -81,15 +85,11 @@ def _opened(path: Path, drafts: dict[Path, Path]) -> Iterator[BinaryIO]:
         is_stream = _is_stream(path, earlier)
         file = _stream(path) if is_stream else _draft(path.resolve(), drafts)
     with _naming(path, only_unnamed=True), file:
-        if earlier is None or is_stream:
-            yield file
-            return
-        with suppress(OSError):  # only root may give a file away
-            os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
-        os.fchmod(file.fileno(), stat.S_IMODE(earlier.st_mode))
+        if earlier is not None and not is_stream:
+            with suppress(OSError):  # only root may give a file away
+                os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
+            os.fchmod(file.fileno(), stat.S_IMODE(earlier.st_mode))
         yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _draft(target: Path, drafts: dict[Path, Path]) -> BinaryIO:
