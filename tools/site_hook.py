@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mkdocs.structure.files import File
 
-from refflow.explain import reference
+from refflow.explain.op_reference import pages
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,6 +19,6 @@ def on_files(files, config):
 
 def on_page_markdown(markdown, page, **_):
     if page.file.src_uri == "reference/ops.md":
-        return f"{markdown}\n{reference.markdown()}"
+        return f"{markdown}\n{pages.markdown()}"
     # In the repository, the two pages above lie one folder higher than in the site.
     return re.sub(r"\.\./(?=CHANGELOG\.md|CONTRIBUTING\.md)", "", markdown)

@@ -11,12 +11,12 @@ def ops(name: str | None, markdown: bool) -> None:
 
     NAME may also be a name from either API, such as flow.nn.functional.relu.
     """
-    from refflow.explain import reference
     from refflow.explain.lines import show
+    from refflow.explain.op_reference import pages
 
     if markdown and name:
         raise click.UsageError("--markdown prints every op, so it takes no NAME")
     if markdown:
-        click.echo(reference.markdown(), nl=False)
+        click.echo(pages.markdown(), nl=False)
     else:
-        show(reference.op_lines(name) if name else reference.index_lines())
+        show(pages.op_lines(name) if name else pages.index_lines())

@@ -1,4 +1,4 @@
-"""Shows what a distributed program does, and finds where it goes wrong. See docs/explain.md."""
+"""Shows what a distributed program does, and where it goes wrong: docs/guides/explain.md."""
 
 from refflow.explain.checking import Finding
 from refflow.explain.diff import Comparison, compare

@@ -3,7 +3,7 @@ import fnmatch
 import pytest
 
 from refflow.core.registry import OPS
-from refflow.explain.api_names import APIS, OTHER_NAMES, USERS, api_names
+from refflow.explain.op_reference.api_names import APIS, OTHER_NAMES, USERS, api_names
 
 
 @pytest.mark.parametrize(("table", "kind"), [(OTHER_NAMES, "own"), (USERS, "users")])

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from refflow.cli.main import main
 from refflow.core.registry import OPS
-from refflow.explain.reference import find_op, op_lines
+from refflow.explain.op_reference.pages import find_op, op_lines
 
 NAMES = set(OPS) - {"relayout"}
 

@@ -17,10 +17,10 @@ from refflow.core.op import Op, Primitive
 from refflow.core.registry import OPS
 from refflow.core.sharding import Signature
 from refflow.core.traits import Role
-from refflow.explain.api_names import APIS, api_names
 from refflow.explain.facts import result_names
 from refflow.explain.lines import counted, heading, line, table
-from refflow.explain.signature_tables import SignatureTable, signature_table
+from refflow.explain.op_reference.api_names import APIS, api_names
+from refflow.explain.op_reference.signature_tables import SignatureTable, signature_table
 from refflow.runtime.relayout import Relayout
 
 _MAX_USERS = 6

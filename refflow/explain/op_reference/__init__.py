@@ -1,0 +1,1 @@
+"""What `refflow ops` and the manual show of each op."""
