@@ -45,6 +45,7 @@ def _wholes_and_views(
     """Buffers that share memory enter a graph once, as that memory, and stay views of it."""
     sharers = Counter(x._storage for x in names if not x.requires_grad)
     wholes: dict[Tensor, str] = {}
+    entered: set[Storage] = set()
     views: dict[Tensor, Storage] = {}
     for tensor, name in names.items():
         storage = tensor._storage
@@ -55,7 +56,8 @@ def _wholes_and_views(
         ):
             wholes[tensor] = name
         else:
-            if storage not in views.values():
+            if storage not in entered:
+                entered.add(storage)
                 wholes[tensor._whole_storage()] = name
             views[tensor] = storage
     return wholes, views
