@@ -25,7 +25,8 @@ from refflow.eager.tensors import Tensor, wrap
 from refflow.eager.utils.global_view import from_rank
 from refflow.io.checkpoints import configs, pickled_checkpoints, pickles, tensor_folders
 from refflow.io.checkpoints.pickles import Builder, Name
-from refflow.io.checkpoints.tensor_folders import PICKLE_FILE, PathLike, StoredTensor
+from refflow.io.checkpoints.tensor_folders import PICKLE_FILE, StoredTensor
+from refflow.io.writing import PathLike
 from refflow.runtime.host import from_numpy, to_numpy
 
 _VERSION = 1

@@ -13,8 +13,8 @@ import numpy as np
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError
-from refflow.io.checkpoints.tensor_folders import PathLike
 from refflow.io.ofrecord import check_count
+from refflow.io.writing import PathLike
 
 _ENOUGH_KEYPOINTS = 10
 _MAX_COORDINATE = 2**31 - 1

@@ -15,9 +15,9 @@ import numpy as np
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, RefflowError, require
-from refflow.io.checkpoints.tensor_folders import PathLike
 from refflow.io.images import encode_png
 from refflow.io.messages import message_classes
+from refflow.io.writing import PathLike
 
 _FLOAT, _STRING = 1, 7
 _BUCKETS = 30

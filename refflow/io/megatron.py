@@ -11,7 +11,7 @@ import numpy as np
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import FormatError, RefflowError
-from refflow.io.checkpoints.tensor_folders import PathLike
+from refflow.io.writing import PathLike
 
 _MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")

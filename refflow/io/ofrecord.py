@@ -15,9 +15,8 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.errors import FormatError, RefflowError
 from refflow.core.value import Shape
 from refflow.io import images
-from refflow.io.checkpoints.tensor_folders import PathLike
 from refflow.io.messages import message_classes
-from refflow.io.writing import replacing
+from refflow.io.writing import PathLike, replacing
 
 MAX_RECORD_BYTES = 2**30
 MAX_RECORDS = 2**22

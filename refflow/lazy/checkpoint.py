@@ -16,7 +16,8 @@ from refflow.core.value import Value
 from refflow.dist.layout import Placement, index_within, regions, whole
 from refflow.dist.world import world
 from refflow.io.checkpoints import tensor_folders
-from refflow.io.checkpoints.tensor_folders import PathLike, StoredTensor
+from refflow.io.checkpoints.tensor_folders import StoredTensor
+from refflow.io.writing import PathLike
 from refflow.lazy.framework.session import Variable, session
 from refflow.runtime.client import on_every_rank
 from refflow.runtime.host import from_first_rank, shards_of, to_numpy

@@ -8,7 +8,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.errors import RefflowError
-from refflow.io.checkpoints.tensor_folders import PathLike
+from refflow.io.writing import PathLike
 from refflow.lazy import checkpoint
 from refflow.lazy.framework.session import restart_session
 from refflow.lazy.jobs.function_config import FunctionConfig

@@ -13,8 +13,7 @@ from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError, require
 from refflow.dist.world import world
 from refflow.io import events
-from refflow.io.checkpoints.tensor_folders import PathLike
-from refflow.io.writing import write_file
+from refflow.io.writing import PathLike, write_file
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.host import on_host
 from refflow.lazy.framework.session import session

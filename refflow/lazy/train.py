@@ -3,7 +3,8 @@
 import datetime
 from pathlib import Path
 
-from refflow.io.checkpoints.tensor_folders import PathLike, is_checkpoint
+from refflow.io.checkpoints.tensor_folders import is_checkpoint
+from refflow.io.writing import PathLike
 from refflow.lazy import checkpoint
 from refflow.lazy.framework.session import session
 

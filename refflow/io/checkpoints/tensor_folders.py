@@ -18,8 +18,7 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.errors import FormatError, RefflowError
 from refflow.core.value import Shape, TensorType
 from refflow.io.messages import message_classes
-
-PathLike = str | os.PathLike[str]
+from refflow.io.writing import PathLike
 
 MAX_AXES = 64
 MAX_TENSOR_BYTES = 2**48

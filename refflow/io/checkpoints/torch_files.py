@@ -11,7 +11,7 @@ from refflow.core import dtypes
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import FormatError
 from refflow.io.checkpoints.pickles import PERSISTENT, Builder, Name
-from refflow.io.checkpoints.tensor_folders import PathLike
+from refflow.io.writing import PathLike
 
 MAX_GROWTH = 2**30
 """The bytes by which a compressed member or an expanded tensor may exceed what is stored."""

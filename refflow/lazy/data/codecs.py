@@ -6,7 +6,7 @@ from typing import Any
 
 from refflow.core.dtypes import DType
 from refflow.core.errors import require
-from refflow.io.checkpoints.tensor_folders import PathLike
+from refflow.io.writing import PathLike
 from refflow.lazy import random
 from refflow.lazy.data import records
 from refflow.lazy.framework.blob import Blob

@@ -10,7 +10,7 @@ from refflow.core.errors import RefflowError, require
 from refflow.core.sharding import Sbp
 from refflow.core.value import TensorType
 from refflow.io import megatron, mnist
-from refflow.io.checkpoints.tensor_folders import PathLike
+from refflow.io.writing import PathLike
 from refflow.lazy.distribute import hierarchical_parallel_cast
 from refflow.lazy.framework.host import on_host
 from refflow.lazy.framework.job import current_job

@@ -9,8 +9,8 @@ from refflow.core.dtypes import Array, DType, int32, int64, uint8
 from refflow.core.errors import require
 from refflow.core.value import TensorType, Value, literal
 from refflow.io import coco, ofrecord
-from refflow.io.checkpoints.tensor_folders import PathLike
 from refflow.io.ofrecord import Record
+from refflow.io.writing import PathLike
 from refflow.lazy import scope
 from refflow.lazy.framework.blob import Blob
 from refflow.lazy.framework.buffers import record, tensor_buffer
