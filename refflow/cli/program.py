@@ -17,6 +17,7 @@ from refflow.cli.launcher import LAUNCHER, parse_launch, redirect_output, set_va
 from refflow.core.errors import RefflowError, is_users
 from refflow.dist.installations import launcher
 from refflow.dist.world import launched_ranks, world
+from refflow.engines.threads import core_count
 
 MAX_STARTED_RANKS = 1024
 _EXIT_GRACE_SECONDS = 5.0
@@ -147,5 +148,6 @@ def _restart_under_mpi(ranks: int) -> NoReturn:
         raise RefflowError(
             f"-n starts at most {MAX_STARTED_RANKS:,} processes; without it, one simulates them all"
         )
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(core_count() // ranks, 1)))
     command = [*launcher(ranks), sys.executable, "-m", "refflow", *sys.argv[1:]]
     os.execvp(command[0], command)
