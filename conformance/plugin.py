@@ -35,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("seed", "N", "chooses the large cases and the sample", type=int)
     option("sample", "FRACTION", "a seeded share of the cases", type=float)
     option("goldens", "DIR", "in place of the shipped goldens", type=Path)
-    option("expected-failures", "FILE", "case ids or patterns", type=Path)
+    option("expected-failures", "NAME_OR_FILE", "case ids or patterns", type=Path)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -80,12 +80,12 @@ class _Suite:
     def _items(self, session: pytest.Session) -> Iterator["_CaseItem"]:
         from conformance.running.expectations import ExpectedFailures
 
-        excused = ExpectedFailures(self._config.option.refflow_expected_failures)
+        self.excused = ExpectedFailures(self._config.option.refflow_expected_failures)
         for entry in self._scope.entries():
             item = _CaseItem.from_parent(
                 session, name=entry.id, nodeid=_PREFIX + entry.id, suite=self, entry=entry
             )
-            if entry.id in excused:
+            if entry.id in self.excused:
                 item.add_marker(pytest.mark.xfail(reason="it is an expected failure", strict=True))
             yield item
 
@@ -166,6 +166,8 @@ class _CaseItem(pytest.Item):
             self.user_properties.append(("decomposed", verdict.declined))
         if verdict.status == "unsupported":
             pytest.skip(f"unsupported: {describe(verdict)}")
+        if (cause := self._suite.excused.cause_of(verdict)) is not None:
+            pytest.xfail(cause)
         if verdict.is_failure:
             pytest.fail(describe(verdict), pytrace=False)
 

@@ -78,7 +78,10 @@ profile_option = terms_option(
     help="The accuracy and conventions that it claims, such as tf32.  [default: strict]",
 )
 expected_failures_option = terms_option(
-    "--expected-failures", type=OLD_FILE, help="A list of case ids or patterns."
+    "--expected-failures",
+    type=click.Path(path_type=Path),
+    metavar="NAME_OR_FILE",
+    help="A list of case ids or patterns, or a framework's known faults, such as torch.",
 )
 cases_option = section("Which cases (the filters may be repeated)")
 goldens_option = cases_option(

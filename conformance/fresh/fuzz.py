@@ -68,7 +68,7 @@ class Fuzzer:
                 continue
             if verdict.is_failure:
                 passing[base.op].remove((base, dtype))
-                verdict.is_expected_to_fail = verdict.id in self._excused
+                verdict.is_expected_to_fail = self._excused.covers(verdict)
             if verdict.is_failure and not verdict.is_expected_to_fail:
                 least = shrink(verdict, self._put, deadline)
                 verdict = replace(least.verdict, shrunk=least)

@@ -4,16 +4,18 @@ import fnmatch
 import json
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from conformance.judging.verdicts import Fault, Verdict
-from refflow.core.errors import FormatError
+from refflow.core.errors import FormatError, RefflowError
 
 _Parsed = TypeVar("_Parsed")
 _LONGEST_COMMENT = 100
+_SHIPPED = Path(__file__).parents[1] / "backends" / "known"
+_SOMETIMES = re.compile(r"sometimes\s+(?P<ids>[^:\s][^:]*)(?::\s*(?P<message>.*))?")
 # What a list picks up from a spreadsheet, from YAML or Markdown, or from a report's own lines.
 _WRAPPED = re.compile(
     r"""(?:[-*]\s+)?(?:(?:FAILED|CRASHED)\s+)?(?:refflow::)?
@@ -35,11 +37,55 @@ class Patterns:
         return not self._ids.isdisjoint(names) or bool(self._wild.match(case_id))
 
 
+class _Sometimes(NamedTuple):
+    """A fault that shows only on some data, or on some machines."""
+
+    cause: str
+    ids: list[Patterns]
+    message: Patterns
+
+    def explains(self, verdict: Verdict) -> bool:
+        return all(verdict.id in own for own in self.ids) and all(
+            fault.message in self.message for fault in verdict.faults
+        )
+
+
 class ExpectedFailures(Patterns):
-    """A backend's own list: an id or a pattern on each line, and `#` before a comment."""
+    """A backend's own list, or the name of a shipped one. docs/guides/checking.md has the form."""
 
     def __init__(self, path: Path | None = None) -> None:
-        super().__init__(_listed_in(path) if path else ())
+        self._sometimes: list[_Sometimes] = []
+        patterns, heading = [], ""
+        lines = _text_of(_list_at(path)).splitlines() if path else []
+        for number, line in enumerate(lines, 1):
+            text, _, comment = (x.strip() for x in line.lstrip("\ufeff").partition("#"))
+            if not text:
+                heading = comment
+            elif found := _SOMETIMES.fullmatch(text):
+                ids = [Patterns([x]) for x in found["ids"].split()]
+                message = Patterns([f"{found['message'] or ''}*"])
+                self._sometimes.append(_Sometimes(heading, ids, message))
+            else:
+                patterns += _patterns_in(text, f"{path}, line {number}")
+        super().__init__(patterns)
+
+    def cause_of(self, verdict: Verdict) -> str | None:
+        """The comment above the `sometimes` line that excuses a failure, if there is that line."""
+        lines = self._sometimes if verdict.is_failure else []
+        return next((line.cause for line in lines if line.explains(verdict)), None)
+
+    def covers(self, verdict: Verdict) -> bool:
+        return verdict.id in self or self.cause_of(verdict) is not None
+
+
+def _list_at(path: Path) -> Path:
+    shipped = {Path(own.stem): own for own in sorted(_SHIPPED.glob("*.txt"))}
+    if path.exists() and not path.is_dir():
+        return path
+    if path not in shipped:
+        names = ", ".join(map(str, shipped))
+        raise RefflowError(f"{path} is no file of expected failures, nor a shipped list: {names}")
+    return shipped[path]
 
 
 def _text_of(path: Path) -> str:
@@ -48,16 +94,14 @@ def _text_of(path: Path) -> str:
     return content.decode(json.detect_encoding(content), errors="ignore")
 
 
-def _listed_in(path: Path) -> Iterator[str]:
-    for number, line in enumerate(_text_of(path).splitlines(), 1):
-        text = line.partition("#")[0].strip().lstrip("\ufeff")
-        if not (found := _WRAPPED.fullmatch(text)) or re.search(r"/.*,\w+/", text):
-            raise FormatError(
-                f"{path}, line {number}: {text!r:.80} is no case id or pattern. Give one on "
-                "each line, such as sort/* or exp/float32/0d, and put # before a comment"
-            )
-        if pattern := found["pattern"]:  # a comma at the end may be the id's own
-            yield from (pattern, pattern.rstrip(","))
+def _patterns_in(text: str, where: str) -> list[str]:
+    if not (found := _WRAPPED.fullmatch(text)) or re.search(r"/.*,\w+/", text):
+        raise FormatError(
+            f"{where}: {text!r:.80} is no case id or pattern. Give one on "
+            "each line, such as sort/* or exp/float32/0d, and put # before a comment"
+        )
+    pattern = found["pattern"]  # a comma at the end may be the id's own
+    return [pattern, pattern.rstrip(",")] if pattern else []
 
 
 def as_expected_failures(verdicts: Iterable[Verdict]) -> str:
@@ -102,7 +146,7 @@ class EarlierRun:
 
 @dataclass(frozen=True)
 class Expectations:
-    listed: Patterns
+    listed: ExpectedFailures
     baseline: EarlierRun | None = None
 
     @classmethod
@@ -118,5 +162,5 @@ class Expectations:
             )
             verdict = replace(verdict, status="failed", faults=[Fault(cause, symptom="lacks")])
         had_failed = bool(self.baseline and self.baseline.has_failed(verdict.id))
-        verdict.is_expected_to_fail = had_failed or verdict.id in self.listed
+        verdict.is_expected_to_fail = had_failed or self.listed.covers(verdict)
         return verdict

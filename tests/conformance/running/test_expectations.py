@@ -1,12 +1,14 @@
 """Lists of known failures and baselines, as people save them."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from conformance import backends
 from conformance.judging.verdicts import Fault, Verdict
 from conformance.running.expectations import Expectations, ExpectedFailures, as_expected_failures
-from refflow.core.errors import FormatError
+from refflow.core.errors import FormatError, RefflowError
 
 LARGE = "reduce_sum/float32/all/n=65537+axes=0,"
 IDS = ["exp/float32/0d", "sort/float16/nan+wide", LARGE, "exp/float32/0dx", "expand/float32/0d"]
@@ -37,6 +39,38 @@ def test_a_bare_word_is_an_op_or_a_dtype(tmp_path):
 def test_a_line_that_could_be_misread_is_named(tmp_path, line):
     with pytest.raises(FormatError, match="line 2"):
         listed(tmp_path, f"# ours\n{line}".encode())
+
+
+@pytest.mark.parametrize(
+    ("case_id", "messages", "cause"),
+    [
+        ("sort/float16/nan+wide", ["gradient/x is wrong: got 1"], "NaN is not ordered"),
+        ("sort/float16/nan+wide", ["gradient/x is wrong", "output/0 is wrong"], None),
+        ("sort/float16/nan+wide", [], None),
+        ("sort/float32/nan+wide", ["gradient/x is wrong"], None),
+        ("sort/float16/wide", ["gradient/x is wrong"], None),
+        ("exp/float32/0d", ["it refuses\nthe call"], ""),
+    ],
+)
+def test_a_fault_that_shows_sometimes_excuses_only_its_own_failures(
+    tmp_path, case_id, messages, cause
+):
+    lines = "# NaN is not ordered", "sometimes sort/*nan* float16 : gradient/", "", "sometimes exp"
+    (tmp_path / "known.txt").write_text("\n".join(lines))
+    expected = Expectations.read(tmp_path / "known.txt", None)
+    verdict = Verdict(case_id, "failed" if messages else "passed", list(map(Fault, messages)))
+    assert expected.listed.cause_of(verdict) == cause
+    assert expected.applied_to(verdict).is_expected_to_fail == (cause is not None)
+
+
+def test_the_shipped_lists_are_found_by_name_and_excuse_no_plain_case(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "torch").mkdir()  # as in PyTorch's own source tree
+    verdict = Verdict("add/float32/matrix", "failed", [Fault("output/0 is wrong")])
+    for path in Path(backends.__file__).parent.glob("known/*.txt"):
+        assert not ExpectedFailures(Path(path.stem)).covers(verdict)
+    with pytest.raises(RefflowError, match=r"nor a shipped list: .*torch"):
+        ExpectedFailures(Path("troch"))
 
 
 def test_a_list_written_from_a_run_excuses_just_its_failures(tmp_path):
