@@ -81,6 +81,10 @@ nav:
       - reference/lazy-compatibility.md
       - reference/oneflow-faults.md
       - reference/framework-faults.md
+      - reference/faults/pytorch.md
+      - reference/faults/tensorflow.md
+      - reference/faults/jax.md
+      - reference/faults/onnxruntime.md
       - reference/limits.md
       - reference/speed.md
       - glossary.md
