@@ -45,7 +45,8 @@ def bernoulli(probability: Tensor) -> Tensor:
 
 @seeded
 def multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
-    return torch.multinomial(weights, count, replacement)
+    rows = weights.flatten(0, -2) if weights.ndim > 2 else weights
+    return torch.multinomial(rows, count, replacement).reshape(*weights.shape[:-1], count)
 
 
 @seeded

@@ -39,12 +39,13 @@ def _stepped(
     weight: Tensor,
     gradient: Tensor,
     state: dict[str, Tensor],
-    rate: Tensor,
+    rate: Tensor | float,
     steps_taken: int = 1,
     **options: Any,
 ) -> Tensors:
     parameter = _parameter(weight, gradient)
-    optimizer = getattr(optim, kind)([parameter], lr=rate.item(), **options)
+    rate = rate if isinstance(rate, float) else rate.item()
+    optimizer = getattr(optim, kind)([parameter], lr=rate, **options)
     state = {name: x.clone() for name, x in state.items()}
     if Namespace.framework == "torch":
         step = steps_taken if gradient.is_sparse else torch.tensor(float(steps_taken))
@@ -87,21 +88,29 @@ def momentum_update(
     return weight, sign * velocity
 
 
+def adam_step(first: float, second: float, beta1: float, beta2: float) -> tuple[int, float, float]:
+    """The optimizers count steps. This is the step that is nearest to two bias corrections.
+
+    With it go the factors on the rate and on epsilon that make up the difference.
+    """
+    step = max(round(math.log(1 - first, beta1)), 1) if 0 < first < 1 and beta1 else 10**6
+    on_epsilon = math.sqrt(second / (1 - beta2**step))
+    return step, on_epsilon * (1 - beta1**step) / first, on_epsilon
+
+
 def _adam(
     kind: str, *operands: Tensor, beta1: float, beta2: float, epsilon: float, **options: Any
 ) -> Tensors:
-    """The optimizers count steps, so the count is read back from the bias correction."""
     weight, gradient, *moments, rate, first, second = operands
-    step = 10**6 if first.item() == 1 else round(math.log(1 - first.item(), beta1))
-    if not all(
-        math.isclose(x.item(), 1 - beta**step, rel_tol=0.01)
-        for x, beta in ((first, beta1), (second, beta2))
-    ):
-        raise NotImplementedError("its corrections are those of one step")
+    step, on_rate, on_epsilon = adam_step(first.item(), second.item(), beta1, beta2)
+    if kind == "SparseAdam":  # it adds epsilon before the bias correction
+        on_epsilon = math.sqrt(second.item())
+    if kind == "AdamW":
+        options["weight_decay"] /= on_rate
+    rate = rate.item() * (1 if kind == "LAMB" else on_rate)  # LAMB scales its step to the weight
     state = dict(zip(("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), moments, strict=False))
-    return _stepped(
-        kind, weight, gradient, state, rate, step - 1, betas=(beta1, beta2), eps=epsilon, **options
-    )
+    options |= {"betas": (beta1, beta2), "eps": epsilon * on_epsilon}
+    return _stepped(kind, weight, gradient, state, rate, step - 1, **options)
 
 
 @translates
@@ -118,12 +127,8 @@ def amsgrad_update(*operands: Tensor, **attrs: Any) -> Tensors:
 
 @translates
 @chained
-def lazy_adam_update(
-    weight: Tensor, gradient: Tensor, *rest: Tensor, epsilon: float, **betas: float
-) -> Tensors:
-    """SparseAdam adds epsilon before the bias correction, so it is scaled to match."""
-    epsilon *= math.sqrt(rest[-1].item())
-    return _adam("SparseAdam", weight, gradient.to_sparse(), *rest, epsilon=epsilon, **betas)
+def lazy_adam_update(weight: Tensor, gradient: Tensor, *rest: Tensor, **attrs: Any) -> Tensors:
+    return _adam("SparseAdam", weight, gradient.to_sparse(), *rest, **attrs)
 
 
 def _rmsprop(

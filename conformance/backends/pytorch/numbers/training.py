@@ -1,6 +1,5 @@
 """The parts of batch normalisation, recurrent cells, fused updates and loss scaling."""
 
-import math
 from typing import Any
 
 from conformance.backends.pytorch._table import (
@@ -17,6 +16,7 @@ from conformance.backends.pytorch._table import (
     torch,
     translates,
 )
+from conformance.backends.pytorch.optimizers import adam_step
 
 Tensors = tuple[Tensor, ...]
 
@@ -156,16 +156,14 @@ def multi_tensor_adam_update(
     **terms: float,
 ) -> Tensors:
     weights, gradients, means, squares = _prepared(tensors, 4, **terms)
-    step = 10**6 if corrections[0] == 1 else round(math.log(1 - corrections[0], beta1))
-    if list(corrections) != [1 - beta1**step, 1 - beta2**step]:
-        raise NotImplementedError("its corrections are those of one step")
+    step, on_rate, on_epsilon = adam_step(corrections[0], corrections[1], beta1, beta2)
     steps = [torch.tensor(float(step))] * len(weights)
     options = {
-        "lr": rate,
+        "lr": rate * on_rate,
         "beta1": beta1,
         "beta2": beta2,
-        "weight_decay": weight_decay,
-        "eps": epsilon,
+        "weight_decay": weight_decay / on_rate,
+        "eps": epsilon * on_epsilon,
     }
     torch._fused_adamw_(
         weights, gradients, means, squares, [], steps, amsgrad=False, maximize=False, **options
