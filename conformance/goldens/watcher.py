@@ -1,7 +1,7 @@
 """Notes where a case's data meets what right backends treat differently."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -60,6 +60,12 @@ class Watcher(BoundsEngine):
         if self.refuses_extremes and result.dtype.is_floating_point:
             self._refuse_extremes(op, inputs, attrs, Value(found, result))
         return found
+
+    def admit(self, y: Value, other_way: Callable[[], Value]) -> None:
+        if y.dtype.is_floating_point or not self.refuses_extremes:
+            super().admit(y, other_way)
+        elif y.layout is None and (values_of(y) != values_of(other_way())).any():
+            raise UselessCase("right backends choose other elements")
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
         was_wide, self._is_wide = self._is_wide, self._is_wide or op.widens

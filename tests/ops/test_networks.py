@@ -207,3 +207,13 @@ def test_suppression_runs_down_a_long_chain():
     boxes = np.arange(9.0)[:, None] * [1, 0, 1, 0] + [0, 0, 4, 4]
     kept = nms(from_numpy(boxes), from_numpy(-np.arange(9.0)), threshold=0.5)
     assert to_numpy(kept).tolist() == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_point_halfway_between_two_elements_is_reflected_before_it_is_rounded(aligned):
+    x, grid = np.arange(8.0).reshape(1, 1, 2, 4), np.arange(-48, 48).reshape(1, 1, 48, 2) / 8
+    settings = {"mode": "nearest", "padding": "reflection", "align_corners": aligned}
+    for points in (grid, grid[..., ::-1].copy()):
+        y = grid_sampling.grid_sample(from_numpy(x), from_numpy(points), **settings)
+        wanted = functional.grid_sample(torch.tensor(x), torch.tensor(points), *settings.values())
+        np.testing.assert_array_equal(to_numpy(y), wanted)

@@ -85,7 +85,8 @@ def _resnet50() -> Layers:
     yield _linear("resnet50-head", (8,), 2048, 1000)
     yield from _classes("resnet50", 32, 1000)
     weight = uniform(256, 256, 3, 3)
-    yield "momentum_update", Case("resnet50", *[weight] * 3, 0.1, beta=0.9, weight_decay=1e-4)
+    update = Case("resnet50", *[weight] * 3, 0.1, beta=0.9, weight_decay=1e-4)
+    yield "momentum_update", update.values_only()
 
 
 def _mobilenet() -> Layers:
@@ -123,7 +124,8 @@ def _bert() -> Layers:
     yield "gather", Case("bert-positions", _weight(512, 768), indices(2, 128, below=512), axis=0)
     yield from _classes("bert", 8, 30522)
     weight, steps = uniform(768, 768), (1e-4, 0.1, 0.001)
-    yield "adam_update", Case("bert", *[weight] * 3, _positive(768, 768), *steps, weight_decay=0.01)
+    update = Case("bert", *[weight] * 3, _positive(768, 768), *steps, weight_decay=0.01)
+    yield "adam_update", update.values_only()
 
 
 def _gpt2() -> Layers:

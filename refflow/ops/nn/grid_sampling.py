@@ -10,6 +10,7 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, HALF, Family
 from refflow.core.value import Shape, Value
+from refflow.ops._either import either
 from refflow.ops._shapes import common_dtype
 from refflow.ops.elementwise.activations import relu
 from refflow.ops.elementwise.arithmetic import clip, minimum
@@ -69,10 +70,22 @@ def affine_grid_cases(n: Extent) -> Cases:
     yield Case("other-shape", uniform(1, 2, 2), extents=(3, 4)).refused()
 
 
-def _neighbours(point: Value, mode: str, dtype: DType) -> list[tuple[Value, Value]]:
+def _nearest(point: Value, mirror: int) -> Value:
+    """In a mirror image about the outer edge, the even element of two is at an odd index.
+
+    OneFlow and PyTorch reflect the point and then round it. ONNX rounds first.
+    """
+    index = as_dtype(round_(point), int64)
+    if not mirror:
+        return index
+    odd = as_dtype(round_(point - 1), int64) + 1
+    return either(where(mod(index, 2 * mirror) < mirror, index, odd), lambda: index)
+
+
+def _neighbours(point: Value, mode: str, dtype: DType, mirror: int) -> list[tuple[Value, Value]]:
     """The index and the weight of each element that a point along one axis reads."""
     if mode == "nearest":
-        return [(as_dtype(round_(point), int64), full((), 1, dtype))]
+        return [(_nearest(point, mirror), full((), 1, dtype))]
     below = floor(point)
     weights = interpolation_weights(point - below, mode)
     return [(as_dtype(below, int64) + step, as_dtype(w, dtype)) for step, w in weights.items()]
@@ -91,7 +104,9 @@ def _sampled(
     """x[N, C, *space] at points[N, Q], given for each axis in elements, as [N, C, Q]."""
     require(min(x.shape[2:]) > 0, "a spatial axis is empty")
     pixels, terms = swap_axes(flat_space(x), 1, 2), []
-    for corner in itertools.product(*(_neighbours(point, mode, x.dtype) for point in points)):
+    mirrors = (size * (padding == "reflection" and not align_corners) for size in x.shape[2:])
+    read_along = (_neighbours(p, mode, x.dtype, n) for p, n in zip(points, mirrors, strict=True))
+    for corner in itertools.product(*read_along):
         flat, weight, is_inside = full((), 0, int64), full((), 1, x.dtype), full((), True, bool_)
         for size, (index, own_weight) in zip(x.shape[2:], corner, strict=True):
             if padding == "reflection":
