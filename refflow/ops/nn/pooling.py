@@ -12,12 +12,13 @@ from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._axes import (
     by_plane,
 )
+from refflow.ops._either import either
 from refflow.ops.elementwise.arithmetic import maximum, minimum
 from refflow.ops.index.indexing import scatter_sum_along
 from refflow.ops.index.scattering import scatter_along, unrepeated
 from refflow.ops.logic import equal, not_equal, where
 from refflow.ops.nn.windows import Sizes, channels_first, in_layout, reach, window_counts, windows
-from refflow.ops.reductions import reduce_max, reduce_sum
+from refflow.ops.reductions import reduce_max, reduce_min, reduce_sum
 from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, full, reshape, transpose
 from refflow.ops.shape.slicing import Pads, padded
@@ -100,6 +101,9 @@ def first_largest(taps: Value, countdowns: Value, size: int) -> Value:
     """
     is_largest = equal(taps, reduce_max(taps, axes=(0,))) | not_equal(taps, taps)
     furthest = reduce_max(as_dtype(is_largest, countdowns.dtype) * countdowns, axes=(0,))
+    furthest = either(  # some frameworks take the last NaN
+        furthest, lambda: reduce_min(where(equal(taps, taps), furthest, countdowns), axes=(0,))
+    )
     return as_dtype(size - furthest, int64)
 
 
@@ -136,6 +140,7 @@ def flat_space(x: Value) -> Value:
 @composite(family=_FAMILY, axes=by_plane)
 def max_pool_gradient(dy: Value, index: Index, *, extents: Shape) -> Value:
     """Zeros of those spatial extents, with each element of dy added at the place that it names."""
+    require(dy.ndim == index.ndim == len(extents) + 2, "it needs one size per spatial axis")
     places = flat_space(index)
     total = scatter_sum_along(flat_space(dy), places, axis=2, size=math.prod(extents))
     return reshape(total, shape=(*dy.shape[:2], *extents))
@@ -201,11 +206,19 @@ def avg_pool(
 avg_pool.shards_by_axes(linear_in=["x"], offered="batch channels")
 
 
-@max_pool.judged
-@max_pool_indices.judged
 @avg_pool.judged
 def pads_half_a_window_at_most(x: TensorType, *, kernel: Sizes, pads: Pads, **_: Any) -> bool:
     return all(2 * max(both) <= size for both, size in zip(pads, kernel, strict=True))
+
+
+@max_pool.judged
+@max_pool_indices.judged
+def has_an_element_in_each_window(x: TensorType, *, dilations: Sizes, **attrs: Any) -> bool:
+    """Taps that lie further apart than an axis is long may step over all of it."""
+    space = x.shape[1:-1] if attrs["channels_last"] else x.shape[2:]
+    spans = zip(space, dilations, attrs["pads"], strict=True)
+    is_met = all(gap <= size or not before for size, gap, (before, _) in spans)
+    return is_met and pads_half_a_window_at_most(x, **attrs)
 
 
 def _geometry(kernel: Sizes, strides: Sizes, *pads: int) -> dict[str, Any]:
