@@ -16,14 +16,14 @@ from refflow.core.op import Attrs, as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
 from refflow.dist.world import world
+from refflow.io import steps
 from refflow.ops.shape.shaping import full, reshape, transpose
 from refflow.ops.shape.slicing import slice_update
 from refflow.runtime.graph.executor import run_calls
 from refflow.runtime.relayout import to_layout
 
 VIEWS = ("slice", "transpose", "reshape")
-IN_PLACE = ("copy_in_place", "add_in_place", "multiply_in_place")
-AUTOGRAD = ("track", "retain_grad", "backward", "accumulated", "gradient_of")
+IN_PLACE, AUTOGRAD = tuple(steps.WRITES), tuple(steps.TAPE)
 
 
 def has_steps(graph: Graph) -> bool:

@@ -46,6 +46,11 @@ def test_an_op_is_found_by_its_api_names(name, op):
     assert find_op(name).name == op
 
 
+def test_a_step_that_a_report_names_is_described():
+    assert "track(x) It returns a leaf" in ops("track")
+    assert "is no op, but a step" in ops("--json", "add_in_place", status=2)
+
+
 def test_a_misspelt_name_gets_a_hint():
     assert "did you mean matmul" in ops("matmull", status=2)
 

@@ -23,6 +23,7 @@ from refflow.explain.lines import counted, heading, line, table
 from refflow.explain.op_reference import coverage
 from refflow.explain.op_reference.api_names import APIS, api_names
 from refflow.explain.op_reference.signature_tables import SignatureTable, signature_table
+from refflow.io.steps import STEPS
 
 _MAX_USERS = 6
 _DTYPE_SETS = {"all": dtypes.ALL, "numbers": dtypes.NUMBERS, "floats": dtypes.FLOATS}
@@ -144,6 +145,8 @@ def find_op(name: str) -> Op[Any]:
     wanted = name.strip().lower().removeprefix("oneflow.").removeprefix("flow.")
     if wanted in OPS:
         return OPS[wanted]
+    if wanted in STEPS:
+        raise RefflowError(f"{wanted} is no op, but a step; `refflow ops {wanted}` describes it")
     aliases = [
         (alias.lower().removeprefix("flow."), op)
         for api in APIS
@@ -162,13 +165,19 @@ def find_op(name: str) -> Op[Any]:
     ]
     if len(set(called)) == 1:
         return OPS[called[0]]
-    known = {*OPS, *(entry.name for entry in coverage.entries())}
+    known = {*OPS, *STEPS, *(entry.name for entry in coverage.entries())}
     close = sorted(set(called)) or difflib.get_close_matches(wanted.rpartition(".")[2], known)
     hint = f"did you mean {' or '.join(close)}?" if close else "`refflow ops` lists them"
     raise RefflowError(f"there is no op named {name!r}; {hint}")
 
 
 def op_lines(name: str) -> Iterator[Text]:
+    if name in STEPS:
+        operands, effect = STEPS[name]
+        yield line((f"{name}({operands})", "bold"))
+        yield line(f"  It {effect}.")
+        yield line("  It is no op, but a step of the cases that test writes and autograd.")
+        return
     meanings = _oneflows_meanings(name)
     yield from (line(entry.described()) for entry in meanings)
     if meanings and not any(entry.ops for entry in meanings):
