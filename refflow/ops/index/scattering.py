@@ -26,6 +26,7 @@ from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import Shard
 from refflow.core.traits import FOLLOWS, Family, Index, IndexArray
 from refflow.core.value import Shape, TensorType, Value
+from refflow.ops._either import either
 from refflow.ops._shapes import common_dtype, normal_axis, replaced, valid_shape
 from refflow.ops.elementwise.arithmetic import maximum
 from refflow.ops.index.indexing import (
@@ -40,7 +41,7 @@ from refflow.ops.index.indexing import (
 from refflow.ops.index.ordering import argsort
 from refflow.ops.logic import equal, where
 from refflow.ops.shape.positions import iota
-from refflow.ops.shape.shaping import as_dtype, broadcast_to, full, reshape
+from refflow.ops.shape.shaping import as_dtype, broadcast_to, full, reshape, stop_gradient
 from refflow.ops.shape.slicing import concat, narrow, parted, slice_, slice_update
 
 _FAMILY = Family("scattering", FOLLOWS)
@@ -85,11 +86,25 @@ def _corner(x: Value, shape: Shape) -> Value:
     return slice_(x, starts=(0,) * x.ndim, sizes=shape, steps=(1,) * x.ndim)
 
 
-def _overwritten_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
-    writer = last_writer(index, axis=axis, size=x.shape[axis])
-    if not index.size:
+def _writer(index: Value, axis: int, size: int) -> Value:
+    """`last_writer`, where a parallel kernel may let another win."""
+
+    def unless_shared() -> Value:
+        writes = scatter_sum_along(full(index.shape, 1, int64), index, axis=axis, size=size)
+        return where(writes > 1, -1, last)
+
+    last = last_writer(index, axis=axis, size=size)
+    return either(last, unless_shared)
+
+
+def _written(x: Value, writer: Value, updates: Value, axis: int) -> Value:
+    if not updates.size:
         return x
     return where(writer < 0, x, gather_along(updates, maximum(writer, 0), axis=axis))
+
+
+def _overwritten_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
+    return _written(x, _writer(index, axis, x.shape[axis]), updates, axis)
 
 
 def _added_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
@@ -108,7 +123,8 @@ def _multiplied_along(x: Value, index: Value, updates: Value, axis: int) -> Valu
         is_one_run = equal(*(narrow(index, axis, start, count - reach) for start in (0, reach)))
         earlier = where(is_one_run, narrow(runs, axis, 0, count - reach), 1)
         runs = concat(head, tail * earlier, axis=axis)
-    return x * _overwritten_along(full(x.shape, 1, x.dtype), index, runs, axis)
+    ends = last_writer(index, axis=axis, size=x.shape[axis])
+    return x * _written(full(x.shape, 1, x.dtype), ends, runs, axis)
 
 
 _REDUCTIONS = {"none": _overwritten_along, "add": _added_along, "multiply": _multiplied_along}
@@ -126,6 +142,22 @@ def scatter_along(
     require(reduce in _REDUCTIONS, f"reduce must be one of {', '.join(_REDUCTIONS)}")
     require(index.ndim == x.ndim, "x and the indices need as many dimensions")
     common_dtype(x, updates)
+    return _scattered(x, index, updates, axis, reduce)
+
+
+@scatter_along.variant
+def scatter_along_variant(
+    x: Value, index: Value, updates: Value, *, axis: int, reduce: str
+) -> Value | None:
+    """The gradient of a factor is the whole product over that factor."""
+    if reduce != "multiply" or not x.dtype.is_floating_point:
+        return None
+    fixed_x, fixed = stop_gradient(x), stop_gradient(updates)
+    ones = _scattered(x / fixed_x, index, updates / fixed, axis, reduce)
+    return _scattered(fixed_x, index, fixed, axis, reduce) * ones
+
+
+def _scattered(x: Value, index: Value, updates: Value, axis: int, reduce: str) -> Value:
     updates = updates if updates.ndim else broadcast_to(updates, shape=index.shape)
     part = _corner(x, replaced(index.shape, axis, x.shape[normal_axis(axis, x.ndim)]))
     part = _REDUCTIONS[reduce](part, index, _corner(updates, index.shape), axis)
@@ -161,7 +193,7 @@ def _slices_axes(x: TensorType, *others: TensorType, axis: int) -> str:
 def index_update(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value:
     """x with the updates in place of the slices along `axis` that `gather` would read."""
     axis = _check_slices(x, index, updates, axis)
-    writer = last_writer(reshape(index, shape=(index.size,)), axis=0, size=x.shape[axis])
+    writer = _writer(reshape(index, shape=(index.size,)), 0, x.shape[axis])
     if not index.size:
         return x
     updates = reshape(updates, shape=replaced(x.shape, axis, index.size))

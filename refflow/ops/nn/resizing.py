@@ -1,12 +1,15 @@
 """Resizing images, and the interpolation weights that all sampling shares."""
 
 from fractions import Fraction
+from typing import Any
+
+import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, uniform
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FOLLOWS, Family
-from refflow.core.value import Shape, Value
+from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._axes import (
     by_plane,
 )
@@ -35,6 +38,12 @@ def interpolation_weights(fraction: Value, mode: str) -> dict[int, Value]:
         return (((distance - 5) * distance + 8) * distance - 4) * _KEYS_A
 
     return {-1: far(1 + fraction), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
+
+
+def _step(size: int, count: int, scale: float | None, align_corners: bool = False) -> Fraction:
+    if align_corners:
+        return Fraction(size - 1, max(count - 1, 1))
+    return (1 / Fraction(scale)).limit_denominator(2**20) if scale else Fraction(size, count)
 
 
 def _resized(x: Value, axis: int, count: int, step: Fraction, mode: str, centred: bool) -> Value:
@@ -80,18 +89,28 @@ def resize(
     require(min(x.shape[2:] + extents + (scales or ())) > 0, "sizes and scales must be positive")
     for axis, count in reversed(list(enumerate(extents, 2))):
         size = x.shape[axis]
-        if align_corners:
-            step = Fraction(size - 1, max(count - 1, 1))
-        elif scales:
-            step = (1 / Fraction(scales[axis - 2])).limit_denominator(2**20)
-        else:
-            step = Fraction(size, count)
+        step = _step(size, count, scales[axis - 2] if scales else None, align_corners)
         if count != size:
             x = _resized(x, axis, count, step, mode, mode != "nearest" and not align_corners)
     return in_layout(x, channels_last)
 
 
 resize.shards_by_axes(linear_in=["x"], offered="batch")
+
+
+@resize.judged
+def reads_the_same_in_floats(x: TensorType, *, extents: Shape, mode: str, **attrs: Any) -> bool:
+    """Kernels find the nearest element by a rounded scale, which may fall short of a boundary."""
+    space = x.shape[1:-1] if attrs["channels_last"] else x.shape[2:]
+    steps = map(_step, space, extents, attrs["scales"] or [None] * len(space))
+    return mode != "nearest" or all(map(_floors_alike, extents, steps))
+
+
+def _floors_alike(count: int, step: Fraction) -> bool:
+    exact = np.arange(count) * step.numerator // step.denominator
+    places = (np.arange(count, dtype=dtype) for dtype in (np.float32, np.float64))
+    ways = (way for at in places for way in (at * float(step), at / float(1 / step)))
+    return all(np.array_equal(np.floor(way), exact) for way in ways)
 
 
 @resize.cases
