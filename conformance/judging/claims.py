@@ -183,7 +183,7 @@ class _Retrial:
             if not y.type.dtype.is_floating_point:  # a decision that the profile leaves in doubt
                 is_free = is_free | (abs(got.astype(float) - y.value) < y.bound)
             elif Convention.NAN_AT_KINKS in granted:
-                is_free = is_free | (np.isnan(got) & engine.kinks.get(name, False))
+                is_free = is_free | (~np.isfinite(got) & engine.kinks.get(name, False))
             return replace(y, value=np.where(is_free, got, y.value))
 
         with np.errstate(all="ignore"):

@@ -15,7 +15,7 @@ FORMULAS.update(
     frac=lambda xp, x: x - xp.trunc(x),
     trunc=lambda xp, x: xp.where(x < 0, xp.ceil(x), xp.floor(x)),
     true_divide=lambda xp, a, b: xp.to(a, "float32") / xp.to(b, "float32"),
-    prelu=lambda xp, x, slope: xp.where(x > 0, x, x * slope),
+    prelu=lambda xp, x, slope: xp.where(x > 0, x, xp.multiply(x, slope)),
     hardshrink=lambda xp, x, limit: xp.where(xp.abs(x) <= limit, 0, x),
     unchecked_power=lambda xp, a, b: xp.power(a, b),
     unchecked_fmod=lambda xp, a, b: xp.fmod(a, b),

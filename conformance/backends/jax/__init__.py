@@ -37,6 +37,7 @@ class JaxBackend:
             devices = []
         wanted.check_among(len(devices), "JAX")
         self._devices = devices[wanted.number :]
+        OPS.is_on_cpu = wanted.kind == "cpu"
         self._ops = with_formulas(OPS, formulas)
         self.ranks = len(self._devices)
         self.facts = {

@@ -86,6 +86,6 @@ class OnMeshes(OnDevice):
         found = {}
         for rank in layout["ranks"]:
             whole, shard = np.zeros(y.shape, y.dtype), shards[self._devices[rank]]
-            whole[shard.index] = shard.data
+            whole[shard.index] = np.asarray(shard.data)
             found[rank] = to_bits(pieces.cut(whole, layout)[rank].copy())
         return found

@@ -30,8 +30,14 @@ def _in_own_dtype(function: Any, x: Tensor, **attrs: Any) -> Tensor:
     return _reduction(function, x, **attrs).astype(x.dtype)
 
 
+def _norm(x: Tensor, function: Any, order: Any, **attrs: Any) -> Tensor:
+    return _reduction(function, x, ord=order, **attrs)
+
+
 for _name in "mean max min any all".split():
     OPS[f"reduce_{_name}"] = partial(_reduction, getattr(jnp, _name))
+for _name in ("reduce_max", "reduce_min"):  # the gradient counts the ties
+    OPS[_name] = OPS.summing(OPS[_name])
 OPS.update(
     reduce_sum=partial(_in_own_dtype, jnp.sum),
     reduce_prod=partial(_in_own_dtype, jnp.prod),
@@ -39,8 +45,8 @@ OPS.update(
     logsumexp=partial(_reduction, nn.logsumexp),
     variance=partial(_reduction, jnp.var),
     std=partial(_reduction, jnp.std),
-    vector_norm=lambda x, order, **attrs: _reduction(jnp.linalg.vector_norm, x, ord=order, **attrs),
-    matrix_norm=lambda x, order, **attrs: _reduction(jnp.linalg.norm, x, ord=order, **attrs),
+    vector_norm=OPS.summing(partial(_norm, function=jnp.linalg.vector_norm)),
+    matrix_norm=OPS.summing(partial(_norm, function=jnp.linalg.norm)),
     cumsum=lambda x, axis: jnp.cumsum(x, axis).astype(x.dtype),
     cumprod=lambda x, axis: jnp.cumprod(x, axis).astype(x.dtype),
     cumprod_gradient=lambda x, dy, axis: jax.vjp(partial(jnp.cumprod, axis=axis), x)[1](dy)[0],
@@ -97,6 +103,8 @@ def attention(
         query.shape[3] == value.shape[3] and query.size and key.size,
         "its values are as wide as its keys, and not empty",
     )
+    offered(query.dtype != "float64", "its softmax is always in float32")
+    offered(query.dtype != "float16" or not OPS.is_on_cpu, "on a CPU it takes no float16")
     is_seen = causal_mask(query.shape[2], key.shape[2], **causality)[None, None]
     is_bias = mask is not None and mask.dtype != bool
     is_seen = is_seen if mask is None or is_bias else is_seen & mask

@@ -21,6 +21,7 @@ load_tables(__name__)
 
 _CPU = "CPUExecutionProvider"
 _FELL_BACK = "fallback to CPU EP has been explicitly disabled"
+_NO_KERNEL = "data type is not supported with"
 _SILENT = 4
 
 
@@ -90,7 +91,8 @@ class OnnxRuntimeBackend:
             found = self._session(proto).run_with_ort_values(None, feeds)
         except errors.NotImplemented as error:
             raise NotImplementedError(str(error).rpartition(" : ")[2]) from error
-        except errors.Fail as error:
+        except (errors.Fail, errors.RuntimeException) as error:
+            offered(_NO_KERNEL not in str(error), str(error).rpartition("Message: ")[2])
             offered(_FELL_BACK not in str(error), f"{self._provider} leaves a node to the CPU")
             raise
         return [_array(y) for y in found], {}

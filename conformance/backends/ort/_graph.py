@@ -28,6 +28,7 @@ class Symbol:
     array: Any = None
     is_input: bool = False
     node: Any = None
+    opset: int = OLDEST_OPSET
     operands: list["Symbol"] = field(default_factory=list)
     name: str = field(default_factory=_names.__next__)
 
@@ -79,21 +80,31 @@ def code(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def is_double(x: Symbol) -> bool:
+    return x.dtype == "float64"
+
+
 OPS = Table(constant, lambda x: x.dtype)
 translates = OPS.enter
 
 
 @cache
-def _opset(op: str) -> int:
-    later = range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
+def _opset(op: str, oldest: int) -> int:
+    later = range(oldest, onnx.defs.onnx_opset_version() + 1)
     version = next((version for version in later if onnx.defs.has(op, version)), 0)
     offered(version, f"this release of ONNX has no {op}")
     return version
 
 
-def node(op: str, *operands: Symbol | None, results: Any = 1, **attrs: Any) -> Any:
+def node(
+    op: str, *operands: Symbol | None, results: Any = 1, since: int = OLDEST_OPSET, **attrs: Any
+) -> Any:
     """Infers the types of the results, and so refuses what ONNX's own checker refuses."""
-    schema, given = onnx.defs.get_schema(op, _opset(op)), [x for x in operands if x is not None]
+    opset, given = _opset(op, since), [x for x in operands if x is not None]
+    schema = onnx.defs.get_schema(op, opset)
+    if any(map(is_double, given)):
+        floats = (x for x in attrs.values() if isinstance(x, float))
+        offered(all(float(np.float32(x)) == x for x in floats), "its attributes are float32")
     for at, x in enumerate(operands):
         allowed = schema.inputs[min(at, len(schema.inputs) - 1)].types
         if x is not None:
@@ -112,14 +123,14 @@ def node(op: str, *operands: Symbol | None, results: Any = 1, **attrs: Any) -> A
         proto,
         {x.name: x.type for x in given},
         data,
-        opset_imports=[helper.make_opsetid("", _opset(op))],
+        opset_imports=[helper.make_opsetid("", opset)],
     )
     found = []
     for name in names:
         type = types[name].tensor_type if name in types else given[0].type.tensor_type
         shape = tuple(n.dim_value if n.HasField("dim_value") else -1 for n in type.shape.dim)
         dtype = helper.tensor_dtype_to_np_dtype(type.elem_type).name
-        found.append(Symbol(shape, dtype, node=proto, operands=given, name=name))
+        found.append(Symbol(shape, dtype, node=proto, opset=opset, operands=given, name=name))
     return found[0] if results == 1 else tuple(found)
 
 
@@ -140,5 +151,5 @@ def model(outputs: list[Symbol]) -> tuple[Any, list[Symbol]]:
         [helper.make_tensor_value_info(y.name, code(y.dtype), None) for y in outputs],
         [numpy_helper.from_array(x.array, x.name) for x in ordered if not (x.node or x.is_input)],
     )
-    opset = helper.make_opsetid("", max(_opset(proto.op_type) for proto in nodes))
+    opset = helper.make_opsetid("", max(x.opset for x in ordered))
     return helper.make_model(graph, opset_imports=[opset], ir_version=_IR_VERSION), inputs

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends.ort._graph import OPS, constant, ints, node, translates
+from conformance.backends.ort._graph import OPS, constant, ints, is_double, node, translates
 from conformance.backends.ort.arrays import broadcast_to, reshape
 from conformance.backends.tables import (
     BOOL_AS_INT,
@@ -108,6 +108,7 @@ def attention(
     scale: float | None,
     **causality: Any,
 ) -> Tensor:
+    offered(not is_double(query), "it takes the root of its scale in float32")
     options: dict[str, Any] = {} if scale is None else {"scale": float(scale)}
     is_seen = causal_mask(query.shape[2], key.shape[2], **causality)
     if mask is None and np.array_equal(is_seen, np.tri(*is_seen.shape)):
@@ -124,6 +125,7 @@ def attention(
 
 def _class_loss(op: str, scores: Tensor, labels: Tensor, *weight: Tensor, **attrs: Any) -> Tensor:
     offered(scores.ndim > 1 and "int" in labels.dtype, "it takes a batch, with a label for each")
+    offered(scores.dtype != "bfloat16", "the function that defines it takes no bfloat16")
     offered(not attrs.pop("label_smoothing", 0), "it smooths no labels")
     return node(op, scores, labels, *weight, **attrs)
 

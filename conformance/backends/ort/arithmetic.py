@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from conformance.backends.ort._graph import OPS, code, constant, node, translates
+from conformance.backends.ort._graph import OPS, code, constant, is_double, node, translates
 from conformance.backends.tables import (
     BOOL_AS_INT,
     Tensor,
@@ -57,7 +57,6 @@ OPS.update(
     elu=lambda x, alpha: node("Elu", x, alpha=float(alpha)),
     celu=lambda x, alpha: node("Celu", x, alpha=float(alpha)),
     silu=lambda x, beta: x * node("Sigmoid", x if beta == 1 else x * beta),
-    gelu_tanh=partial(node, "Gelu", approximate="tanh"),
     hardsigmoid=partial(node, "HardSigmoid", alpha=1 / 6),
     hardshrink=lambda x, limit: node("Shrink", x, lambd=float(limit)),
     softshrink=lambda x, limit: node("Shrink", x, lambd=float(limit), bias=float(limit)),
@@ -68,6 +67,12 @@ OPS.update(
 
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return node("Where", condition, a, b)
+
+
+@translates
+def gelu_tanh(x: Tensor) -> Tensor:
+    offered(not is_double(x), "its constants are float32")
+    return node("Gelu", x, approximate="tanh")
 
 
 @translates

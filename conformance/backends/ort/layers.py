@@ -5,9 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends.ort._graph import OPS, code, constant, ints, node, translates
-from conformance.backends.ort.arrays import pad
+from conformance.backends.ort._graph import (
+    OLDEST_OPSET,
+    OPS,
+    code,
+    constant,
+    ints,
+    is_double,
+    node,
+    translates,
+)
+from conformance.backends.ort.arrays import pad, reshape
 from conformance.backends.tables import Ints, Tensor, Tensors, offered, require
+
+_CEIL_MODE_MENDED = 22
+"""The opset from which a last window that would start past the image is left out."""
 
 
 def _ends(pads: list[Ints]) -> Ints:
@@ -59,7 +71,8 @@ def _pooled(op: str, x: Tensor, kernel: Ints, pads: list[Ints], **attrs: Any) ->
     require(min(attrs["strides"]) > 0, "a stride is not positive")
     fits = all(max(both) < size for both, size in zip(pads, kernel, strict=True))
     offered(fits, "its padding is shorter than the kernel")
-    return node(op, x, kernel_shape=kernel, pads=_ends(pads), **attrs)
+    since = _CEIL_MODE_MENDED if attrs["ceil_mode"] else OLDEST_OPSET
+    return node(op, x, kernel_shape=kernel, pads=_ends(pads), since=since, **attrs)
 
 
 @translates
@@ -152,22 +165,28 @@ def _parameters(x: Tensor, shape: Any, affine: Tensors) -> Tensors:
     return (*affine, *neutral[len(affine) :])
 
 
+def _normalized(op: str, x: Tensor, *affine: Tensor, epsilon: float, **attrs: int) -> Tensor:
+    """Its statistics are float32, unless it is told otherwise."""
+    stash = code("float64" if is_double(x) else "float32")
+    return node(op, x, *affine, epsilon=float(epsilon), stash_type=stash, **attrs)
+
+
 @translates
 def layer_norm(x: Tensor, *affine: Tensor, begin_axis: int, epsilon: float) -> Tensor:
     affine = _parameters(x, x.shape[begin_axis:], affine)
-    return node("LayerNormalization", x, *affine, axis=begin_axis, epsilon=float(epsilon))
+    return _normalized("LayerNormalization", x, *affine, axis=begin_axis, epsilon=epsilon)
 
 
 @translates
 def rms_norm(x: Tensor, *gamma: Tensor, begin_axis: int, epsilon: float) -> Tensor:
     scale = _parameters(x, x.shape[begin_axis:], gamma)[0]
-    return node("RMSNormalization", x, scale, axis=begin_axis, epsilon=float(epsilon))
+    return _normalized("RMSNormalization", x, scale, axis=begin_axis, epsilon=epsilon)
 
 
 @translates
 def group_norm(x: Tensor, *affine: Tensor, groups: int, epsilon: float) -> Tensor:
     affine = _parameters(x, x.shape[1], affine)
-    return node("GroupNormalization", x, *affine, num_groups=groups, epsilon=float(epsilon))
+    return _normalized("GroupNormalization", x, *affine, num_groups=groups, epsilon=epsilon)
 
 
 @translates
@@ -181,6 +200,10 @@ def instance_norm(x: Tensor, *affine: Tensor, epsilon: float) -> Tensor:
 def batch_norm(
     x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, axis: int, epsilon: float
 ) -> Tensor:
+    if x.ndim == 1:  # to ONNX a vector is a batch with one channel
+        row = reshape(x, [1, *x.shape])
+        y = batch_norm(row, mean, variance, *affine, axis=range(1)[axis] + 1, epsilon=epsilon)
+        return reshape(y, list(x.shape))
     operands = OPS.moved(x, axis, 1), *_parameters(x, x.shape[axis], affine), mean, variance
     return OPS.moved(node("BatchNormalization", *operands, epsilon=float(epsilon)), 1, axis)
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from conformance.backends.devices import Device, check_origin, is_on
 from conformance.backends.formulas import with_formulas
 from conformance.backends.tables import from_bits, load_tables, offered, to_bits
-from conformance.backends.tf._steps import STEPS, Mutable, table
+from conformance.backends.tf._steps import STEPS, Mutable, mutable, table
 from conformance.backends.tf._table import OPS, Tensor
 from conformance.worker import Case
 
@@ -57,7 +57,8 @@ class TensorFlowBackend:
             tape.watch(leaves)
             if has_steps:
                 mutables = {name: Mutable(x) for name, x in tensors.items()}
-                outputs = [y.read() for y in case.evaluate(table(self._ops, tape), mutables)]
+                found = case.evaluate(table(self._ops, tape), mutables, mutable)
+                outputs = [y.read() for y in found]
             else:
                 outputs = case.evaluate(self._ops, tensors, tf.constant)
         if not leaves:

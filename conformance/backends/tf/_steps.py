@@ -35,13 +35,18 @@ class Mutable:
         self.base.own = tf.reshape(flat, self.base.own.shape)
 
 
+def mutable(number: Any, dtype: str) -> Mutable:
+    return Mutable(tf.constant(number, dtype))
+
+
 def _view(op: Callable[..., Tensor], x: Mutable, **attrs: Any) -> Mutable:
     places = OPS["flat_positions"](x.own) if x.base is None else x.places
     return Mutable(base=x.base or x, places=op(places, **attrs))
 
 
-def _pure(op: Callable[..., Tensor], *operands: Mutable, **attrs: Any) -> Mutable:
-    return Mutable(op(*(x.read() for x in operands), **attrs))
+def _pure(op: Callable[..., Tensor], *operands: Mutable, **attrs: Any) -> Any:
+    result = op(*(x.read() for x in operands), **attrs)
+    return list(map(Mutable, result)) if isinstance(result, tuple | list) else Mutable(result)
 
 
 def table(ops: Mapping[str, Callable[..., Any]], tape: Any) -> dict[str, Callable[..., Any]]:

@@ -61,8 +61,8 @@ def reduction(function: Any, x: Tensor, axes: Ints | None, keepdims: bool) -> Te
 
 for _name in "reduce_sum reduce_mean reduce_prod".split():
     OPS[_name] = summing(partial(reduction, getattr(tf.math, _name)))
-for _name in "reduce_max reduce_min".split():
-    OPS[_name] = through(BOOL_AS_INT, partial(reduction, getattr(tf.math, _name)))
+for _name in "reduce_max reduce_min".split():  # the gradient counts the ties
+    OPS[_name] = summing(through(BOOL_AS_INT, partial(reduction, getattr(tf.math, _name))))
 
 
 @translates
@@ -73,6 +73,7 @@ def sum_to(x: Tensor, shape: Ints) -> Tensor:
 
 
 @translates
+@summing
 def outer_sum(a: Tensor, b: Tensor) -> Tensor:
     rows = list(range(a.ndim - 1))
     return tf.tensordot(a, b, [rows, rows])

@@ -31,7 +31,8 @@ def _below_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return call
 
 
-def _by_rows(function: Callable[..., Tensor], x: Tensor, axis: int) -> Tensor:
+@summing
+def _by_rows(x: Tensor, axis: int, function: Callable[..., Tensor]) -> Tensor:
     offered(x.ndim <= 5, "oneDNN's kernel takes at most five axes")
     return function(x, axis)
 
@@ -57,8 +58,8 @@ OPS.update(
     erf=summing(lambda x: tf.math.erf(tf.clip_by_value(x, -30, 30))),  # it gives NaN at infinity
     leaky_relu=_below_float64(lambda x, slope: tf.nn.leaky_relu(x, slope)),
     relu=tf.nn.relu,
-    softmax=partial(_by_rows, tf.nn.softmax),
-    log_softmax=partial(_by_rows, tf.nn.log_softmax),
+    softmax=partial(_by_rows, function=tf.nn.softmax),
+    log_softmax=partial(_by_rows, function=tf.nn.log_softmax),
     selu=tf.nn.selu,
     softsign=tf.nn.softsign,
     silu=lambda x, beta: tf.nn.silu(x, tf.constant(beta, x.dtype)),

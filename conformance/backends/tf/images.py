@@ -94,9 +94,10 @@ def max_pool(
         raise NotImplementedError("it takes strides or dilations, not both")
     if x.dtype == tf.float64 and len(kernel) == 3:
         raise NotImplementedError("its 3-D kernel takes no float64")
-    return tf.nn.pool(
-        _padded(x, pads, x.dtype.min), kernel, "MAX", strides, "VALID", _format(x), dilations
-    )
+    x = _padded(x, pads, x.dtype.min)
+    if max(dilations) == 1:  # tf.nn.pool takes no stride that is longer than the kernel
+        return tf.nn.max_pool(x, kernel, strides, "VALID", _format(x))
+    return tf.nn.pool(x, kernel, "MAX", strides, "VALID", _format(x), dilations)
 
 
 @translates

@@ -67,5 +67,6 @@ def ctc_greedy_decoder(
 
 
 @translates
+@summing
 def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)

@@ -1,4 +1,4 @@
-"""Normalisations, the bias, and classifiers."""
+"""Normalisations, and the bias."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from conformance.backends.tf.arrays import moved
 @translates
 @summing
 def bias_add(x: Tensor, bias: Tensor, axis: int) -> Tensor:
+    if x.ndim == 1:  # it takes no lone vector
+        return bias_add(x[None], bias, axis=range(1)[axis] + 1)[0]
     return moved(tf.nn.bias_add(moved(x, [axis], [-1]), bias), [-1], [axis])
 
 
@@ -48,9 +50,4 @@ def sync_batch_norm(x: Tensor, *affine: Tensor, axis: int, epsilon: float) -> An
     return y, mean, variance * (count / (count - 1))
 
 
-OPS.update(
-    batch_norm_training=sync_batch_norm,
-    distributed_sparse_softmax_cross_entropy=lambda logits, labels: (
-        tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-    ),
-)
+OPS.update(batch_norm_training=sync_batch_norm)

@@ -71,17 +71,21 @@ def heavy_ball_update(
 def _adam(
     kernel: Any, names: str, *operands: Tensor, weight_decay: float, epsilon: float, **betas: float
 ) -> Tensors:
-    """TensorFlow adds epsilon before the bias correction, so it is scaled to match."""
+    """TensorFlow adds epsilon before the bias correction, so it is scaled to match.
+
+    It takes each correction as one less a power, which would cancel, so they go into the rate.
+    """
     weight, gradient, *moments, rate, correction1, correction2 = operands
     correction1, correction2 = (tf.cast(x, tf.float64) for x in (correction1, correction2))
+    gain = tf.sqrt(correction2) / correction1
     return _apply(
         kernel,
         dict(zip(names.split(), (weight, *moments), strict=True)),
-        weight_decay,
-        lr=rate,
+        weight_decay / float(gain),
+        lr=tf.cast(rate, tf.float64) * gain,
         grad=gradient,
-        beta1_power=1 - correction1,
-        beta2_power=1 - correction2,
+        beta1_power=0.0,
+        beta2_power=0.0,
         epsilon=epsilon * tf.sqrt(correction2),
         **betas,
     )

@@ -16,6 +16,7 @@ from refflow.ops._axes import (
     reducing,
 )
 from refflow.ops._shapes import normal_axes, normal_axis, replaced
+from refflow.ops.logic import equal, where
 from refflow.ops.reductions import (
     Axes,
     reduced_count,
@@ -23,7 +24,7 @@ from refflow.ops.reductions import (
     reduction_cases,
     unreduced,
 )
-from refflow.ops.shape.shaping import full, reshape, transpose
+from refflow.ops.shape.shaping import cast, full, reshape, transpose
 from refflow.ops.shape.slicing import concat, narrow
 
 _FAMILY = Family("scans", FLOAT32)
@@ -93,8 +94,12 @@ def cumprod_gradient(x: Value, dy: Value, *, axis: int) -> Value:
 
 @cumprod_gradient.variant
 def cumprod_gradient_variant(x: Value, dy: Value, *, axis: int) -> Value:
-    """The usual formula, for where no factor is zero."""
-    return _reversed(cumsum(_reversed(dy * cumprod(x, axis=axis), axis), axis=axis), axis) / x
+    """The usual formula, which divides. Up to the first zero and at it, a one stands in for it."""
+    zeros = cumsum(cast(equal(x, 0), dtype=int64), axis=axis)
+    factors = where(equal(x, 0) | (zeros > 1), 1, x)
+    terms = dy * cumprod(factors, axis=axis)
+    before, at = (cumsum_gradient(where(equal(zeros, n), terms, 0), axis) for n in (0, 1))
+    return where(equal(x, 0), at, before / factors)
 
 
 @cumprod_gradient.cases
