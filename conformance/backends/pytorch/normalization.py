@@ -21,6 +21,12 @@ def bias_add(x: Tensor, bias: Tensor, axis: int) -> Tensor:
     return moved(moved(x, axis, -1) + bias, -1, axis)
 
 
+def _over(parameter: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The kernels do not broadcast a scale or a shift."""
+    fits = parameter is None or tuple(parameter.shape) == shape
+    return parameter if fits else parameter.expand(shape)
+
+
 @translates
 @summing
 def layer_norm(
@@ -29,14 +35,14 @@ def layer_norm(
     shape = tuple(x.shape[begin_axis:])
     if Namespace.framework == "oneflow" and beta is None and gamma is not None:
         return F.layer_norm(x, shape, eps=epsilon) * gamma  # it takes both or neither
-    affine = (y if y is None or y.ndim == len(shape) else y.expand(shape) for y in (gamma, beta))
-    return F.layer_norm(x, shape, *affine, epsilon)
+    return F.layer_norm(x, shape, _over(gamma, shape), _over(beta, shape), epsilon)
 
 
 @translates
 @summing
 def rms_norm(x: Tensor, gamma: Tensor = None, *, begin_axis: int, epsilon: float) -> Tensor:
-    return F.rms_norm(x, tuple(x.shape[begin_axis:]), gamma, epsilon)
+    shape = tuple(x.shape[begin_axis:])
+    return F.rms_norm(x, shape, _over(gamma, shape), epsilon)
 
 
 @translates
