@@ -92,9 +92,11 @@ def ladder(folder, *arguments, **variables):
 
 
 def test_the_ladder_writes_a_file_for_each_chosen_stage(tmp_path):
-    result = ladder(tmp_path, "--emulated", "kernel", "suite", "--check=-k 0d")
+    result = ladder(tmp_path, "--emulated", "kernel", "fusion", "suite", "--check=-k 0d")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert {x.name for x in tmp_path.glob("*.*")} == {"kernel.txt", "suite.txt", "suite.json"}
+    written = {x.name for x in tmp_path.glob("*.*")}
+    assert written == {"kernel.txt", "fusion.txt", "suite.txt", "suite.json"}
+    assert "the same bits" in (tmp_path / "fusion.txt").read_text()
     assert "its result is right" in (tmp_path / "kernel.txt").read_text()
     assert "1 passed, 0 failed" in (tmp_path / "suite.txt").read_text()
 

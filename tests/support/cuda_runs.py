@@ -52,6 +52,15 @@ def compare(trial):
         np.testing.assert_array_equal(got, wanted, trial.id)
 
 
+def multiply_many_small_matrices():
+    a, b = (np.arange(np.prod(x)).reshape(x) % 7 - 3 for x in [(3, 100, 2, 5), (100, 5, 3)])
+    for dtype in (dtypes.float16, dtypes.float64, dtypes.int32):
+        with using(engine=load_engine("cuda")):
+            np.testing.assert_array_equal(
+                to_numpy(from_numpy(a, dtype) @ from_numpy(b, dtype)), a @ b
+            )
+
+
 def simulate():
     for op in PRIMITIVES:
         for trial in tiny_trials(op):
@@ -72,6 +81,7 @@ def emulate():
         )
         for trial in [firsts[kind] for kind in kinds if kind in firsts] or firsts.values():
             compare(trial)
+    multiply_many_small_matrices()
     print(f"{len(launched)} kernels compiled")
 
 

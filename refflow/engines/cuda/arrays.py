@@ -138,6 +138,13 @@ class Node:
     def is_pending(self) -> bool:
         return bool(self.operands)
 
+    @property
+    def argument(self) -> Argument:
+        """How a kernel is told of a scalar."""
+        if self.dtype.is_floating_point:
+            return float(self.payload)
+        return (int(self.payload) + 2**63) % 2**64 - 2**63  # uint64 travels as its bits
+
     def settle(self, view: View) -> None:
         self.kind, self.payload, self.operands, self.frame = "load", view, (), None
         self.members = frozenset([id(self)])

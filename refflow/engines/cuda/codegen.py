@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
-from refflow.engines.cuda.formulas import constant, decoded, encoded, expression_for, rounded
+from refflow.engines.cuda.formulas import (
+    constant,
+    decoded,
+    encoded,
+    expression_for,
+    from_argument,
+    rounded,
+)
 from refflow.engines.cuda.kernels import THREADS, Kernel
 
 
@@ -18,11 +25,11 @@ class Step(NamedTuple):
 
     kind: str
     dtype: DType
-    detail: Any
+    detail: Any = None
     """The `Formula` to apply, or the ufunc to reduce with."""
-    operands: tuple[int, ...]
-    is_per_row: bool
-    is_stored: bool
+    operands: tuple[int, ...] = ()
+    is_per_row: bool = False
+    is_stored: bool = False
 
 
 class Geometry(NamedTuple):
@@ -41,10 +48,11 @@ class Geometry(NamedTuple):
 _AHEAD = {1: 8, 2: 4, 3: 4, 4: 4}
 """How many elements of each array a thread loads at a time, by the number of arrays."""
 
+# Divisions are unsigned, which spares the steps that round a negative quotient down.
 _PROLOGUE = """\
 thread = int64(cuda.threadIdx.x)
 lane = (thread >> lane_shift) & (lanes - 1)
-group = int64(cuda.blockIdx.x) // segments
+group = int64(uint64(cuda.blockIdx.x) // uint64(segments))
 segment = int64(cuda.blockIdx.x) - group * segments
 row = group * slots + ((thread >> slot_shift) & (slots - 1))
 start = segment * span
@@ -79,7 +87,8 @@ class _Writer:
         parameters = [*Geometry._fields, *(f"n{axis}" for axis in range(1, self.outer))]
         self.add(1, *_PROLOGUE.splitlines())
         for axis in reversed(range(1, self.outer)):
-            self.add(1, f"rest = i0 // n{axis}", f"i{axis} = i0 - rest * n{axis}", "i0 = rest")
+            self.add(1, f"rest = int64(uint64(i0) // uint64(n{axis}))")
+            self.add(1, f"i{axis} = i0 - rest * n{axis}", "i0 = rest")
         for at, step in enumerate(self.steps):
             if step.kind == "scalar":
                 parameters.append(f"number{at}")
@@ -155,11 +164,10 @@ class _Writer:
         operands = [f"v{operand}" for operand in step.operands]
         if step.kind == "apply":
             self.add(depth, *(line.format(*operands, y=f"v{at}") for line in step.detail.lines))
+            if step.detail.rounds:
+                self.add(depth, f"v{at} = {rounded(f'v{at}', step.dtype)}")
         elif step.kind == "scalar":
-            number = f"{step.dtype.accumulator.name}(number{at})"
-            self.add(
-                depth, f"v{at} = {f'number{at} != 0' if step.dtype is dtypes.bool_ else number}"
-            )
+            self.add(depth, f"v{at} = {from_argument(f'number{at}', step.dtype)}")
         elif step.kind == "reduce":
             self.add(depth, f"v{at} = {rounded(f'total{at}', step.dtype)}")
         else:

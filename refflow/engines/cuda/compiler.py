@@ -59,10 +59,14 @@ def _folder() -> Path:
     return root / "refflow" / f"numba-cuda-{version('numba-cuda')}"
 
 
+def cache_path(kernel: Kernel, parameters: Sequence[str], capability: Capability) -> Path:
+    key = hashlib.sha256(f"{kernel.fingerprint}{parameters}{capability}".encode()).hexdigest()
+    return _folder() / f"{kernel.name}.{key[:32]}"
+
+
 def machine_code(kernel: Kernel, parameters: Sequence[str], capability: Capability) -> bytes:
     """A cubin that holds the one kernel. A cached one that is damaged is compiled again."""
-    key = hashlib.sha256(f"{kernel.fingerprint}{parameters}{capability}".encode()).hexdigest()
-    path = _folder() / f"{kernel.name}.{key[:32]}"
+    path = cache_path(kernel, parameters, capability)
     if path.is_file():
         content = path.read_bytes()
         if hashlib.sha256(content[32:]).digest() == content[:32]:

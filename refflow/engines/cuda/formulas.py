@@ -3,6 +3,7 @@
 No op is written a second time: this module knows numpy's ufuncs, not refflow's ops.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -66,6 +67,15 @@ _PRODUCTS = {
 }
 
 
+def _product(dtype: DType) -> str:
+    if not dtype.is_complex:
+        return _PRODUCTS[dtype]
+    parts = itertools.product(("{0}.real", "{0}.imag"), ("{1}.real", "{1}.imag"))
+    return "complex({0} - {3}, {1} + {2})".format(
+        *(_PRODUCTS[dtype.real].format(*x) for x in parts)
+    )
+
+
 def _float_remainder(a: Any, b: Any) -> Any:
     rest = np.fmod(a, b)
     return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
@@ -99,17 +109,23 @@ class Formula(NamedTuple):
     """Statements in which `{0}`, `{1}`, ... are the operands and `{y}` is the result."""
 
     lines: tuple[str, ...]
+    rounds: bool = False
+    """Whether the result, which is float32, is then to be rounded to half precision."""
+
+
+COPY = Formula(("{y} = {0}",))
 
 
 def expression_for(ufunc: str, dtype: DType) -> str | None:
     """A ufunc on operands of one dtype, with `{0}` and `{1}` in their places."""
+    if ufunc == "multiply" and (dtype.is_floating_point or dtype.is_complex):
+        return _product(dtype)
     if not dtype.is_floating_point:
         return _ON_INTEGERS.get(ufunc) or _EXPRESSIONS.get(ufunc)
-    if ufunc == "multiply":
-        return _PRODUCTS[dtype]
     if ufunc in LIBDEVICE_NAMES:
         operands = "{0}, {1}" if getattr(getattr(np, ufunc, None), "nin", 1) == 2 else "{0}"
-        return f"libdevice.{LIBDEVICE_NAMES[ufunc]}{'f' * (dtype is dtypes.float32)}({operands})"
+        call = f"libdevice.{LIBDEVICE_NAMES[ufunc]}{'f' * (dtype is dtypes.float32)}({operands})"
+        return _product(dtype).format(call, constant(1, dtype))  # it may end in a plain product
     return _EXPRESSIONS.get(ufunc)
 
 
@@ -134,6 +150,11 @@ def encoded(x: str, dtype: DType) -> str:
 
 def rounded(x: str, dtype: DType) -> str:
     return decoded(encoded(x, dtype), dtype) if dtype.is_half else x
+
+
+def from_argument(name: str, dtype: DType) -> str:
+    """A number that a kernel was given as 64 bits, as the scalar that it computes with."""
+    return f"{name} != 0" if dtype is dtypes.bool_ else f"{dtype.accumulator.name}({name})"
 
 
 def constant(number: Any, dtype: DType) -> str:
@@ -205,6 +226,5 @@ def formula_of(
     lines: list[str] = []
     symbols = [_Symbol(lines, f"{{{i}}}", dtype.accumulator) for i, dtype in enumerate(inputs)]
     y = op.formula(*symbols, **dict(attrs))
-    is_exact = not op.ulps and result.is_half
-    lines.append(f"{{y}} = {(y if is_exact else y.astype(result.numpy)).name}")
-    return Formula(tuple(lines))
+    lines.append(f"{{y}} = {y.astype(result.accumulator.numpy).name}")
+    return Formula(tuple(lines), rounds=result.is_half and bool(op.ulps))

@@ -1,4 +1,4 @@
-"""Holds elementwise work and row reductions back, and runs each chain as one kernel.
+"""Holds elementwise work and row reductions back, so that a chain can run as one kernel.
 
 Fusing changes no bits: every op still rounds its own result.
 """
@@ -13,13 +13,11 @@ from refflow.core.op import Attrs, Primitive
 from refflow.core.value import Shape, TensorType
 from refflow.engines.cuda.arrays import Node, View, download, row_major
 from refflow.engines.cuda.codegen import identity
-from refflow.engines.cuda.formulas import Formula, formula_of, rounded
+from refflow.engines.cuda.formulas import COPY, Formula, formula_of
 from refflow.engines.cuda.program import Program
 
 _MOST_MEMBERS = 48
 """A longer chain would run out of registers, and out of room for its arguments."""
-
-_COPY = Formula(("{y} = {0}",))
 
 
 def per_row(frame: Shape) -> Shape:
@@ -48,19 +46,22 @@ def applied(formula: Formula, operands: Sequence[Node], shape: Shape, dtype: DTy
 
 def elementwise(op: Primitive, operands: Sequence[Node], result: TensorType, attrs: Attrs) -> Node:
     inputs = tuple([operand.dtype for operand in operands])
-    return applied(formula_of(op, inputs, tuple(attrs.items()), result.dtype), operands, *result)
+    formula = formula_of(op, inputs, tuple(attrs.items()), result.dtype)
+    if result.dtype.is_half and any(operand.kind == "scalar" for operand in operands):
+        formula = formula._replace(rounds=True)  # `maximum` may pass an unrounded literal on
+    return applied(formula, operands, *result)
 
 
 def stretched(x: Node, shape: Shape) -> Node:
-    return applied(_COPY, [x], shape, x.dtype)
+    return applied(COPY, [x], shape, x.dtype)
 
 
 def converted(x: Node, dtype: DType) -> Node:
     """Between a dtype and a wider one of its kind."""
     if x.dtype is dtype:
         return x
-    number = rounded("{0}", dtype) if dtype.is_half else f"{dtype.name}({{0}})"
-    return applied(Formula((f"{{y}} = {number}",)), [x], x.shape, dtype)
+    formula = Formula((f"{{y}} = {dtype.accumulator.name}({{0}})",), rounds=dtype.is_half)
+    return applied(formula, [x], x.shape, dtype)
 
 
 def looked_up(table: View, jump: int, index: Node) -> Node:

@@ -12,11 +12,22 @@ from cuda.bindings import driver
 
 from refflow.core.dtypes import Array
 from refflow.core.errors import RefflowError
+from refflow.engines.cuda.background import Compilers
 from refflow.engines.cuda.compiler import machine_code, parameter_types
 from refflow.engines.cuda.kernels import Argument, Buffer, Device, Kernel, Pointer
 
 _LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 _STREAM = driver.CUstream(0)
+
+FUSING_VARIABLE = "REFFLOW_CUDA_FUSE_AFTER"
+RUNS_BEFORE_FUSING = 64
+
+
+def _runs_before_fusing() -> int:
+    text = os.environ.get(FUSING_VARIABLE) or str(RUNS_BEFORE_FUSING)
+    if not text.isdecimal():
+        raise RefflowError(f"{FUSING_VARIABLE} is {text!r}; it must be a whole number, 0 or more")
+    return int(text)
 
 
 def _checked(answer: Sequence[Any]) -> Any:
@@ -43,6 +54,7 @@ class _Loaded:
 
 class Gpu(Device):
     def __init__(self) -> None:
+        self.runs_before_fusing = _runs_before_fusing()
         try:
             (status,) = driver.cuInit(0)
         except RuntimeError as error:
@@ -77,6 +89,7 @@ class Gpu(Device):
         pool = _checked(driver.cuDeviceGetDefaultMemPool(device))
         _checked(driver.cuMemPoolSetAttribute(pool, keep, driver.cuuint64_t(2**64 - 1)))
         self._loaded: dict[Kernel, _Loaded] = {}
+        self._compilers = Compilers(self._capability)
         self._lock = threading.Lock()
 
     def _enter(self) -> None:
@@ -107,6 +120,9 @@ class Gpu(Device):
     def download(self, buffer: Buffer, start: int, array: Array) -> None:
         self._enter()
         _checked(driver.cuMemcpyDtoH(array.ctypes.data, buffer.address + start, array.nbytes))
+
+    def has_prepared(self, kernel: Kernel, arguments: Sequence[Argument]) -> bool:
+        return kernel in self._loaded or self._compilers.have_finished(kernel, arguments)
 
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[Argument]

@@ -50,6 +50,7 @@ class Kernel:
 
     def __init__(self, source: str, build: Callable[[Any], Callable[..., None]]) -> None:
         """`build` is given the `libdevice` to use. `source` identifies the result."""
+        self.source = source
         self.fingerprint = hashlib.sha256(source.encode()).hexdigest()
         self.name = f"refflow_{self.fingerprint[:16]}"
         """What the driver knows it by."""
@@ -82,6 +83,13 @@ def kernel_family(factory: Callable[..., Callable[..., None]]) -> Callable[..., 
 
 class Device(ABC):
     """Work runs in the order in which it is given."""
+
+    runs_before_fusing = 0
+    """How often a chain of ops runs step by step before it is worth a kernel of its own."""
+
+    def has_prepared(self, kernel: Kernel, arguments: Sequence[Argument]) -> bool:
+        """Whether a kernel `from_source` can start at once. If not, it is compiled meanwhile."""
+        return True
 
     @abstractmethod
     def allocate(self, size: int) -> Buffer: ...

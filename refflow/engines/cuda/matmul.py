@@ -9,16 +9,18 @@ from numba import cuda
 
 from refflow.core import dtypes
 from refflow.core.dtypes import DType
-from refflow.core.value import Shape
+from refflow.core.value import Shape, TensorType
 from refflow.engines.cuda import fusion
 from refflow.engines.cuda.arrays import Node, View, device
 from refflow.engines.cuda.kernels import THREADS, Argument, ceil_divide, kernel_family
+from refflow.ops.elementwise.arithmetic import multiply
 
 TILE = 128
 """A block computes TILE x TILE results, and each of its 16 x 16 threads 8 x 8 of them."""
 DEPTH = 8
 _PITCH = TILE + 4  # padded, so that storing a transposed tile spreads over the banks
 _ENOUGH_BLOCKS = 264
+_FEW_RESULTS = TILE * TILE // 64
 
 
 @kernel_family
@@ -108,6 +110,8 @@ def matmul(a: Node, b: Node, shape: Shape) -> Node:
     (outer, inner, m, k), n = left.shape, shape[-1]
     tiles = ceil_divide(m, TILE), ceil_divide(n, TILE)
     blocks = outer * inner * math.prod(tiles)
+    if m * n <= _FEW_RESULTS and outer * inner >= _ENOUGH_BLOCKS:
+        return fusion.converted(fusion.reshaped(_by_rows(left, right), shape), a.dtype)
     # A few tiles with a long inner axis would leave the GPU idle, so that axis is cut up.
     parts = max(min(_ENOUGH_BLOCKS // blocks, k // 256), 1)
     span = ceil_divide(k, parts * DEPTH) * DEPTH
@@ -121,6 +125,15 @@ def matmul(a: Node, b: Node, shape: Shape) -> Node:
     device().launch(_tiled(dtype), blocks * result.shape[0], THREADS, arguments)
     total = fusion.reshaped(fusion.reduced("add", Node.of(result), [0]), shape)
     return fusion.converted(total, a.dtype)
+
+
+def _by_rows(a: View, b: View) -> Node:
+    """Many small products would each leave a tile all but empty, so they are sums along rows."""
+    rows = a.through(lambda x: x[..., None, :])
+    columns = b.through(lambda x: x.mT[..., None, :, :])
+    terms = TensorType(np.broadcast_shapes(rows.shape, columns.shape), a.dtype)
+    products = fusion.elementwise(multiply, [Node.of(rows), Node.of(columns)], terms, {})
+    return fusion.reduced("add", products, [terms.ndim - 1])
 
 
 def _with_two_batch_axes(x: Node, batch: Shape) -> View:

@@ -1,21 +1,23 @@
 """Lays a chain of pending nodes over the threads of one kernel, and launches it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from refflow.core.value import Shape
 from refflow.engines.cuda.arrays import Node, Strides, View, device
-from refflow.engines.cuda.codegen import Geometry, Step, fused_kernel
-from refflow.engines.cuda.kernels import THREADS, Argument, ceil_divide, power_of_two
-
-_OUTER_AXES = 3
-"""Every kernel takes this many, so that only an unusual tensor needs a kernel of its own."""
+from refflow.engines.cuda.codegen import Geometry, Step
+from refflow.engines.cuda.kernels import THREADS, Argument, Kernel, ceil_divide, power_of_two
+from refflow.engines.cuda.stepwise import Stepwise
+from refflow.engines.cuda.sweep import Run, Sweep, extent
 
 _PER_LANE = 16
 _ENOUGH_BLOCKS = 2048
 
-Run = list[int]
-"""Axes that every array steps through as if they were one."""
+_MOST_STEPWISE = 2**26
+"""Elements in all the steps of a chain. More would take too much memory, so it is fused at once."""
+
+_runs_of: Counter[Kernel] = Counter()
 
 
 class Program:
@@ -96,7 +98,7 @@ class Program:
         return runs
 
     def _extent(self, run: Run) -> int:
-        return math.prod([self.frame[axis] for axis in run])
+        return extent(self.frame, run)
 
     def _geometry(
         self, outer: list[Run], inner: Run, strides: list[Strides], may_cut: bool
@@ -128,46 +130,35 @@ class Program:
         )
 
     def _launch(self, geometry: Geometry, outer: list[Run], inner: Run, destination: View) -> None:
-        runs: list[Run] = [[]] * (_OUTER_AXES - len(outer)) + outer
-        arguments: list[Argument] = [*geometry, *map(self._extent, runs[1:])]
-        runs.append(inner)
-
-        def place(view: View) -> list[Argument]:
-            strides = view.strides_over(self.frame)
-            return view.placed([strides[run[-1]] if run else 0 for run in runs])
-
-        steps = []
+        sweep = Sweep(self.frame, outer, inner, geometry)
+        stored = self.writes | {self.root: destination}
+        steps, arguments = [], sweep.first_arguments()
         for node in self.nodes:
-            stored = destination if node is self.root else self.writes.get(node)
             if node.kind == "scalar":
-                arguments.append(_as_argument(node))
+                arguments.append(node.argument)
             elif node in self.reads:
-                arguments += place(self.reads[node])
+                arguments += sweep.place(self.reads[node])
                 if node.kind == "lookup":
                     arguments.append(node.payload[1])
-            if stored is not None:
-                arguments += place(stored)
+            if is_stored := node in stored:
+                arguments += sweep.place(stored[node])
             detail = node.payload if node.kind in ("apply", "reduce") else None
             operands = tuple([self.nodes[operand] for operand in node.operands])
             steps.append(
-                Step(
-                    node.kind,
-                    node.dtype,
-                    detail,
-                    operands,
-                    self._is_per_row(node),
-                    stored is not None,
-                )
+                Step(node.kind, node.dtype, detail, operands, self._is_per_row(node), is_stored)
             )
-
-        blocks = ceil_divide(geometry.rows, geometry.slots) * geometry.segments
-        kernel = fused_kernel(tuple(steps), len(runs) - 1)
-        device().launch(kernel, blocks, geometry.lanes * geometry.slots, arguments)
+        kernel = sweep.kernel(steps)
+        if self._is_worth_fusing(kernel, arguments):
+            sweep.launch(kernel, arguments)
+        else:
+            Stepwise(sweep, stored).run(self.nodes)
         for node, view in self.writes.items():
             node.settle(view)
 
-
-def _as_argument(scalar: Node) -> Argument:
-    if scalar.dtype.is_floating_point:
-        return float(scalar.payload)
-    return (int(scalar.payload) + 2**63) % 2**64 - 2**63  # uint64 travels as its bits
+    def _is_worth_fusing(self, kernel: Kernel, arguments: Sequence[Argument]) -> bool:
+        """Compiling takes as long as thousands of launches, and most chains run a few times."""
+        gpu = device()
+        if not gpu.runs_before_fusing or math.prod(self.frame) * len(self.nodes) > _MOST_STEPWISE:
+            return True
+        _runs_of[kernel] += 1
+        return _runs_of[kernel] > gpu.runs_before_fusing and gpu.has_prepared(kernel, arguments)

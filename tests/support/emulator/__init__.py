@@ -53,6 +53,7 @@ def install():
         return bytes(path) + b"\0"
 
     gpu.machine_code = machine_code
+    gpu.Gpu.has_prepared = lambda *_: True  # the background compilers would make real machine code
     return launched
 
 
