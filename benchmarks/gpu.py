@@ -20,11 +20,15 @@ STAGES = {
     "kernel": "the libraries' versions, and one kernel",
     "primitives": "one golden for each primitive and dtype",
     "goldens": "an even sample of all the goldens",
+    "fusion": "fused chains against their steps, bit for bit",
     "timings": "ops beside PyTorch and CuPy, and a block of GPT-2",
     "training": "eager, nn.Graph and lazy steps against the numpy engine",
     "large": "random programs on large tensors, random values, and the limits of size",
+    "references": "answers whose matrix products come from the GPU, against the host's",
     "suite": "all of `refflow check --backend cuda`",
 }
+FUSED_AT_ONCE = ("goldens", "timings", "large")
+"""The other stages fuse only the chains that they repeat, as a program does."""
 SECONDS_TO_REPORT = 15
 
 
@@ -43,6 +47,8 @@ def commands_of(stage, options):
             return [script("gpu_kernel.py")]
         case "primitives" | "goldens":
             return [[HERE / "gpu_goldens.py", stage, *tiny, *check]]
+        case "fusion" | "references":
+            return [script(f"gpu_{stage}.py", *tiny)]
         case "timings":
             return [script("gpu_timings.py", *tiny, has_peers=True)]
         case "training":
@@ -89,6 +95,8 @@ def run(stage, options, environment, deadline):
     print(f"\n## {stage}: {STAGES[stage]}", flush=True)
     if stage != "timings":
         environment = environment | {"OPENBLAS_NUM_THREADS": "1"}
+    if stage in FUSED_AT_ONCE:
+        environment = environment | {"REFFLOW_CUDA_FUSE_AFTER": "0"}
     path, start = options.output / f"{stage}.txt", time.monotonic()
     path.unlink(missing_ok=True)
     with path.open("a") as log:

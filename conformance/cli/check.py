@@ -14,6 +14,7 @@ from conformance.cli.options import (
     cases_option,
     expected_failures_option,
     profile_option,
+    reference_option,
     terms_option,
 )
 from conformance.cli.outputs import Outputs, report_option, with_outputs
@@ -47,6 +48,7 @@ _MOST_JOBS = 4
 @terms_option("--gradients/--no-gradients", default=True, help="Whether to ask for gradients.")
 @expected_failures_option
 @terms_option("--baseline", type=OLD_FILE, help="Fail only on what is new since this report.")
+@reference_option
 @with_outputs
 @report_option("--reproduce", type=NEW_FOLDER, help="A script for each cause, for a vendor.")
 @report_option("--shrink/--no-shrink", default=True, help="Whether to shrink large failures.")

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from conformance.cli.options import FOLDER, Positive, goldens_option, selecting, together
+from conformance.cli.options import (
+    FOLDER,
+    Positive,
+    goldens_option,
+    reference_option,
+    selecting,
+    together,
+)
 from conformance.cli.scope import Scope, tier_options
 from refflow.cli.destinations import NEW_FOLDER
 from refflow.cli.run import program_command
@@ -47,6 +54,7 @@ def golden() -> None:
     help="With full, the large cases too.",
 )
 @_whole_option
+@reference_option
 def generate(folder: Path, **plan: Any) -> None:
     """Write goldens to FOLDER (./golden), leaving those whose meaning has not changed."""
     from conformance.goldens import generate

@@ -89,6 +89,23 @@ goldens_option = cases_option(
 )
 
 
+def _answer_with(ctx: click.Context, param: click.Parameter, name: str | None) -> None:
+    if name:
+        from refflow.engines.bounds.offloading import ask_for_help
+
+        ask_for_help(name)
+
+
+reference_option = terms_option(
+    "--reference-engine",
+    metavar="NAME",
+    envvar="REFFLOW_REFERENCE_ENGINE",
+    callback=_answer_with,
+    expose_value=False,
+    help="With cuda, the GPU computes the large matrix products of answers.  [default: numpy]",
+)
+
+
 def _own_names(
     ctx: click.Context, param: click.Parameter, names: tuple[str, ...]
 ) -> tuple[str, ...]:

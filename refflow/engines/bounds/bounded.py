@@ -13,7 +13,9 @@ from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs, Kind, Primitive
 from refflow.core.value import Value
 from refflow.engines.bounds.accuracy import Accuracy
+from refflow.engines.bounds.offloading import offloaded_product
 from refflow.engines.shortcuts import SHORTCUTS
+from refflow.ops.linalg.matrix_products import matmul
 
 Errors = Sequence[Array]
 """None at all, or the worst error, and then the typical one if that is smaller."""
@@ -166,6 +168,8 @@ class Step:
         return other
 
     def formula(self, arrays: Sequence[Array]) -> Array:
+        if self.op is matmul and (product := offloaded_product(*arrays)) is not None:
+            return product
         shortcut = SHORTCUTS.get(self.op)
         is_large = shortcut and arrays[0].size >= _SHORTCUTS_FROM
         found = shortcut(*arrays, **self.attrs) if shortcut and is_large else None
