@@ -3,10 +3,9 @@
 python benchmarks/frameworks.py one-each [SEED]    options that select one float32 case of each op
 python benchmarks/frameworks.py table REPORT...    a row for each backend, from all its reports
 
-A backend can express an op if it answers a valid case of it, even by decomposition.
+A backend can express an op if it answers a valid float32 case of it, even by decomposition.
 """
 
-import json
 import random
 import subprocess
 import sys
@@ -14,6 +13,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from conformance.goldens.suite import stored_cases
+from conformance.reports import Report
+from conformance.running.expectations import ExpectedFailures
 from refflow.core.registry import OPS
 
 
@@ -36,24 +37,25 @@ def invalid_cases():
 
 
 def table(*paths):
-    by_backend, refusals = defaultdict(dict), invalid_cases()
-    for report in (json.loads(Path(path).read_bytes()) for path in paths):
-        by_backend[report["backend"]] |= {case["id"]: case for case in report["cases"]}
+    """A case that ran on several seeds counts each time."""
+    by_backend, refusals = defaultdict(list), invalid_cases()
+    for report in (Report.from_json(Path(path).read_bytes()) for path in paths):
+        by_backend[report.backend] += report.verdicts
     print("| backend | ops tried | can express | natively | cases run | failed | not native |")
-    for backend, cases in by_backend.items():
-        valid = [(k.split("/")[0], x) for k, x in cases.items() if k not in refusals]
-        answered = [(op, x) for op, x in valid if op in OPS and x["status"] != "unsupported"]
-        tried, expressed = ({op for op, _ in some if op in OPS} for some in (valid, answered))
-        native = {op for op, case in answered if not case["is_decomposed"]}
-        counts = Counter(case["status"] for case in cases.values())
-        run, failed = len(cases) - counts["unsupported"], counts["failed"] + counts["crashed"]
+    for backend, verdicts in by_backend.items():
+        valid = [
+            x for x in verdicts if x.op in OPS and x.dtype == "float32" and x.id not in refusals
+        ]
+        answered = [x for x in valid if x.status != "unsupported"]
+        tried, expressed = ({x.op for x in some} for some in (valid, answered))
+        native = {x.op for x in answered if not x.is_decomposed}
+        known = ExpectedFailures(Path(backend))
+        causes = Counter(known.cause_of(x) or f"NEW {x.id}" for x in verdicts if x.is_failure)
         row = (
             backend,
-            len(tried),
-            len(expressed),
-            len(native),
-            run,
-            failed,
+            *map(len, (tried, expressed, native)),
+            sum(x.status != "unsupported" for x in verdicts),
+            f"{causes.total()}: " + ", ".join(f"{k} {n}" for k, n in causes.most_common()),
             " ".join(sorted(tried - native)),
         )
         print("|", " | ".join(map(str, row)), "|")

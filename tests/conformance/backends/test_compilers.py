@@ -1,13 +1,9 @@
 """The adapters that compile each case, on small seeded samples."""
 
-import re
-
 from support.checks import checked, with_status
 from support.commands import script
 
 FLOAT32 = "--dtype", "float32", "-j", 1
-# See docs/reference/framework-faults.md.
-WRONG_IN_ONNX_RUNTIME = "bernoulli|.*dropout.*|.*shrink|.*group_norm|fft_.*|stft|to_float8"
 
 
 def ops_of(case_ids):
@@ -16,11 +12,8 @@ def ops_of(case_ids):
 
 def test_onnx_runtime_passes_a_sample_of_nearly_every_op(tmp_path):
     options = "--backend onnxruntime --profile onnxruntime --sample 0.15 --exclude *+on*".split()
-    result, cases = checked(tmp_path, *options, *FLOAT32)
-    failed = ops_of(with_status(cases, "failed", "crashed"))
-    assert {op for op in failed if not re.fullmatch(WRONG_IN_ONNX_RUNTIME, op)} == set(), (
-        result.stdout
-    )
+    result, cases = checked(tmp_path, *options, "--expected-failures", "onnxruntime", *FLOAT32)
+    assert result.returncode == 0, result.stdout
     passed = with_status(cases, "passed")
     native = [case_id for case_id in passed if not cases[case_id]["is_decomposed"]]
     assert len(ops_of(native)) > 0.9 * len(ops_of(passed)) > 200
