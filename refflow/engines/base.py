@@ -58,6 +58,9 @@ class Engine(ABC):
     def admit(self, y: Value, other_way: Callable[[], Value]) -> None:  # noqa: B027
         """Hears of another sound way to compute a fresh result."""
 
+    def take_as_given(self, y: Value) -> None:  # noqa: B027
+        """Hears that the error of a fresh result cancels."""
+
     def takes_whole(self, op: Composite[Any]) -> bool:
         """Whether `decompose` has its own way with it, so that a compiled graph must call it."""
         return False

@@ -1,4 +1,4 @@
-"""Lets one step of a formula or of a gradient rule have a variant."""
+"""What one step of a formula or of a gradient rule may say about its error bound."""
 
 from collections.abc import Callable
 
@@ -13,4 +13,13 @@ def either(y: Value, other_way: Callable[[], Value]) -> Value:
     and no large case is made of it.
     """
     context.engine.admit(y, other_way)
+    return y
+
+
+def arbitrary(y: Value) -> Value:
+    """A fresh y for which any number near it would do, as for a shift that is undone again.
+
+    Its error is left out of the bound, where it would count twice instead of not at all.
+    """
+    context.engine.take_as_given(y)
     return y

@@ -110,6 +110,10 @@ class BoundsEngine(Engine):
         if self.carried is not Carried.NONE and y.layout is None:
             _admit([y], [other_way()])
 
+    def take_as_given(self, y: Value) -> None:
+        if y.layout is None:
+            y.data = Bounded(bounded_of(y).value)
+
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
         if self.widens and op.widens and inputs and inputs[0].dtype.is_half:
             return in_float32(partial(self._decompose, op), inputs, attrs)

@@ -11,6 +11,7 @@ from refflow.ops._axes import (
     ALONG_AXIS,
     reducing,
 )
+from refflow.ops._either import arbitrary
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.elementary import exp, log
 from refflow.ops.logic import equal, isfinite, where
@@ -96,7 +97,7 @@ def logsumexp(x: Value, *, axes: Axes = None, keepdims: bool = False) -> Value:
     if not reduced_count(x.shape, axes):
         return log(reduce_sum(x, axes=axes, keepdims=keepdims))
     shift = reduce_max(stop_gradient(x), axes=axes, keepdims=True)
-    shift = where(isfinite(shift), shift, 0)
+    shift = arbitrary(where(isfinite(shift), shift, 0))
     total = reduce_sum(exp(x - shift), axes=axes, keepdims=keepdims)
     return log(total) + reshape(shift, shape=total.shape)
 
