@@ -13,6 +13,8 @@ from refflow.core.errors import require
 from refflow.core.value import Shape, TensorType
 
 _BLOCK = 8192
+_INCREMENT = 0x9E3779B97F4A7C15
+_STATES = np.arange(1, _BLOCK + 1, dtype=np.uint64) * np.uint64(_INCREMENT)
 _MOST_FRACTIONS = 2**22
 """They are computed whenever cases are listed, at whatever sizes are being tried."""
 
@@ -42,11 +44,19 @@ class Recipe(NamedTuple):
         unit = unit_stream(self.seed, 2 * count if self.law == "signed" else count)
         fraction, coin = unit[:count], unit[count:]
         if self.law == "distinct":
-            fraction = (np.argsort(fraction, kind="stable") + 0.25) / max(count, 1)
-        numbers = self.low + (self.high - self.low) * fraction
+            fraction = (_order(fraction) + 0.25) / max(count, 1)
+        numbers = (self.high - self.low) * fraction + self.low
         if self.law == "integers":
             return np.floor(numbers).astype(np.int64)
-        return np.where(coin < 0.5, -numbers, numbers) if self.law == "signed" else numbers
+        if self.law == "signed":  # `np.where` would branch on each element
+            numbers *= np.copysign(1, coin - 0.5)
+        return numbers
+
+
+def _order(x: Array) -> Array:
+    """A stable sort takes several times as long, and differs only where two elements are equal."""
+    order = np.argsort(x)
+    return order if np.diff(x[order]).all() else np.argsort(x, kind="stable")
 
 
 def _as_whole_numbers(numbers: Array, dtype: DType) -> Array:
@@ -97,11 +107,14 @@ def unit_stream(seed: int, count: int) -> Array:
     """The first `count` outputs of SplitMix64, as floats in [0, 1) from their top 53 bits."""
     stream = np.empty(count)
     for start in range(0, count, _BLOCK):  # whose temporaries stay in the processor's cache
-        z = np.arange(start + 1, min(start + _BLOCK, count) + 1, dtype=np.uint64)
-        z = np.uint64(seed) + z * np.uint64(0x9E3779B97F4A7C15)
-        z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
-        np.multiply(((z ^ (z >> 31)) >> 11).view(np.int64), 2.0**-53, out=stream[start:][:_BLOCK])
+        z = _STATES[: count - start] + np.uint64((seed + start * _INCREMENT) % 2**64)
+        z ^= z >> 30
+        z *= np.uint64(0xBF58476D1CE4E5B9)
+        z ^= z >> 27
+        z *= np.uint64(0x94D049BB133111EB)
+        z ^= z >> 31
+        z >>= 11
+        np.multiply(z.view(np.int64), 2.0**-53, out=stream[start:][:_BLOCK])
     return stream
 
 

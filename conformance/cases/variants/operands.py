@@ -122,8 +122,8 @@ class _OverflowRefuser(NumpyEngine):
                 for at, x in enumerate(inputs)
             ]
             with np.errstate(all="ignore"):
-                true = op.formula(*wide, **attrs)
-            if not np.allclose(found, true, 0, result.dtype.limits.max / 8):
+                gaps = abs(op.formula(*wide, **attrs) - found)
+            if not (gaps <= result.dtype.limits.max / 8).all():
                 raise OpError("an integer overflows")
         return found
 
