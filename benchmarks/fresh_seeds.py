@@ -1,38 +1,90 @@
-"""Judges right backends on the large cases of fresh seeds, to look for false alarms.
+"""Judges right backends on the `full` tier of a fresh seed, to look for false alarms.
 
-python benchmarks/fresh_seeds.py [--share 0.2] [--backends numpy,torch] 1 2 3
+python benchmarks/fresh_seeds.py SEED numpy numpy-avx2 mpi torch torch-avx2 [-o VERDICTS.tsv]
 
-It does what `check --seed` does, but in one process, so that all the backends share each answer.
+It does what `check --seed` does for each backend, but they all share each answer. A name that ends
+in `-avx2` runs without AVX-512. A backend is held to the stock profile of its name, if any.
 """
 
 import argparse
+import multiprocessing
+import os
 import random
-from collections import Counter
-from importlib.metadata import entry_points
+from collections import Counter, defaultdict
+from functools import cache
+from pathlib import Path
 
-from conformance.goldens.suite import EVERYTHING
-from conformance.goldens.tiers import large_cases
-from conformance.running.protocol import InProcess
+from threadpoolctl import threadpool_limits
+
+from conformance.goldens.profiles import STOCK, STRICT
+from conformance.goldens.suite import Selection
+from conformance.goldens.tiers import cases_in
+from conformance.running.expectations import ExpectedFailures
+from conformance.running.launching import keep_freed_memory
+from conformance.running.process import BackendProcess, adapter_command
 from conformance.running.runner import verdict_on
+
+WITH_KNOWN_FAULTS = ("torch", "tensorflow", "jax", "onnxruntime")
+WITHOUT_AVX512 = [
+    "NPY_DISABLE_CPU_FEATURES=X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE=Haswell",
+    "ATEN_CPU_CAPABILITY=avx2",
+    "MKL_ENABLE_INSTRUCTIONS=AVX2",
+    "ONEDNN_MAX_CPU_ISA=AVX2",
+]
+
+
+@cache
+def judge_of(label):
+    name = label.removesuffix("-avx2")
+    backend = BackendProcess(["env", *WITHOUT_AVX512 * (name != label), *adapter_command(name)])
+    known = ExpectedFailures(Path(name) if name in WITH_KNOWN_FAULTS else None)
+    return backend, STOCK.get(name, STRICT), known
+
+
+def rows_of(position):
+    """For each backend: its name, the id, the status, whether it was decomposed, and the cause."""
+    case = cases[position]
+    if not (golden := case.golden()):
+        return [("reference", case.id, "left out", False, "")]
+    rows = []
+    for label in options.backends:
+        # On one rank, the MPI backend is the numpy one.
+        if label.startswith("mpi") and not golden.layouts:
+            continue
+        backend, profile, known = judge_of(label)
+        verdict = verdict_on(backend, golden, profile=profile)
+        status, cause = verdict.status, ""
+        if verdict.is_failure and (cause := known.cause_of(verdict)):
+            status = "known fault"
+        elif verdict.is_failure:
+            cause = " ".join(verdict.faults[0].message.split())
+        rows.append((label, case.id, status, verdict.is_decomposed, cause))
+    return rows
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("seeds", type=int, nargs="+")
+    parser.add_argument("seed", type=int)
+    parser.add_argument("backends", nargs="+")
     parser.add_argument("--share", type=float, default=1.0)
-    parser.add_argument("--backends", default="numpy,torch,tensorflow")
+    parser.add_argument("--op", action="append", default=[])
+    parser.add_argument("--large-only", action="store_true", help="a seed changes no other case")
+    parser.add_argument("-j", type=int, default=2)
+    parser.add_argument("-o", default=os.devnull)
     options = parser.parse_args()
-    plans = {seed: list(large_cases("full", EVERYTHING, seed)) for seed in options.seeds}
-    adapters = entry_points(group="refflow.backends")
-    backends = {name: InProcess(adapters[name].load()()) for name in options.backends.split(",")}
-    for seed, cases in plans.items():
-        chance, counts = random.Random(seed), {name: Counter() for name in backends}
-        chosen = (case.golden() for case in cases if chance.random() < options.share)
-        for golden in filter(None, chosen):
-            for name, backend in backends.items():
-                verdict = verdict_on(backend, golden)
-                counts[name][verdict.status] += 1
-                if verdict.is_failure:
-                    cause = verdict.faults[0].message
-                    print(f"seed {seed} {name} {golden.id}: {cause}", flush=True)
-        for name, count in counts.items():
-            print(f"seed {seed} {name}: {dict(count)}", flush=True)
+    keep_freed_memory()
+    threadpool_limits(1)
+    chance, counts = random.Random(options.seed), defaultdict(Counter)
+    cases = cases_in("full", None, Selection(ops=tuple(options.op)), options.seed)
+    cases = [x for x in cases if x.tier != "quick" or not options.large_only]
+    cases = [x for x in cases if chance.random() < options.share]
+    with multiprocessing.get_context("fork").Pool(options.j) as pool, open(options.o, "w") as log:
+        for rows in pool.imap_unordered(rows_of, range(len(cases)), 50):
+            for row in rows:
+                print(*row, sep="\t", file=log, flush=True)
+                counts[row[0]][row[2]] += 1
+                if row[2] in ("failed", "crashed"):
+                    print("FAIL", row[0], row[1], "::", row[-1], flush=True)
+    for label, count in counts.items():
+        print(label, dict(count))
