@@ -68,7 +68,7 @@ def check(
 
     The exit status is 0 if it conforms, 1 if it does not, and 2 if it could not be run.
     """
-    from conformance.running.launching import core_count
+    from refflow.engines.threads import core_count
 
     if is_listing:
         click.echo("\n".join(entry.id for entry in scope.entries()))

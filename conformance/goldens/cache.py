@@ -20,6 +20,7 @@ from conformance.goldens.store import Store
 from refflow.core.errors import RefflowError
 from refflow.core.op import Op
 from refflow.core.registry import OPS
+from refflow.engines.bounds.offloading import helping_engine
 from refflow.io.golden import Golden, layout_to_json
 
 DEFAULT_GB = 4
@@ -113,6 +114,7 @@ def _key(question: Question) -> str:
             (golden.is_refused, golden.is_random, golden.free, list(golden.given)),
             sorted(golden.recipes.items()),
             [(name, layout_to_json(layout)) for name, layout in golden.layouts.items()],
+            *filter(None, [helping_engine()]),
             *(x.tobytes() for x in stored.values()),
         ]
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from conformance.goldens.suite import EVERYTHING, Selection, stored_cases
 from conformance.goldens.tiers import large_subjects, planned, recipe_named
 from refflow.core.errors import FormatError, OpError
 from refflow.core.op import Op
+from refflow.engines import threads
 from refflow.io.expected import Expected
 from refflow.io.golden import (
     Encoded,
@@ -147,7 +147,7 @@ def _update(folder: Path, plan: Plan, name: str) -> _Update:
 def _each(function: Callable[[str], Result], groups: list[str], plan: Plan) -> Iterable[Result]:
     if plan.selection.ops or plan.selection.ids:
         return list(map(function, groups))
-    pool = ProcessPoolExecutor(min(os.cpu_count() or 1, 8))
+    pool = ProcessPoolExecutor(min(threads.core_count(), 8), None, threads.set_count, (1,))
     try:
         return list(pool.map(function, groups))
     finally:

@@ -2,9 +2,7 @@
 
 import itertools
 import json
-import math
 import multiprocessing
-import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, dataclass, replace
@@ -12,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from conformance.cases.declared import declared_ops
+from conformance.cases.large.calls import cost_of
 from conformance.cases.large.placements import Conversion, conversions
 from conformance.cases.large.point import Point
 from conformance.cases.series import points_of
@@ -21,14 +20,13 @@ from conformance.goldens.cache import answered, remembered
 from conformance.goldens.suite import EVERYTHING, Selection, Stored, stored_cases
 from refflow.core import registry
 from refflow.core.errors import OpError
+from refflow.engines.threads import core_count
 from refflow.io.golden import Golden
 
 TIERS = ("quick", "full", "huge")
 """Each holds those before it."""
 
-_WORK_OF_A_SMALL_CASE = 110_000
-_WORK_OF_A_STEP = 3000
-_HUGE = 2**30
+_HUGE = cost_of(2**27, ranks=0)
 _OPS_WORTH_A_POOL = 16
 
 Recipe = Point | Conversion
@@ -54,7 +52,7 @@ class Large:
 
     def golden(self, with_gradients: bool = True) -> Golden | None:
         """None if the case proves to check nothing, or to be unfair to a right backend."""
-        recipe = recipe_named(self.id)
+        recipe = (Conversion.named if self.id.startswith("boxing/") else Point.parsed)(self.id)
         repeats = isinstance(recipe, Point) and "periods" in recipe.changes and recipe
         try:
             question = (
@@ -70,16 +68,9 @@ Entry = Stored | Large
 
 
 def entry_of(recipe: Recipe, seed: int) -> Large:
-    tier = "full"
-    if isinstance(recipe, Conversion):
-        work = 3.0 * math.prod(recipe.shape)
-    elif "periods" in recipe.changes and (measure := recipe.at_full_length().measure):
-        work = measure.work / 8  # there is next to no reference to compute
-        tier = "huge" if measure.work > _HUGE else tier
-    else:
-        work = recipe.measure.work + _WORK_OF_A_STEP * recipe.measure.steps if recipe.measure else 0
-    cost = (1.2 + work / _WORK_OF_A_SMALL_CASE) * (3 if recipe.ranks else 1)
-    return Large(recipe.id, seed, cost, recipe.ranks, tier)
+    is_repeated = isinstance(recipe, Point) and "periods" in recipe.changes
+    tier = "huge" if is_repeated and recipe.cost > _HUGE else "full"
+    return Large(recipe.id, seed, recipe.cost, recipe.ranks, tier)
 
 
 def large_subjects(selection: Selection) -> list[str]:
@@ -110,7 +101,7 @@ def large_cases(tier: str, selection: Selection, seed: int) -> Iterator[Large]:
         plans = list(map(partial(planned, seed), subjects))
     else:
         fork = multiprocessing.get_context("fork")
-        with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), fork) as pool:
+        with ProcessPoolExecutor(min(core_count(), 8), fork) as pool:
             plans = list(pool.map(partial(planned, seed), subjects, chunksize=4))
     if tier == "huge":
         plans.append([entry_of(point, seed) for point in huge_points()])

@@ -11,6 +11,7 @@ from importlib.metadata import entry_points
 
 from conformance import worker
 from conformance.running.protocol import BackendError
+from refflow.engines.threads import core_count
 
 DEVICE_VARIABLE = "REFFLOW_DEVICE"
 
@@ -29,11 +30,6 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting in _KEEPING_FREED_MEMORY.values():
             ctypes.CDLL(None).mallopt(*setting)
-
-
-def core_count() -> int:
-    """The cores that this process may use, which a container or a batch system may limit."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 
 from conformance.goldens.tiers import Entry
 from conformance.running.examiner import Examiner, Finding, Terms
-from conformance.running.launching import core_count
 from conformance.running.protocol import Backend, BackendError
 from conformance.running.schedule import Batch, batches
 from conformance.running.stopping import raising_on_termination
+from refflow.engines import threads
 
 Outcome = tuple[Entry, Finding]
 Job = Callable[[Batch], Iterator[Finding]]
@@ -49,7 +49,9 @@ def running(
 
     with contextlib.ExitStack() as forks:
         if count > 1:
-            forks.enter_context(threadpool_limits(max(core_count() // count, 1)))
+            share = max(threads.core_count() // count, 1)
+            forks.enter_context(threadpool_limits(share))
+            forks.enter_context(threads.limited(share))
         others = [forks.enter_context(_forked(open_backend, job_on)) for _ in range(count - 1)]
         with contextlib.closing(outcomes(others)) as found:
             yield found

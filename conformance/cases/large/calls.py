@@ -19,6 +19,7 @@ from refflow.engines.shapes import ShapesEngine
 _PRODUCTS_PER_ELEMENT = 64
 """A matrix product does so many multiplications in the time that it takes to touch an element."""
 _SORTING = 6
+_WORK_OF_A_SMALL_CASE = 160_000
 _MOST_STEPS = 2500
 """An op that loops along an axis would take seconds just to be measured."""
 
@@ -34,14 +35,15 @@ class Measure(NamedTuple):
 
 
 class _Meter(ShapesEngine):
-    def __init__(self) -> None:
+    def __init__(self, most_steps: float) -> None:
+        self._most_steps = most_steps
         self.work = self.steps = 0
         self.kinds: set[Kind] = set()
         self.compares = False
 
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> None:
         self.steps += 1
-        require(self.steps <= _MOST_STEPS, "it takes too many steps")
+        require(self.steps <= self._most_steps, "it takes too many steps")
         touched = result.size + (op.kind is not Kind.VIEW) * sum(x.size for x in inputs)
         self.work += touched * (_SORTING if op.kind is Kind.INDEX else 1)
         if op.is_unbiased and op.kind is Kind.SUM and len(inputs) == 2:
@@ -49,6 +51,11 @@ class _Meter(ShapesEngine):
         self.kinds.add(op.kind)
         picks = op.kind is Kind.INDEX or (op.kind is Kind.COPY and len(inputs) == 1)
         self.compares |= picks and any(x.dtype.is_floating_point for x in inputs)
+
+
+def cost_of(work: float, ranks: int) -> float:
+    """A case's time, as a multiple of a stored case's."""
+    return 1 + (0.4 + work / _WORK_OF_A_SMALL_CASE) * (3 if ranks else 1)
 
 
 def changed(
@@ -90,9 +97,11 @@ def types_of(case: Case, dtype: DType) -> list[TensorType]:
     return [x.type for x in _values(case, dtype)]
 
 
-def measured(op: Op[Any], case: Case, dtype: DType) -> Measure | None:
+def measured(
+    op: Op[Any], case: Case, dtype: DType, most_steps: float = _MOST_STEPS
+) -> Measure | None:
     """None if the op refuses the call, or if no backend is judged on it."""
-    meter = _Meter()
+    meter = _Meter(most_steps)
     try:
         with using(engine=meter, tracer=None, casting=None):
             results = as_tuple(op(*_values(case, dtype), **case.attrs))

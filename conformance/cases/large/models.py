@@ -1,4 +1,4 @@
-"""The calls of ResNet-50, MobileNet, ViT-B, BERT, GPT-2, Llama and DLRM, at a small batch.
+"""The calls of real models, at a small batch.
 
 Widths are the models' own. Llama's are those of its 1B model, whose weights the reference can hold.
 """
@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from refflow.core.cases import Case, Draw, distinct, indices, signed, uniform
+from refflow.core.cases import Case, Draw, distinct, given, indices, signed, uniform
+from refflow.core.dtypes import float32, int64
 from refflow.core.op import Op
 
 Layers = Iterator[tuple[str, Case]]
@@ -161,10 +162,58 @@ def _dlrm() -> Layers:
     yield "binary_cross_entropy_with_logits", Case("dlrm", *clicks)
 
 
+def _unet() -> Layers:
+    """Stable Diffusion's, and the border of a style network."""
+    maps, each = uniform(1, 320, 32, 32), uniform(320)
+    yield "group_norm", Case("unet", maps, each, each, groups=32)
+    yield "instance_norm", Case("unet", uniform(1, 64, 64, 64), uniform(64), uniform(64))
+    yield "resize", Case("unet-decoder", uniform(1, 4, 256, 256), extents=(512, 512))
+    yield "transpose", Case("unet-tokens", uniform(2, 320, 1024), perm=(0, 2, 1))
+    yield "pad", Case("unet", uniform(1, 3, 256, 256), pads=((40, 40),) * 2, mode="reflect")
+    doubling = {"strides": (2, 2), "pads": ((1, 1),) * 2, "dilations": (1, 1)}
+    x, weight = uniform(1, 128, 16, 16), _weight(128, 64, 4, 4)
+    yield "conv_transpose", Case("unet", x, weight, output_padding=(0, 0), **doubling)
+
+
+def _deeplab() -> Layers:
+    scores, labels = uniform(2, 21, 65, 65, low=-8, high=8), indices(2, 65, 65, below=21)
+    yield "cross_entropy", Case("deeplab", scores, labels, _positive(21), ignore_index=255)
+    yield "log_softmax", Case("deeplab", scores, axis=1)
+    yield "argmax", Case("deeplab", distinct(*scores.shape), axis=1)
+    masks = scores, uniform(*scores.shape, low=0, high=1), _positive(2, 1, 65, 65)
+    weighted = Case("deeplab", *masks, _positive(21, 1, 1)).values_only()
+    yield "binary_cross_entropy_with_logits", weighted
+    yield "resize", Case("deeplab", uniform(1, 21, 33, 33), extents=(129, 129), mode="linear")
+    atrous = {"dilations": (12, 12), "pads": ((12, 12),) * 2}
+    yield "conv2d", Case("deeplab-atrous", uniform(1, 64, 33, 33), _weight(64, 64, 3, 3), **atrous)
+
+
+def _speech() -> Layers:
+    """Conformer's convolution and loss, and a layer of WaveNet."""
+    frames, taps = uniform(2, 144, 200), _weight(144, 1, 31)
+    yield "conv1d", Case("conformer-depthwise", frames, taps, groups=144, pads=((15, 15),))
+    causal = {"dilations": (64,), "pads": ((64, 0),)}
+    yield "conv1d", Case("wavenet", uniform(1, 32, 4000), _weight(32, 32, 2), **causal)
+    lengths = given([200, 183], int64), given([140, 131], int64)
+    spoken = uniform(200, 2, 29, low=-1.5, high=0), indices(2, 140, low=1, below=29), *lengths
+    yield "ctc_loss", Case("conformer", *spoken, reduction="none").only(float32).at_kink()
+
+
 @cache
 def _layers() -> dict[str, list[Case]]:
     found = defaultdict(list)
-    for model in (_resnet50, _mobilenet, _vit, _bert, _gpt2, _llama, _dlrm):
+    for model in (
+        _resnet50,
+        _mobilenet,
+        _vit,
+        _bert,
+        _gpt2,
+        _llama,
+        _dlrm,
+        _unet,
+        _deeplab,
+        _speech,
+    ):
         for name, case in model():
             found[name].append(case)
     return found

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from conformance.cases.declared import Question, seed_of
+from conformance.cases.large.calls import cost_of
 from conformance.cases.programs import Script
 from conformance.cases.variants.sharding import laid_out, layout_name
 from refflow.core import dtypes
@@ -64,6 +65,10 @@ class Conversion(NamedTuple):
     @property
     def ranks(self) -> int:
         return max(placement_named(mesh).ranks[-1] for mesh, _ in (self.source, self.target)) + 1
+
+    @property
+    def cost(self) -> float:
+        return cost_of(3 * math.prod(self.shape), self.ranks)
 
     def question(self, seed: int) -> Question:
         script = Script("boxing", self.dtype, self.id.split("/", 2)[2], seed_of(seed, self.id))

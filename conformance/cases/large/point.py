@@ -1,7 +1,7 @@
 """A large case is a declared one and a list of changes. Its id spells them all out."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.cases.declared import Question, Trial, graph_of, trial_of
 from conformance.cases.large import forms, memory, settings, values
-from conformance.cases.large.calls import Measure, changed, measured
+from conformance.cases.large.calls import Measure, changed, cost_of, measured
 from conformance.cases.large.patterns import patterned
 from conformance.cases.large.placements import layout_named, placement_named
 from conformance.cases.large.sizes import Base, base_of
@@ -42,6 +42,7 @@ DIMENSIONS = {
 """What may be changed beside the case's own sizes and settings."""
 
 _LISTS = ("front", "data", "view", "mesh", "periods", "gradients")
+_AROUND_THE_CALL = {"data", "view", "aliased", "cotangent", "use", "after", "mesh", "gradients"}
 _CHOICES: dict[str, Collection[str]] = {
     "data": values.REGIMES,
     "indexing": values.INDEXINGS,
@@ -54,6 +55,8 @@ PERIOD = 31
 
 MAX_ELEMENTS = 2**24
 """In a tensor whose reference is computed."""
+
+_WORK_OF_A_STEP = 3000
 
 _WORDS = {"true": True, "false": False, "null": None}
 _NAMES = {value: word for word, value in _WORDS.items()}
@@ -100,16 +103,21 @@ class Point:
     def named(cls, case_id: str) -> "Point":
         """The inverse of `id`."""
         try:
-            op, dtype, name, changes = case_id.split("/")
-            pairs = [x.split("=") for x in changes.split("+") if x != "plain"]
-            base = base_of(registry.find(op), name)
-            point = cls(base, dtypes.named(dtype), {key: _change(key, text) for key, text in pairs})
+            base = (point := cls.parsed(case_id)).base
             known = {*DIMENSIONS, *base.sizes, *settings.settings_of(base).declared}
             require(known.issuperset(point.changes), f"it can change {', '.join(sorted(known))}")
             require(point.measure is not None, "the op refuses it")
         except (ValueError, TypeError, LookupError, RefflowError) as error:
             raise RefflowError(f"{case_id} is not the id of a case: {error}") from None
         return point
+
+    @classmethod
+    def parsed(cls, case_id: str) -> "Point":
+        """For an id that is known to be valid."""
+        op, dtype, name, changes = case_id.split("/")
+        pairs = [x.split("=") for x in changes.split("+") if x != "plain"]
+        base = base_of(registry.find(op), name)
+        return cls(base, dtypes.named(dtype), {key: _change(key, text) for key, text in pairs})
 
     @cached_property
     def id(self) -> str:
@@ -127,10 +135,16 @@ class Point:
         return {name: self.changes.get(name, x.declared) for name, x in self.base.sizes.items()}
 
     def but(self, **changes: Any) -> "Point":
-        return Point(self.base, self.dtype, {**self.changes, **changes})
+        return self._with({**self.changes, **changes}, changes)
 
     def without(self, name: str) -> "Point":
-        return Point(self.base, self.dtype, {k: x for k, x in self.changes.items() if k != name})
+        return self._with({k: x for k, x in self.changes.items() if k != name}, [name])
+
+    def _with(self, changes: Mapping[str, Any], names: Iterable[str]) -> "Point":
+        other = Point(self.base, self.dtype, changes)
+        if _AROUND_THE_CALL.issuperset(names):  # measuring is most of the time that a plan takes
+            vars(other).update({k: x for k, x in vars(self).items() if k in ("case", "measure")})
+        return other
 
     def plainer(self) -> Iterator[tuple[str, "Point"]]:
         """The same without one of its changes, sizes apart, and the name of that change."""
@@ -160,10 +174,22 @@ class Point:
     @cached_property
     def measure(self) -> Measure | None:
         """None if the call is invalid."""
+        if self.dtype is self.base.dtype and _AROUND_THE_CALL.issuperset(self.changes):
+            return self.base.measure
         try:
             return measured(self.base.op, self.case, self.dtype)
         except RefflowError:
             return None
+
+    @cached_property
+    def cost(self) -> float:
+        """Its time, as a multiple of a stored case's."""
+        if "periods" in self.changes and (measure := self.at_full_length().measure):
+            return cost_of(measure.work / 8, self.ranks)  # there is next to no reference to compute
+        work = self.measure.work + _WORK_OF_A_STEP * self.measure.steps if self.measure else 0
+        calls = 1 + ("after" in self.changes or self.changes.get("use") == "rewritten")
+        passes = 0.4 if self.changes.get("gradients") == () else 1
+        return cost_of(work * calls * passes, self.ranks)
 
     def at_full_length(self) -> "Point":
         """The call for which this one stands, whose data has just two periods."""
@@ -249,6 +275,10 @@ class Point:
         name, earlier = self.changes["after"], self.without("after")
         if name in self.base.sizes:
             return earlier.but(**{name: 2 * self.sizes[name]})
-        if name == "stretch" and name in self.changes:
-            return earlier.but(stretch=tuple(marks[::-1] for marks in self.changes[name]))
+        # Marks or pads that change sides leave every size as it is, which a cached plan may miss.
+        own = self.changes.get(name)
+        if isinstance(own, tuple) and all(isinstance(x, tuple) for x in own):
+            mirrored = tuple(x[::-1] for x in own)
+            if mirrored != own or name == "stretch":
+                return earlier.but(**{name: mirrored})
         return earlier.without(name) if name != "data" else earlier

@@ -178,8 +178,9 @@ class _Numbers(typing.NamedTuple):
             return like
         if self.chance.random() < self.large:
             most = size * (1 + self.is_extent)
-            near = (size - 1, size, size // 2, size // 3 + 1, most, 3 * most // 4 + 1)
-            number = choose((*near, *(n for n in _LARGE if n <= most)))
+            near = (size - 1, size, size // 2, size // 3 + 1, most, most, 3 * most // 4 + 1)
+            fixed = [n for n in _LARGE if n <= most]
+            number = choose(fixed if fixed and self.chance.random() < 0.3 else near)
         else:
             number = choose(_VAST if self.may_be_vast and self.chance.random() < 0.15 else _SMALL)
         return -number if self.is_signed and self.chance.random() < 0.4 else number

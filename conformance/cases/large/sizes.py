@@ -79,14 +79,14 @@ class Base:
     def __init__(self, op: Op[Any], name: str) -> None:
         self.op, self.case = op, _declared(op, name, {})
         dtype = usual_dtype(op, self.case)
-        measure = dtype and measured(op, self.case, dtype)
+        measure = dtype and measured(op, self.case, dtype, math.inf)
         if not (dtype and measure):
             raise OpError(f"the case {name!r} of {op.name} cannot be run without its data")
         self.dtype: DType = dtype
         self.measure = measure
         self.roles: Roles | None = roles_of(op, self.case, dtype)
         self._slots = _slots(self.case)
-        self._counts = self._elements(self.case) or []
+        self._counts = self._elements(self.case) or [0]
         self.sizes: dict[str, Size] = {}
         if all(self._counts):
             self._find_sizes()

@@ -1,22 +1,18 @@
-"""The series that vary all else: settings, values, memory and placement, alone and crossed."""
+"""The series that vary all else: settings, values, memory and placement, each on its own."""
 
 import itertools
 
 from conformance.cases.large import memory, values
-from conformance.cases.large.calls import draws
 from conformance.cases.large.forms import broadcasts
-from conformance.cases.large.placements import MESHES, MOST_RANKS
-from conformance.cases.large.point import Point
+from conformance.cases.large.placements import MESHES
 from conformance.cases.large.settings import settings_of
-from conformance.cases.series.crossing import crossed
 from conformance.cases.series.drawing import dtypes_of
 from conformance.cases.series.fame import RARE
 from conformance.cases.series.planner import LONG, MEDIUM, SMALL, Planner, Points, turns
 from refflow.core.dtypes import bfloat16, float16, float32, float64, int64
 
-_CROSSINGS = (2.5, 20, 60)
-"""Crossed cases for each size and setting of an op: a rare one, a common one, and a busy one."""
 _SINGLE_SETTINGS = (0, 24, 48)
+"""Cases for each setting of an op: a rare one, a common one, and a busy one."""
 _STRETCHES = (4, 24, 96)
 
 
@@ -46,36 +42,6 @@ def extremes(plan: Planner) -> Points:
         yield other if other and other.measure and other.measure.work <= LONG else None
 
 
-def _labels(point: Point) -> list[str]:
-    own, tensors = settings_of(point.base), list(draws(point.case).values())
-    shape = tensors[0].shape if tensors else ()
-    found = {k: own.label(k, point.changes.get(k, x), len(shape)) for k, x in own.declared.items()}
-    windows = (point.sizes[k] for k, x in point.base.sizes.items() if x.is_window)
-    found |= {
-        "case": point.base.case.name,
-        "dtype": point.dtype.name,
-        "aligned": str(bool(shape) and shape[-1] % 8 == 0),
-        "window": str(sorted(set(windows))),
-        "stretch": str(point.changes.get("stretch")),
-    }
-    return sorted(f"{name}={label}" for name, label in found.items())
-
-
-def triples(plan: Planner) -> Points:
-    """Adds a point as long as it brings three settings together for the first time."""
-    count = max(len(settings_of(base).names) for base in plan.bases) + 2 * broadcasts(plan.op)
-    seen: set[tuple[str, ...]] = set()
-    most = min(4 * count, 16) * (plan.fame + 1)
-    for _ in range(most + most // 2):
-        dtype = next(plan.dtype_turns)
-        point = plan.point(SMALL, dtype, plan.chance.uniform(0.4, 1))
-        if point and (fresh := set(itertools.combinations(_labels(point), 3)) - seen):
-            seen |= fresh
-            yield point
-            if not (most := most - 1):
-                return
-
-
 def stretches(plan: Planner) -> Points:
     """Broadcasting among several axes of more than one place."""
     for turn in range(_STRETCHES[plan.fame] * broadcasts(plan.op)):
@@ -88,9 +54,9 @@ def stretches(plan: Planner) -> Points:
 def regimes(plan: Planner) -> Points:
     halves = turns((float16, bfloat16), plan.chance)
     for regime, bases in plan.regimes().items():
-        both = float32, next(halves)
-        for dtype in both if plan.fame != RARE else both[plan.chance.random() < 0.3 :][:1]:
-            point = plan.point(SMALL / (4 if plan.is_simple else 1), dtype, 0.2, among=bases)
+        one = next(halves) if plan.chance.random() < 0.3 else float32
+        for dtype in (one,) if plan.fame == RARE and not plan.is_simple else plan.floats[:3]:
+            point = plan.point(SMALL / (8 if plan.is_simple else 2), dtype, 0.2, among=bases)
             yield point and plan.draw.in_regime(point, regime)
     point = plan.point(SMALL, float64, 0.2) if float64 in plan.floats else None
     yield point and plan.draw.in_regime(point, "spread" if plan.is_simple else "offset")
@@ -154,23 +120,8 @@ def placements(plan: Planner) -> Points:
         yield point and plan.draw.on_mesh(plan.draw.suited(point, 0.3), next(meshes), turn)
 
 
-def crossings(plan: Planner) -> Points:
-    settings = max(len(settings_of(base).names) for base in plan.bases)
-    is_unary = plan.is_simple and not broadcasts(plan.op)
-    factors = 1 + len(plan.sizes()) + settings + 4 * broadcasts(plan.op)
-    for _ in range(round(_CROSSINGS[plan.fame] * factors / (3 if is_unary else 1))):
-        is_layer = plan.layers and plan.chance.random() < 0.3
-        base = plan.chance.choice(plan.layers) if is_layer else next(plan.base_turns)
-        dtype = next(plan.dtype_turns) or next(plan.rare_turns)
-        is_slight = plan.is_simple or plan.fame == RARE
-        work = SMALL * plan.chance.choice((0.5, 1, 2, 2, 4, 8, 24)) / (1 + 5 * is_slight)
-        own = dtype if dtype in dtypes_of(base) else base.dtype
-        yield crossed(plan.chance, base, own, work, MOST_RANKS)
-
-
 SERIES = (
-    *(single_settings, extremes, triples, stretches),
+    *(single_settings, extremes, stretches),
     *(regimes, specials, indices),
     *(arrangements, squares, second_calls, placements),
-    crossings,
 )

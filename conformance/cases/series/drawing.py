@@ -110,7 +110,7 @@ class Drawer:
                 return other
         return None
 
-    def with_setting(self, point: Point, name: str, large: float = 0.1) -> Point | None:
+    def with_setting(self, point: Point, name: str, large: float = 0.2) -> Point | None:
         own = settings.settings_of(point.base)
         shape = next((x.shape for x in draws(point.case).values()), ())
         other = self._valid(point, lambda: {name: own.drawn(name, shape, self.chance, large)})
@@ -149,14 +149,15 @@ class Drawer:
 
     def with_settings(self, point: Point, share: float) -> Point:
         """About that share of its settings are drawn anew."""
-        names, counts = settings.settings_of(point.base).names, forms.input_counts(point.base)
+        own, counts = settings.settings_of(point.base), forms.input_counts(point.base)
         if counts and self.chance.random() < share:
             other = point.but(inputs=self.chance.choice(counts))
             point = other if other.measure else point
         if self.chance.random() < 0.15 + share:
             point = self.with_window(point) or point
-        for name in names:
-            if self.chance.random() < share:
+        for name in own.names:
+            # Sizes of the result that stayed as declared would be a toy's beside the operand's.
+            if self.chance.random() < (0.85 if share and own.is_extent(name) else share):
                 point = self.with_setting(point, name) or point
         return (self.chance.random() < 1.5 * share and self.with_stretch(point)) or point
 

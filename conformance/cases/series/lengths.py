@@ -5,8 +5,9 @@ import itertools
 from conformance.cases.large import values
 from conformance.cases.large.calls import draws
 from conformance.cases.large.forms import broadcasts
+from conformance.cases.large.models import layers_of
 from conformance.cases.large.point import PERIOD, Point
-from conformance.cases.large.sizes import Base, Size
+from conformance.cases.large.sizes import Base, Size, base_of
 from conformance.cases.series.drawing import ARITIES, STYLES, dtypes_of
 from conformance.cases.series.fame import BUSY, COMMON, RARE
 from conformance.cases.series.planner import BULK, LONG, MEDIUM, SMALL, Planner, Points, turns
@@ -69,7 +70,7 @@ def long_loops(plan: Planner) -> Points:
         return
     every = [(*pair, dtype) for pair in looped for dtype in plan.floats[:3]]
     for base, name, dtype in plan.chance.sample(every, min(len(every), _MOST_LOOPS)):
-        length = plan.chance.randrange(*_LOOP_LENGTHS[dtype])
+        length = plan.chance.randrange(*_LOOP_LENGTHS[dtype if dtype.is_half else float32])
         point = _as_long_as_can_be(plan, name, [base], length, LONG / 3, dtype, 0)
         yield point and plan.draw.suited(point, 0.3)
     pairs = turns(looped, plan.chance)
@@ -159,7 +160,7 @@ def arities(plan: Planner) -> Points:
 
 def models(plan: Planner) -> Points:
     """Each layer as it is, and in half precision with its channels last, if it can."""
-    for base in plan.layers:
+    for base in (base_of(plan.op, layer.name) for layer in layers_of(plan.op)):
         yield Point(base, base.dtype, {})
         half = plan.chance.choice((float16, bfloat16))
         has_layouts = "channels_last" in base.case.attrs

@@ -46,7 +46,7 @@ class Planner:
         fixed = [base for base in everything if _has_given_data(base)]
         self.bases = [base for base in everything if base not in fixed] or fixed
         self.special = [base for base in fixed if base not in self.bases]
-        self.layers = [base_of(op, layer.name) for layer in layers_of(op)]
+        self.layers = [x for layer in layers_of(op) if (x := base_of(op, layer.name)).sizes]
         taken = {dtype for base in self.bases for dtype in dtypes_of(base)}
         self.floats = [x for x in (float32, float16, bfloat16, float64) if x in taken]
         self.rare = sorted(taken - {float32, float16, bfloat16} or taken, key=str)

@@ -20,7 +20,7 @@ from refflow.core.cases import (
     indices,
     uniform,
 )
-from refflow.core.dtypes import ALL, FLOATS, NUMBERS, int32, int64
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, float32, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import Shard
@@ -261,6 +261,7 @@ def gather_nd_cases(n: Extent) -> Cases:
     x = uniform(n(3), n(3), n(4))
     yield Case("slices", x, indices(n(5), 2, below=n(3)))
     yield Case("elements", x, indices(n(2), n(2), 3, below=n(3)).of(int32))
+    yield Case("six-coordinates", uniform(*[2] * 6, n(2)), indices(n(5), 6, below=2)).only(float32)
     yield Case("one-coordinate-past-the-end", x, given([[0, n(3)]], int64)).refused()
 
 
@@ -291,6 +292,8 @@ def scatter_nd_on_shard(shard: Shard, updates: Value, index: Value, *, shape: Sh
 @scatter_nd.cases
 def scatter_nd_cases(n: Extent) -> Cases:
     yield Case("repeats", uniform(n(7), n(4)), indices(n(7), 2, below=2), shape=(2, 3, n(4)))
+    deep = uniform(n(7), n(2)), indices(n(7), 6, below=2)
+    yield Case("six-coordinates", *deep, shape=(*[2] * 6, n(2))).only(float32)
     yield Case("past-the-end", uniform(1), given([[0, 3]], int64), shape=(2, 3)).refused()
 
 
