@@ -14,10 +14,12 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Op
 from refflow.core.value import Shape, Value
+from refflow.engines.layers import products
 from refflow.ops import logic, reductions
 from refflow.ops._shapes import normal_axes
 from refflow.ops.elementwise import arithmetic, special
 from refflow.ops.index import ordering
+from refflow.ops.linalg import matrix_products
 from refflow.ops.reductions import Axes
 from refflow.ops.shape import shaping
 
@@ -131,6 +133,7 @@ def _from_node(function: Callable[[float], float], sign: int, x: Array) -> Array
 
 SHORTCUTS: dict[Op[Value], Callable[..., Array | None]] = {
     logic.where: _where,
+    matrix_products.matmul: products.matmul,
     reductions.reduce_sum: _reduce_sum,
     ordering.argsort: _argsort,
     arithmetic.maximum: lambda a, b: _clip(a, low=b, high=math.inf),

@@ -48,7 +48,7 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
             result = _primitive(op, inputs, attrs)
         elif (
             isinstance(op, Composite)
-            and not (is_tracked and op.vjps)
+            and not (is_tracked and (op.vjps or whole_ops.has_gradients(op, inputs, attrs)))
             and not (is_sharded and op.sharding_rule)
         ):
             return _decompose(op, inputs, attrs, is_plain=not (is_tracked or is_sharded))
@@ -62,7 +62,7 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
         if op.vjps:
             autodiff.record(op, inputs, attrs, result)
         elif isinstance(op, Composite):
-            pullback = autodiff.recomputing(partial(_op_by_op, op, attrs), inputs)
+            pullback = whole_ops.pullback(op, inputs, attrs, partial(_op_by_op, op, attrs))
             autodiff.record_function(op.name, inputs, as_tuple(result), pullback)
     return result
 

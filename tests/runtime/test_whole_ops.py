@@ -3,16 +3,22 @@
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import refflow.eager as flow
-from refflow.core import dtypes
+from refflow.core import autodiff, dtypes
 from refflow.core.context import using
 from refflow.core.errors import OpError
+from refflow.core.op import as_tuple
 from refflow.core.registry import OPS
+from refflow.dist.layout import Layout, Placement
+from refflow.engines import threads
 from refflow.engines.counting import CountingEngine
+from refflow.engines.layers import convolution, depthwise, norms
 from refflow.runtime.blocks import BLOCK
 from refflow.runtime.host import from_numpy, to_numpy
-from refflow.runtime.whole_ops import WAYS
+from refflow.runtime.relayout import to_layout
+from refflow.runtime.whole_ops import WAYS, convolutions
 
 
 @pytest.fixture
@@ -35,29 +41,171 @@ def by_formula(function, *arguments, **attrs):
         return function(*arguments, **attrs)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_depthwise_convolution_and_its_gradients(seed, taken):
-    random = np.random.default_rng(seed)
-    rank = seed % 3 + 1
-    space = random.integers(0, 4, rank) + [700, 30, 17][rank - 1]
-    kernel, strides = random.integers(1, 6 - rank // 3 * 2, rank), random.integers(1, 4, rank)
-    options = {"stride": strides, "padding": random.integers(0, 4, rank)}
-    options["dilation"] = np.where(strides == 1, random.integers(1, 3, rank), 1)
-    options = {name: tuple(x.tolist()) for name, x in options.items()}
-    arrays = random.normal(size=(2, 3, *space)), random.normal(size=(3, 1, *kernel))
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(convolutions, "_LARGE", 0)
+    for module, name, size in [
+        (convolution, "_COPIED", 1),
+        (convolution, "_LEAST_PLACES", 50),
+        (depthwise, "_PLACES", 150),
+        (depthwise, "_RESULTS", 400),
+        (norms, "_BLOCK", 3000),
+        (norms, "_RUN", 16),
+    ]:
+        monkeypatch.setattr(module, name, size)
+
+
+def assert_as_in_torch(function, *arrays):
     found = []
     for library in (flow, torch):
-        x, weight = (library.tensor(each, requires_grad=True) for each in arrays)
-        y = getattr(library.nn.functional, f"conv{rank}d")(x, weight, groups=3, **options)
-        found.append([y.detach(), *library.autograd.grad(y.sin().sum(), [x, weight])])
+        inputs = [library.tensor(each, requires_grad=True) for each in arrays]
+        y = function(library.nn.functional, *inputs)
+        found.append([y.detach(), *library.autograd.grad(y.sin().sum(), inputs)])
     for ours, theirs in zip(*found, strict=True):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-9)
+
+
+@pytest.mark.parametrize(("groups", "depth", "filters"), [(3, 1, 3), (1, 3, 4), (2, 2, 6)])
+@pytest.mark.parametrize("seed", range(60))
+def test_convolution_and_its_gradients(seed, groups, depth, filters, taken, small_blocks):
+    random = np.random.default_rng(seed)
+    rank = seed % 3 + 1
+    kernel, dilations = random.integers(1, 6 - rank // 3 * 2, rank), random.integers(1, 4, rank)
+    space = (kernel - 1) * dilations + random.integers(1, [400, 40, 9][rank - 1], rank)
+    options = {"stride": random.integers(1, 5, rank), "padding": random.integers(0, 4, rank)}
+    options = {name: tuple(x.tolist()) for name, x in (options | {"dilation": dilations}).items()}
+    assert_as_in_torch(
+        lambda F, *inputs: getattr(F, f"conv{rank}d")(*inputs, groups=groups, **options),
+        random.normal(size=(3, groups * depth, *space)),
+        random.normal(size=(filters, depth, *kernel)),
+    )
     assert taken == {f"conv{rank}d", "conv_transpose", "conv_filter_gradient"}
+
+
+NORMS = {
+    "batch_norm_training": (
+        6,
+        lambda F, x, *affine: F.batch_norm(x, None, None, *affine, training=True),
+    ),
+    "layer_norm": (45, lambda F, x, *affine: F.layer_norm(x, (45,), *affine)),
+    "group_norm": (6, lambda F, x, *affine: F.group_norm(x, 2, *affine)),
+}
+
+
+@pytest.mark.parametrize("parameters", range(3))
+@pytest.mark.parametrize("name", NORMS)
+def test_normalisations_and_their_gradients(name, parameters, taken, small_blocks):
+    random, (size, function) = np.random.default_rng(0), NORMS[name]
+    x = random.normal(5, size=(4, 6, 9, 45))
+    assert_as_in_torch(function, x, *random.normal(size=(parameters, size)))
+    assert taken == {name}
+
+
+@pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.float64], ids=str)
+@pytest.mark.parametrize(
+    ("name", "vectors", "attrs"),
+    [
+        ("batch_norm", [6] * 4, {}),
+        ("batch_norm_training", [45] * 2, {"axis": -1}),
+        ("sync_batch_norm", [4], {"axis": 0}),
+        ("rms_norm", [(9, 45)], {"begin_axis": 2}),
+        ("instance_norm", [6] * 2, {"epsilon": 0.5}),
+    ],
+)
+def test_normalisations_give_their_formulas_results(name, vectors, attrs, dtype, taken):
+    random = np.random.default_rng(0)
+    x, dy = (from_numpy(random.normal(size=(4, 6, 9, 45)), dtype) for _ in range(2))
+    others = [from_numpy(random.uniform(1, 2, shape), dtype.accumulator) for shape in vectors]
+
+    def results():
+        inputs = [autodiff.track(each) for each in (x, *others)]
+        y, *statistics = as_tuple(OPS[name](*inputs, **attrs))
+        untracked = as_tuple(OPS[name](x, *others, **attrs))
+        return [y, *statistics, *untracked, *autodiff.gradients([(y, dy)], inputs)]
+
+    for ours, theirs in zip(results(), by_formula(results), strict=True):
+        assert ours.type == theirs.type
+        arrays = [to_numpy(each).astype(float) for each in (ours, theirs)]
+        np.testing.assert_allclose(*arrays, rtol=1e-2 if dtype.is_half else 1e-9, atol=1e-4)
+    assert taken == {name}
+
+
+def test_a_normalisation_is_differentiated_twice():
+    random, found = np.random.default_rng(0), []
+    arrays = random.normal(size=(200, 64)), random.normal(size=64)
+    for library in (flow, torch):
+        x, gamma = (library.tensor(each, requires_grad=True) for each in arrays)
+        y = library.nn.functional.layer_norm(x, (64,), gamma)
+        (dx,) = library.autograd.grad(y.sin().sum(), x, create_graph=True)
+        found.append(library.autograd.grad(dx.square().sum(), gamma)[0].numpy())
+    np.testing.assert_allclose(*found, rtol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [3, 1000])
+@pytest.mark.parametrize("sbp", ["S(0)", "S(1)", "B", "P"])
+def test_gradients_of_a_normalisation_on_shards(sbp, rows):
+    """Of three rows, the fourth rank has none."""
+    random, placement = np.random.default_rng(0), Placement.of("cpu", range(4))
+    width = 30_000 // rows
+    arrays = *random.normal(size=(2, rows, 3 * width)), *random.normal(size=(2, 3 * width))
+
+    def gradients(own, others):
+        layouts = own, others, others, others
+        x, dy, *affine = (
+            to_layout(from_numpy(a), to) for a, to in zip(arrays, layouts, strict=True)
+        )
+        inputs = [autodiff.track(each) for each in (x, *affine)]
+        return map(to_numpy, autodiff.gradients([(OPS["layer_norm"](*inputs), dy)], inputs))
+
+    found = gradients(Layout.of(placement, [sbp]), placement.broadcast())
+    for ours, theirs in zip(found, by_formula(gradients, None, None), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+def network():
+    flow.manual_seed(0)
+    layers = [flow.nn.Conv2d(16, 48, 3, padding=1), flow.nn.BatchNorm2d(48)]
+    layers += [flow.nn.Conv2d(48, 48, 3, 2, groups=48), flow.nn.Flatten(2)]
+    layers += [flow.nn.LayerNorm(361), flow.nn.Linear(361, 777), flow.nn.Linear(777, 300)]
+    return flow.nn.Sequential(*layers), flow.randn(3, 16, 40, 40)
+
+
+def test_no_result_depends_on_the_number_of_threads(small_blocks):
+    found = set()
+    for count in (1, 2, 3):
+        model, x = network()
+        with threads.limited(count), threadpool_limits(count, "blas"):
+            model(x).square().sum().backward()
+            assert {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"} == {
+                count
+            }
+        found.add(b"".join(weight.grad.numpy().tobytes() for weight in model.parameters()))
+    assert len(found) == 1
+
+
+def test_a_training_graph_takes_the_same_steps_as_eager_mode():
+    class Step(flow.nn.Graph):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+            self.add_optimizer(flow.optim.SGD(model.parameters(), 0.01))
+
+        def build(self, x):
+            (loss := self.model(x).square().mean()).backward()
+            return loss
+
+    (model, x), graph = network(), Step(network()[0])
+    optimizer = flow.optim.SGD(model.parameters(), 0.01)
+    for _ in range(4):
+        optimizer.zero_grad()
+        (loss := model(x).square().mean()).backward()
+        optimizer.step()
+        assert graph(x).item() == loss.item()
 
 
 @pytest.mark.parametrize("dtype", [dtypes.float16, dtypes.float32], ids=str)
 @pytest.mark.parametrize("special", [1, np.inf])
-def test_channels_last_half_precision_and_infinities(dtype, special, taken):
+def test_channels_last_half_precision_and_infinities(dtype, special, taken, small_blocks):
     random = np.random.default_rng(0)
     x, weight = (random.integers(1, 3, shape) * 1.0 for shape in [(1, 20, 20, 8), (8, 3, 3, 1)])
     x[0, 4, 0, 1] = weight[2, 0, 0, 0] = special
@@ -75,10 +223,10 @@ def test_channels_last_half_precision_and_infinities(dtype, special, taken):
             by_formula(OPS[name], *operands, **attrs, **more),
         )
         np.testing.assert_array_equal(*map(to_numpy, both), strict=True)
-    assert len(taken) == (3 if special == 1 else 0)
+    assert len(taken) == (3 if special == 1 else 2)
 
 
-def test_a_compiled_graph_keeps_the_bits(taken):
+def test_a_compiled_graph_keeps_the_bits(taken, small_blocks):
     class Forward(flow.nn.Graph):
         def __init__(self):
             super().__init__()

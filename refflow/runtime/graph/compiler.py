@@ -18,7 +18,7 @@ from refflow.runtime import blocks
 from refflow.runtime.graph import passes
 from refflow.runtime.graph.executor import run_graph
 from refflow.runtime.graph.tracer import Trace
-from refflow.runtime.whole_ops import has_way
+from refflow.runtime.whole_ops import has_gradients, has_way
 
 Feeds = Mapping[str, Value]
 Result = TypeVar("Result")
@@ -36,18 +36,16 @@ _PASSES = (
 class _Flattening(Trace):
     """Records whole only what dispatch runs as one unit: on shards, in blocks, or its own way."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._runner = context.engine
-
     def takes_whole(self, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> bool:
-        if not isinstance(op, Composite) or self._runner.takes_whole(op):
+        if not isinstance(op, Composite) or self.runner.takes_whole(op):
             return True
         is_taped = context.grad_enabled and not op.vjps and any(x.node for x in inputs)
         if any(x.layout for x in inputs):
             return op.sharding_rule is not None
+        if is_taped:
+            return has_gradients(op, inputs, attrs)
         is_blocked = op.is_pointwise and blocks.is_large(inputs)
-        return not is_taped and (is_blocked or has_way(op, inputs, attrs, self._runner))
+        return is_blocked or has_way(op, inputs, attrs, self.runner)
 
     def record(
         self, op: Op[Any], inputs: Sequence[Value], attrs: Attrs, results: Sequence[Value]

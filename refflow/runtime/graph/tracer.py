@@ -50,6 +50,8 @@ class Trace:
     def __init__(self) -> None:
         self.graph = Graph()
         self.runs = 0
+        self.runner = context.engine
+        """The engine that is expected to run the graph."""
         self._sources: dict[Hashable, tuple[_Symbol, Callable[[], Value]]] = {}
         self._count = 0
 

@@ -1,0 +1,35 @@
+"""What the numpy engine's own algorithm for a composite consists of."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.dtypes import Array
+from refflow.core.op import Attrs
+from refflow.core.value import TensorType, Value
+
+Types = Sequence[TensorType]
+
+
+class Way(NamedTuple):
+    suits: Callable[[Types, Attrs], Any]
+    """It is given the types of the inputs, and then of the first result."""
+    run: Callable[[Sequence[Value], Types, Attrs], Any]
+    """None leaves these values to the formula."""
+    keeps_gradients: bool = False
+    """Whether it calls ops, through which gradients pass."""
+    gradients: Callable[[Value, Sequence[Value], Attrs], list[Value]] | None = None
+    """Those of all the inputs, from that of the first result. Other results are constants."""
+
+
+def widened(x: Value) -> Array:
+    return np.asarray(x.array, x.dtype.accumulator.numpy)
+
+
+def blank(shape: Sequence[int], like: Array) -> Array:
+    return np.empty(shape, like.dtype)
+
+
+def as_result(array: Array, type: TensorType) -> Value:
+    return Value(np.asarray(array, type.dtype.numpy), type)
