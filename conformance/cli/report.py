@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,7 +57,8 @@ def joined(parts: Mapping[Path, "Report"]) -> "Report":
     setting = first.setting | {"device": " | ".join(devices)}
     del setting["part"]
     not_run = sum(own.not_run for own in parts.values())
-    return replace(first, verdicts=verdicts, not_run=not_run, setting=setting, facts=facts)
+    left_out = sum(own.left_out for own in parts.values())
+    return Report(first.backend, verdicts, first.command, not_run, setting, facts, left_out)
 
 
 def _common(part: "Report") -> dict[str, str]:

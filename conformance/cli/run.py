@@ -98,7 +98,8 @@ class Run:
             setting["baseline"] = str(baseline.path)
         verdicts = [verdict for x in self._entries if (verdict := self._reached.get(x.id))]
         not_run = len(self._entries) - len(self._reached)
-        return Report(self.way_in.name, verdicts, command, not_run, setting, facts)
+        left_out = len(self._reached) - len(verdicts)
+        return Report(self.way_in.name, verdicts, command, not_run, setting, facts, left_out)
 
     def shrink(self, report: Report, backend: Backend) -> None:
         """Not if the user is after one case, nor if the cases or the results are given."""

@@ -28,6 +28,8 @@ class Report:
     """What the verdict holds for: the tier, the seed, the device and the profile."""
     facts: dict[str, str] = field(default_factory=dict)
     """What the adapter says of itself, such as its version and whether it uses TF32."""
+    left_out: int = 0
+    """The drawn cases that proved unable to judge a backend fairly."""
 
     def __post_init__(self) -> None:
         self.facts = {name: x for name, x in self.facts.items() if self.setting.get(name) != x}
@@ -71,6 +73,7 @@ class Report:
             "unexpected_passes": len(self.unexpected_passes),
             "decomposed": sum(v.is_decomposed and v.status == "passed" for v in self.verdicts),
             "not_run": self.not_run,
+            "left_out": self.left_out,
         }
 
     @property
@@ -139,15 +142,17 @@ class Report:
         """Any other text raises a ValueError, a LookupError or a TypeError."""
         stored = json.loads(text)
         verdicts = [_verdict(case, stored["traits"]) for case in stored["cases"]]
+        setting, facts = (
+            {str(k): str(x) for k, x in dict(stored[key]).items()} for key in ("setting", "facts")
+        )
         return cls(
             str(stored["backend"]),
             verdicts,
             list(map(str, stored["command"])),
             int(stored["summary"]["not_run"]),
-            *(
-                {str(k): str(x) for k, x in dict(stored[key]).items()}
-                for key in ("setting", "facts")
-            ),
+            setting,
+            facts,
+            int(stored["summary"].get("left_out", 0)),
         )
 
 

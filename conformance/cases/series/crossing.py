@@ -140,7 +140,8 @@ def _among_other_calls(draw: Drawer, point: Point) -> Point | None:
     if point.base.op.law:
         return None
     if draw.chance.random() < 0.65:
-        return draw.with_use(point, draw.chance.choice([*memory.USES]))
+        uses = [x for x in memory.USES if x != "rewritten" or "view" not in point.changes]
+        return draw.with_use(point, draw.chance.choice(uses))
     own = [name for name in point.changes if name in (*point.sizes, *point.case.attrs)]
     return draw.after_another(point, draw.chance.choice(["data", *own]))
 

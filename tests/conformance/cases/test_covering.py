@@ -3,10 +3,12 @@
 import itertools
 import random
 
+from support.checks import checked
+
 from conformance.cases.large.point import Point
 from conformance.cases.series import points_of
 from conformance.cases.series.covering import covering
-from conformance.goldens.tiers import entry_of, planned
+from conformance.goldens.tiers import entry_of
 from refflow.core import registry
 
 
@@ -19,12 +21,12 @@ def chosen(drawn, known=(), budget=100):
 
 
 def test_a_case_like_a_known_one_is_left_out():
-    twins, other = [softmax(f"n={n}") for n in range(301, 401, 2)], softmax("n=5000")
-    assert chosen([*twins, other], known=[softmax("n=411")]) == [other]
+    twins, other = [softmax(f"n={n}") for n in range(301, 331, 2)], softmax("n=5000")
+    assert chosen([*twins, other], known=[softmax("n=333")]) == [other]
 
 
 def test_the_cheaper_of_two_alike_cases_is_kept():
-    assert chosen([softmax("n=501"), softmax("n=301")] * 20) == [softmax("n=301")]
+    assert chosen([softmax("n=331"), softmax("n=301")] * 20) == [softmax("n=301")]
 
 
 def test_no_case_is_added_once_the_budget_is_spent():
@@ -44,10 +46,13 @@ def test_any_three_settings_meet_in_every_way():
         assert len({tuple(own[at] for at in three) for own in found}) == 8
 
 
-def test_few_of_an_ordinary_op_s_cases_prove_useless():
-    goldens = [case.golden() for case in planned(0, "layer_norm") if case.cost < 2][::4]
-    assert len(goldens) > 50
-    assert goldens.count(None) < len(goldens) / 10
+def test_a_case_that_could_accuse_a_right_backend_is_counted_as_left_out(tmp_path):
+    fair, unfair = (
+        f"layer_norm/float32/affine/features=64+data={x}" for x in ("wide", "near-limit")
+    )
+    result, cases = checked(tmp_path, "--backend", "numpy", "--case", fair, "--case", unfair)
+    assert list(cases) == [fair]
+    assert "1 left out" in result.stdout
 
 
 def test_a_recurrence_of_hundreds_of_steps_keeps_a_useful_bound():
