@@ -23,7 +23,7 @@ _HOST_DEVICES = 8
 
 class JaxBackend:
     decompose = True
-    refusals = (ArithmeticError, IndexError, TypeError, ValueError)
+    refusals = (ArithmeticError, AssertionError, IndexError, TypeError, ValueError)
 
     def __init__(self, device: str = "cpu", tf32: str = "off", formulas: str = "on") -> None:
         wanted = Device.named(device)

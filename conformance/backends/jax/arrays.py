@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax, nn
 
 from conformance.backends.jax._table import OPS, translates
-from conformance.backends.tables import Ints, Tensor, Tensors, all_axes, as_slices, border
+from conformance.backends.tables import Ints, Tensor, Tensors, all_axes, as_slices, border, require
 
 OPS.update(
     identity=jnp.copy,
@@ -20,7 +20,6 @@ OPS.update(
     stack=lambda *parts, axis: jnp.stack(parts, axis),
     flip=lambda x, axes: jnp.flip(x, axes),
     roll=lambda x, shifts, axes: jnp.roll(x, shifts, axes),
-    tile=lambda x, repeats: jnp.tile(x, repeats),
     repeat_interleave=jnp.repeat,
     iota=lambda size: jnp.arange(size),
     arange=lambda start, step, size, dtype: (jnp.arange(size) * step + start).astype(dtype),
@@ -53,6 +52,12 @@ def _each(x: Tensor, index: Tensor) -> Tensor:
 
 def _along(x: Tensor, index: Tensor, axis: int) -> tuple[Any, ...]:
     return (*[slice(None)] * all_axes(x, [axis])[0], index)
+
+
+@translates
+def tile(x: Tensor, repeats: Ints) -> Tensor:
+    require(min(repeats, default=0) >= 0, "a count is negative")
+    return jnp.tile(x, repeats)
 
 
 @translates
