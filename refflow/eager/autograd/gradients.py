@@ -10,6 +10,7 @@ from refflow.core.context import context
 from refflow.core.errors import DistributionError, RefflowError
 from refflow.core.origin import on_behalf
 from refflow.core.value import Value
+from refflow.dist.world import world
 from refflow.eager.autograd.row_gradients import gradient_from, row_storage
 from refflow.eager.base import Leaf, Tensor, TensorBase, check_alike, leader, wrap
 from refflow.ops.shape.shaping import as_dtype, full_like
@@ -106,9 +107,18 @@ def _accumulate(tensor: Tensor, gradient: Gradient) -> Tensor:
     elif is_nested or old.requires_grad:
         tensor._grad = tensor.wrap(old._laid_out(old.value + gradient))
     else:
-        old.rebind(old._laid_out(old.value + gradient))
+        is_first = _is_cleared(old.value) and old.value.type == gradient.type
+        old.rebind(old._laid_out(gradient if is_first else old.value + gradient))
         return old
     return tensor._grad
+
+
+def _is_cleared(x: Value) -> bool:
+    """Whether it is the broadcast zero that `zero_grad` left. Tools see the sum all the same."""
+    engine, shards = context.engine, [x.data] if x.layout is None else x.shards.values()
+    if context.listeners or context.trace or (x.layout and world().size > 1):
+        return False
+    return all(engine.is_uniform(data) and not engine.get(data).flat[:1].any() for data in shards)
 
 
 @on_behalf("backward")
