@@ -14,11 +14,11 @@ from refflow.core.registry import OPS
 from refflow.dist.layout import Layout, Placement
 from refflow.engines import threads
 from refflow.engines.counting import CountingEngine
-from refflow.engines.layers import convolution, depthwise, norms
+from refflow.engines.layers import convolution, depthwise, norms, pooling
 from refflow.runtime.blocks import BLOCK
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
-from refflow.runtime.whole_ops import WAYS, convolutions
+from refflow.runtime.whole_ops import WAYS, windowed
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def by_formula(function, *arguments, **attrs):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(convolutions, "_LARGE", 0)
+    monkeypatch.setattr(windowed, "_LARGE", 0)
     for module, name, size in [
         (convolution, "_COPIED", 1),
         (convolution, "_LEAST_PLACES", 50),
@@ -51,6 +51,7 @@ def small_blocks(monkeypatch):
         (depthwise, "_RESULTS", 400),
         (norms, "_BLOCK", 3000),
         (norms, "_RUN", 16),
+        (pooling, "_RESULTS", 1000),
     ]:
         monkeypatch.setattr(module, name, size)
 
@@ -80,6 +81,25 @@ def test_convolution_and_its_gradients(seed, groups, depth, filters, taken, smal
         random.normal(size=(filters, depth, *kernel)),
     )
     assert taken == {f"conv{rank}d", "conv_transpose", "conv_filter_gradient"}
+
+
+@pytest.mark.parametrize("special", [0, np.nan, -np.inf])
+@pytest.mark.parametrize("seed", range(24))
+def test_max_pooling_finds_the_first_of_equal_elements(seed, special, taken, small_blocks):
+    random, rank = np.random.default_rng(seed), seed % 3 + 1
+    kernel, strides, dilations = (tuple(random.integers(1, 4, rank).tolist()) for _ in range(3))
+    attrs = {"kernel": kernel, "strides": strides, "dilations": dilations}
+    attrs |= {"pads": tuple((size // 2, size // 3) for size in kernel)}
+    attrs |= {"ceil_mode": seed % 2 == 0, "channels_last": seed % 5 == 0}
+    array = random.integers(-4, 2, (20, 12, *random.integers(9, 14, rank))).astype(np.float32)
+    array[0] = special
+    x = from_numpy(array, dtypes.float16 if seed % 4 == 0 else dtypes.float32)
+    x = OPS["transpose"](x, perm=(1, 0, *range(2, x.ndim))) if seed > 11 else x
+    for op in OPS["max_pool"], OPS["max_pool_indices"]:
+        both = op(x, **attrs), by_formula(op, x, **attrs)
+        np.testing.assert_array_equal(*map(to_numpy, both), strict=True)
+    assert "max_pool" in taken
+    assert special or "max_pool_indices" in taken
 
 
 NORMS = {

@@ -53,14 +53,14 @@ def reshaped(x: Array, *shape: int) -> Array:
         return copy.reshape(shape)
 
 
-def patches(x: Array, window: Window, counts: Shape) -> Array:
+def patches(x: Array, window: Window, counts: Shape, fill: float = 0) -> Array:
     """So many windows, as [C, N, *taps, *places]. It copies x only to pad it."""
     kernel, strides, dilations, before = window
     extents = reach(counts, kernel, strides, dilations)
     inner, outer = zip(*_overlaps(x.shape[2:], before, extents), strict=True)
     image = held = x[..., *inner]
     if held.shape[2:] != extents:
-        image = np.zeros(x.shape[:2] + extents, x.dtype)
+        image = np.full(x.shape[:2] + extents, fill, x.dtype)
         copy_into(image[..., *outer], held)
     return np.asarray(windows.formula(image, kernel=kernel, strides=strides, dilations=dilations))
 

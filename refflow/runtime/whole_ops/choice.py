@@ -11,10 +11,10 @@ from refflow.core.value import Value
 from refflow.engines.base import Engine
 from refflow.engines.host import NumpyEngine
 from refflow.runtime.inference import result_types
-from refflow.runtime.whole_ops import convolutions, matrices, normalizations, selection
+from refflow.runtime.whole_ops import matrices, normalizations, selection, windowed
 from refflow.runtime.whole_ops.way import Types
 
-WAYS = convolutions.WAYS | matrices.WAYS | normalizations.WAYS | selection.WAYS
+WAYS = windowed.WAYS | matrices.WAYS | normalizations.WAYS | selection.WAYS
 
 
 def _types(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> Types:

@@ -12,7 +12,7 @@ from refflow.core.value import Shape, TensorType, Value
 from refflow.engines.layers.norms import Rows
 from refflow.ops.nn import batch_normalization, normalization
 from refflow.runtime.inference import result_types
-from refflow.runtime.whole_ops.way import Types, Way, as_result, blank, widened
+from refflow.runtime.whole_ops.way import Types, Way, as_result, widened
 
 _LARGE = 2**13
 """Elements."""
@@ -63,7 +63,8 @@ class _Norm(NamedTuple):
 
     def run(self, inputs: Sequence[Value], types: Types, attrs: Attrs) -> Any:
         form, rows = self._rows(inputs, attrs)
-        y = blank(form.shape, x := _as_rows(inputs[0], form))
+        x = _as_rows(inputs[0], form)
+        y = np.empty(form.shape, x.dtype)
         if given := inputs[1 : self.affine_at]:
             mean, variance = map(widened, given)
             rows.forward_given(x, mean, variance, y)
@@ -78,7 +79,8 @@ class _Norm(NamedTuple):
 
     def gradients(self, dy: Value, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
         form, rows = self._rows(inputs, attrs)
-        dx = blank(form.shape, x := _as_rows(inputs[0], form))
+        x = _as_rows(inputs[0], form)
+        dx = np.empty(form.shape, x.dtype)
         totals = rows.backward(x, _as_rows(dy, form), dx)
         affine = zip(totals, inputs[1:], strict=False)
         own = [as_result(total.reshape(-1, *p.shape).sum(0), p.type) for total, p in affine]

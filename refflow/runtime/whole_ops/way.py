@@ -27,8 +27,10 @@ def widened(x: Value) -> Array:
     return np.asarray(x.array, x.dtype.accumulator.numpy)
 
 
-def blank(shape: Sequence[int], like: Array) -> Array:
-    return np.empty(shape, like.dtype)
+def blank(type: TensorType, order: Sequence[int]) -> Array:
+    """Room for a result before it is rounded, with the axes in that order in memory."""
+    array = np.empty([type.shape[axis] for axis in order], type.dtype.accumulator.numpy)
+    return array.transpose(sorted(range(len(order)), key=order.__getitem__))
 
 
 def as_result(array: Array, type: TensorType) -> Value:
