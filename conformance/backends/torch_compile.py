@@ -4,6 +4,7 @@ from typing import Any
 
 from conformance.backends.pytorch import PyTorchBackend
 from conformance.backends.pytorch._table import OPS, Tensor, torch
+from conformance.backends.pytorch.losses import ctc_loss
 from conformance.backends.tables import require
 from conformance.worker import Case
 
@@ -12,6 +13,11 @@ _UNTRACEABLE = (
     "lazy_adam_update",  # it needs sparse tensors
     *(f"multi_tensor_{kind}_update" for kind in ("sgd", "momentum", "adam")),  # eager-only kernels
 )
+
+
+def _ctc_loss(log_probs: Tensor, targets: Tensor, *lengths: Tensor, **attrs: Any) -> Tensor:
+    """The compiler needs the lengths as numbers, since the size of a buffer depends on them."""
+    return ctc_loss(log_probs, targets, *(x.tolist() for x in lengths), **attrs)
 
 
 class CompiledBackend(PyTorchBackend):
@@ -32,9 +38,11 @@ class CompiledBackend(PyTorchBackend):
         self._compiler = compiler
         for name in _UNTRACEABLE:
             OPS.pop(name, None)
+        OPS["ctc_loss"] = _ctc_loss
 
     def evaluated(self, case: Case, tensors: dict[str, Tensor]) -> list[Tensor]:
         """The table's Python is traced away first, so that no graph break runs an op eagerly."""
+        from torch._dynamo.exc import Unsupported
         from torch.fx.experimental.proxy_tensor import make_fx
 
         def calls(*inputs: Tensor) -> Any:
@@ -48,4 +56,7 @@ class CompiledBackend(PyTorchBackend):
         graph.recompile()
         torch.compiler.reset()
         compiled = torch.compile(graph, backend=self._compiler, fullgraph=True, dynamic=False)
-        return list(compiled(*tensors.values()))
+        try:
+            return list(compiled(*tensors.values()))
+        except Unsupported as error:  # a user's program would run that op eagerly
+            raise NotImplementedError(f"it cannot be compiled: {error}") from error
