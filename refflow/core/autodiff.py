@@ -2,8 +2,9 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
+from math import prod
 from operator import add, attrgetter
 from typing import Any, ClassVar, cast
 
@@ -58,6 +59,11 @@ class Node:
     )
     takes_postponed: ClassVar[bool] = False
     """Whether `pull` accepts a gradient that is not yet formed."""
+    large: ClassVar[int]
+    run_large_rule: ClassVar[Callable[..., Any]]
+    """Runs a gradient rule on tensors of `large` elements or more. `refflow.runtime` fills both."""
+    has_nested: ClassVar[bool] = False
+    """Whether this process has taken a gradient in order to differentiate it again."""
 
     def __init__(
         self, name: str, type: TensorType, parents: Sequence["Node"] = (), saved: Any = ()
@@ -74,6 +80,11 @@ class Node:
     def pull(self, dy: Any, wanted: Container["Node"]) -> Iterable[tuple["Node", Any]]:
         """What this node adds to the gradient of each wanted parent."""
         return ()
+
+    def add_terms(self, pending: dict["Node", Any], dy: Any, wanted: Container["Node"]) -> None:
+        for parent, part in self.pull(dy, wanted):
+            earlier = pending.get(parent)
+            pending[parent] = part if earlier is None else summed(earlier, part)
 
     def release(self) -> None:
         """Lets go of the tensors that were saved. A node that had none can be passed again."""
@@ -132,6 +143,8 @@ class _OpNode(Node):
                 self._check_intact(rule, arguments)
             if context.grad_enabled:
                 part = self._differentiable(rule, dy, arguments.copy())
+            elif prod(parent.type.shape) >= Node.large or prod(dy.type.shape) >= Node.large:
+                part = Node.run_large_rule(rule.function, dy, *arguments)
             else:
                 part = rule.function(dy, *arguments)
             parts.append((parent, part if part.type == parent.type else _fit(part, parent.type)))
@@ -327,8 +340,15 @@ def result_node(call: Node, position: int, type: TensorType) -> Node | None:
     return _ResultNode(call.name, type, (call,), position) if type.dtype.is_differentiable else None
 
 
-def recomputing(function: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> Pullback:
-    """A pullback that keeps only the inputs, and runs `function` again to differentiate it."""
+def recomputing(
+    function: Callable[..., Sequence[Value]],
+    inputs: Sequence[Value],
+    sums: Mapping[int, Any] | None = None,
+) -> Pullback:
+    """A pullback that keeps only the inputs, and runs `function` again to differentiate it.
+
+    It continues `sums`, which are gradients of inputs so far, by position.
+    """
 
     def pullback(cotangents: list[Value | None]) -> list[Value | None]:
         nested = context.grad_enabled
@@ -336,7 +356,8 @@ def recomputing(function: Callable[..., Sequence[Value]], inputs: Sequence[Value
             # Fresh nodes keep apart two inputs of which one was computed from the other.
             fresh = [x if x.node is None else OPS["identity"](x) for x in inputs]
             results = function(*fresh)
-        seeds = [(y, dy) for y, dy in zip(results, cotangents, strict=True) if dy is not None]
+        seeds = [(fresh[at], total) for at, total in (sums or {}).items()]
+        seeds += [(y, dy) for y, dy in zip(results, cotangents, strict=True) if dy is not None]
         return gradients(seeds, fresh, create_graph=nested, keep=True)
 
     return pullback
@@ -362,6 +383,7 @@ def backpropagate(
     pending: dict[Node, Any] = {}
     found = {}
     flat: set[Node] = set()
+    Node.has_nested = Node.has_nested or create_graph
     with using(grad_enabled=create_graph, phase="backward", site=context.site, subject=""):
         for node, dy in roots:
             pending[node] = pending[node] + dy if node in pending else dy
@@ -393,9 +415,7 @@ def backpropagate(
                     f"backward passes through {node.name} a second time, but its saved values "
                     "are released; give retain_graph=True the first time"
                 )
-            for parent, part in node.pull(dy, wanted):
-                earlier = pending.get(parent)
-                pending[parent] = part if earlier is None else summed(earlier, part)
+            node.add_terms(pending, dy, wanted)
             if not keep:
                 node.release()
     return found

@@ -3,16 +3,24 @@
 import contextvars
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from refflow.core.dtypes import Array, float16, of_array
+from refflow.core.dtypes import Array, float16, float32, of_array
 from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import TensorType, Value
+from refflow.engines import large, memory, splitting
 from refflow.engines.base import Engine, Patch
+from refflow.engines.loops.loop import Compiler
 from refflow.engines.shortcuts import SHORTCUTS
+
+
+def _by_shortcut(op: Primitive, *operands: Any, **attrs: Any) -> Any:
+    found = SHORTCUTS[op](*operands, **attrs) if op in SHORTCUTS else None
+    return op.formula(*operands, **attrs) if found is None else found
 
 
 class _Quiet(threading.local):
@@ -27,18 +35,19 @@ _quiet = _Quiet()
 _ELEMENTWISE = Kind.ELEMENTWISE  # looking up an enum's member is slow
 _MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
 
-# Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Until then it
-# returns them to the system, and each training step pays for its pages again.
-np.empty(31 * 2**20, np.uint8)
-
 
 class NumpyEngine(Engine):
+    compiler: Compiler | None = None
+    """What turns a loop into machine code. That changes no result."""
+
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
         operands, quietly = [], _quiet.run
         for value in inputs:
             data: Any = value.array
             dtype = value.type.dtype
             if data.__class__ is ndarray:
+                if data.size >= large.LARGE:
+                    return quietly(self._run_large, op, inputs, attrs, result)
                 if dtype.is_half and op.kind not in _MOVES:
                     data = data.astype(np.float32)
             elif op.kind is not _ELEMENTWISE or len(inputs) == 1:
@@ -50,6 +59,26 @@ class NumpyEngine(Engine):
         if data.__class__ is ndarray and data.dtype is result.dtype.numpy:
             return data
         return quietly(np.asarray, data, result.dtype.numpy)
+
+    def _run_large(
+        self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
+    ) -> Array:
+        if op.kind is not Kind.VIEW and result.bytes > memory.HUGE:
+            memory.note_huge_result()
+        if op.kind is _ELEMENTWISE:
+            found = large.elementwise(op, inputs, attrs, result, self.compiler)
+            if found is not None:
+                return found
+        operands = [self._operand(op, x) for x in inputs]
+        types = tuple([x.type for x in inputs])
+        found = splitting.in_pieces(op, partial(_by_shortcut, op), operands, types, attrs, result)
+        return large.converted(np.asarray(found), result.dtype, self.compiler)
+
+    def _operand(self, op: Primitive, x: Value) -> Any:
+        if x.data.__class__ is not ndarray:
+            return x.data if op.kind is _ELEMENTWISE else np.asarray(x.data, x.dtype.numpy)
+        is_widened = x.dtype.is_half and op.kind not in _MOVES
+        return large.converted(x.array, float32, self.compiler) if is_widened else x.array
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
         if op in SHORTCUTS and len(inputs) == 1 and inputs[0].layout is inputs[0].node is None:
@@ -66,7 +95,7 @@ class NumpyEngine(Engine):
 
     def copied(self, data: Array) -> Array:
         """A copy in row-major order, which a mutable tensor may write."""
-        return data.copy()
+        return splitting.copied(data)
 
     def is_uniform(self, data: Any) -> bool:
         return isinstance(data, np.ndarray) and not any(data.strides)

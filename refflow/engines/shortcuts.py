@@ -15,6 +15,7 @@ from refflow.core.dtypes import Array
 from refflow.core.op import Op
 from refflow.core.value import Shape, Value
 from refflow.engines.layers import products
+from refflow.engines.loops.steps import Symbol
 from refflow.ops import logic, reductions
 from refflow.ops._shapes import normal_axes
 from refflow.ops.elementwise import arithmetic, special
@@ -98,38 +99,57 @@ def _in_one_pass(ufunc: np.ufunc, x: Any) -> Array | None:
     return ufunc(x) if np.size(x) >= LARGE else None
 
 
-_NODES_PER_UNIT = 1024
+_NODES_PER_UNIT = 4096
+_NODE_COUNT = 2**17
 _REACH = 11
 """Beyond it, erf and erfc are constant in float32."""
 
 
-@cache
-def _nodes(function: Callable[[float], float], sign: int) -> tuple[Array, Array]:
-    """The values and the slopes of erf or erfc at evenly spaced points."""
-    x = np.arange(-_REACH * _NODES_PER_UNIT, _REACH * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
-    values = np.vectorize(function)(np.where(x == 0, -0.0, x))  # -0 + 0 keeps a zero's sign
-    slopes = sign * 2 / math.sqrt(math.pi) * np.exp(-x * x)
-    return values.astype(np.float32), slopes.astype(np.float32)
-
-
-def _from_node(function: Callable[[float], float], sign: int, x: Array) -> Array | None:
-    """Three terms of Taylor's series from the next node toward zero.
+class _Expansion:
+    """erf or erfc, as Taylor's series to second order from the next node toward zero.
 
     scipy takes one element at a time. This serves every size, so that an element's result does
     not depend on how its tensor is split.
     """
-    if x.dtype != np.float32:
-        return None
-    values, slopes = _nodes(function, sign)
-    x = x.clip(-_REACH, _REACH)
-    count = np.trunc(x * _NODES_PER_UNIT) + 0
-    node = count / _NODES_PER_UNIT
-    index, step = (count + _REACH * _NODES_PER_UNIT).astype(np.intp), x - node
-    bend = node * step
-    rise = step + step * (bend * (bend * (2 / 3) - 1) - step * step * (1 / 3))
-    result: Array = values.take(index, mode="clip") + slopes.take(index, mode="clip") * rise
-    return result
 
+    def __init__(self, function: Callable[[float], float], sign: int) -> None:
+        def nodes() -> Array:
+            x = np.arange(-_NODE_COUNT // 2, _NODE_COUNT // 2) / _NODES_PER_UNIT
+            return np.where(x == 0, -0.0, x)  # -0 + 0 keeps a zero's sign
+
+        slope = sign * 2 / math.sqrt(math.pi)
+        self._values = cache(lambda: np.fromiter(map(function, nodes().tolist()), np.float32))
+        self._slopes = cache(lambda: (slope * np.exp(-(nodes() ** 2))).astype(np.float32))
+
+    def __call__(self, x: Any) -> Any:
+        if x.dtype != np.float32:
+            return None
+        x = x.clip(-_REACH, _REACH)
+        count = np.trunc(x * _NODES_PER_UNIT) + 0
+        # Beside 2^23, a whole number lies in the low bits. Those of a NaN are in the table too.
+        index = (count + (2**23 + _NODE_COUNT // 2)).view(np.int32) & (_NODE_COUNT - 1)
+        node = count * (1 / _NODES_PER_UNIT)
+        step = x - node
+        rise = (1 - node * step) * step
+        return _taken(self._slopes, index) * rise + _taken(self._values, index)
+
+
+def _taken(table: Callable[[], Array], index: Any) -> Any:
+    return index.look_up(table) if isinstance(index, Symbol) else table().take(index)
+
+
+def _clip_symbol(x: Any, low: Any, high: Any) -> Any:
+    is_plain = x.ndim and not (getattr(low, "ndim", 0) or getattr(high, "ndim", 0))
+    return x.clip(low, high) if is_plain and x.dtype.kind == "f" else None
+
+
+ON_SYMBOLS: dict[Op[Value], Callable[..., Any]] = {
+    arithmetic.maximum: lambda a, b: _clip_symbol(a, b, math.inf),
+    arithmetic.minimum: lambda a, b: _clip_symbol(a, -math.inf, b),
+    special.erf: _Expansion(math.erf, 1),
+    special.erfc: _Expansion(math.erfc, -1),
+}
+"""Those that a loop takes in place of an elementwise formula."""
 
 SHORTCUTS: dict[Op[Value], Callable[..., Array | None]] = {
     logic.where: _where,
@@ -142,6 +162,6 @@ SHORTCUTS: dict[Op[Value], Callable[..., Array | None]] = {
     logic.isinf: partial(_in_one_pass, np.isinf),
     logic.isnan: partial(_in_one_pass, np.isnan),
     shaping.reshape: _reshape,
-    special.erf: partial(_from_node, math.erf, 1),
-    special.erfc: partial(_from_node, math.erfc, -1),
+    special.erf: ON_SYMBOLS[special.erf],
+    special.erfc: ON_SYMBOLS[special.erfc],
 }

@@ -108,9 +108,9 @@ class _Pool:
                 os.sched_setaffinity(helper.native_id or 0, os.sched_getaffinity(0) - {core})
 
     def _serve(self) -> None:
-        np.seterr(all="ignore")
         while job := self.jobs.get():
-            job.help()
+            with np.errstate(all="ignore"):
+                job.help()
 
     def dismiss(self) -> None:
         with self.changing:
@@ -150,15 +150,17 @@ def limited(threads: int) -> Iterator[None]:
         _pool.size = before
 
 
-def each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def each(
+    work: Callable[[Item], Result], items: Sequence[Item], is_shared: bool = True
+) -> list[Result]:
     """`[work(item) for item in items]`, on several threads. It raises the first item's error.
 
     `work` should call numpy and not ops, since another thread has a context of its own. NaN and
-    infinity raise no warning.
+    infinity raise no warning, and what `work` changes of numpy's settings is undone.
     """
     helpers = min(_pool.size, len(items)) - 1
     with np.errstate(all="ignore"):
-        if helpers < 1:
+        if helpers < 1 or not is_shared:
             return [work(item) for item in items]
         _pool.invite(job := _Job(work, items), helpers)
         return job.lead()

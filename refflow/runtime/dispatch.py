@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 from refflow.core import autodiff
@@ -9,8 +10,10 @@ from refflow.core.context import context, using
 from refflow.core.errors import OpError
 from refflow.core.op import Attrs, Composite, Op, Primitive, as_tuple
 from refflow.core.value import TensorType, Value, as_values
-from refflow.runtime import blocks, sharded, whole_ops
+from refflow.engines import large
+from refflow.runtime import sharded, whole_ops
 from refflow.runtime.complex_tensors import AS_THEY_ARE, through_pairs
+from refflow.runtime.graph import fusing
 from refflow.runtime.inference import describe_call, learn_type
 from refflow.runtime.listening import report_call
 from refflow.runtime.relayout import Relayout, aligned
@@ -51,7 +54,7 @@ def apply(op: Op[Any], inputs: tuple[Any, ...], attrs: Attrs, is_reported: bool 
             and not (is_tracked and (op.vjps or whole_ops.has_gradients(op, inputs, attrs)))
             and not (is_sharded and op.sharding_rule)
         ):
-            return _decompose(op, inputs, attrs, is_plain=not (is_tracked or is_sharded))
+            return _decompose(op, inputs, attrs)
         else:
             result = _whole(op, inputs, attrs, is_sharded)
     except OpError as error:
@@ -91,15 +94,17 @@ def _whole(op: Op[Any], inputs: Sequence[Value], attrs: Attrs, is_sharded: bool)
     if isinstance(op, Primitive):
         return _primitive(op, inputs, attrs)
     assert isinstance(op, Composite)
-    return _decompose(op, [x.with_node(None) for x in inputs], attrs, is_plain=not is_sharded)
+    return _decompose(op, [x.with_node(None) for x in inputs], attrs)
 
 
-def _decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs, is_plain: bool) -> Any:
-    """Plain inputs are local, and need no gradient."""
+def _decompose(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
     if op in WAYS and (result := whole_ops.run(op, inputs, attrs)) is not None:
         return result
-    if op.is_pointwise and is_plain:
-        return blocks.decompose(op, inputs, attrs)
+    for x in inputs:
+        if prod(x.type.shape) >= large.LARGE:
+            if (result := fusing.composite(op, inputs, attrs)) is not None:
+                return result
+            break
     return context.engine.decompose(op, inputs, attrs)
 
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
+from support.large import as_if_large
 from support.shards import as_global
 
 from refflow.core import autodiff
@@ -13,7 +14,6 @@ from refflow.core.sharding import split
 from refflow.core.value import literal
 from refflow.dist.layout import Layout, Placement
 from refflow.ops import random
-from refflow.runtime import blocks
 from refflow.runtime.host import from_numpy, to_numpy
 
 COUNT, KEY, LEVEL = 20_000, literal(11, int64), 1e-3
@@ -77,11 +77,12 @@ def test_dropout_keeps_the_mean_and_can_share_its_choice():
 @pytest.mark.parametrize(
     "op", [random.random_uniform, random.random_normal, random.truncated_normal]
 )
-def test_blocks_and_shards_change_no_value(op, monkeypatch):
+def test_blocks_and_shards_change_no_value(op):
     like = np.zeros((7, 50))
     whole = draw(op, like)
-    monkeypatch.setattr(blocks, "BLOCK", 16)
     layout = Layout(Placement.of("cpu", range(6), (2, 3)), (split(1), split(0)))
-    sharded = op(autodiff.track(as_global(like, layout, None)), KEY)
+    with as_if_large():
+        sharded = op(autodiff.track(as_global(like, layout, None)), KEY)
+        in_blocks = draw(op, like)
     assert sharded.node is None
-    assert draw(op, like).tolist() == to_numpy(sharded).tolist() == whole.tolist()
+    assert in_blocks.tolist() == to_numpy(sharded).tolist() == whole.tolist()

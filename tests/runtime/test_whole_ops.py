@@ -15,7 +15,6 @@ from refflow.dist.layout import Layout, Placement
 from refflow.engines import threads
 from refflow.engines.counting import CountingEngine
 from refflow.engines.layers import convolution, depthwise, norms, pooling
-from refflow.runtime.blocks import BLOCK
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.whole_ops import WAYS, windowed
@@ -307,7 +306,7 @@ def test_a_large_singular_matrix_is_left_to_the_formula(taken):
     ],
 )
 def test_a_table_gives_the_formulas_bits(name, dtype, attrs):
-    bits = np.arange(BLOCK)[:, None] << 16 | [0, 1, 0x8000, 0xFFFF]
+    bits = np.arange(2**16)[:, None] << 16 | [0, 1, 0x8000, 0xFFFF]
     bits = bits if dtype.bytes == 4 else bits >> 16
     x = from_numpy(bits.astype(f"u{dtype.bytes}").view(dtype.numpy))
     both = OPS[name](x, **attrs), by_formula(OPS[name], x, **attrs)

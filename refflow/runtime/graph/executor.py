@@ -7,9 +7,8 @@ from refflow.core import registry
 from refflow.core.context import context, using
 from refflow.core.errors import OpError
 from refflow.core.graph import Call, Graph
-from refflow.core.op import as_tuple
+from refflow.core.op import Op, as_tuple
 from refflow.core.value import Value
-from refflow.runtime.dispatch import apply
 
 Perform = Callable[[Call, Sequence[Value]], Sequence[Value]]
 
@@ -17,7 +16,7 @@ Perform = Callable[[Call, Sequence[Value]], Sequence[Value]]
 def perform(call: Call, inputs: Sequence[Value]) -> Sequence[Value]:
     if call.function is not None:
         return call.function.formula(*inputs)
-    return as_tuple(apply(registry.find(call.op), tuple(inputs), call.attrs))
+    return as_tuple(Op.dispatch(registry.find(call.op), tuple(inputs), call.attrs))
 
 
 def run_calls(calls: Iterable[Call], values: dict[Any, Value], perform: Perform = perform) -> None:

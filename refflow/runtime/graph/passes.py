@@ -4,6 +4,7 @@ Only kernels are merged, folded or dropped: any other call may have effects, or 
 """
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from refflow.engines.shapes import SHAPES
 from refflow.runtime.graph.executor import perform, run_graph
 from refflow.runtime.graph.tracer import Trace
 
-_MOST_KEPT_BYTES = 2**22
+MOST_KEPT_BYTES = 2**22
 """A larger result is computed again, so that it does not take up memory in between."""
 
 
@@ -47,14 +48,16 @@ def decomposed(graph: Graph, kept: Collection[str] = ()) -> Graph | None:
     return trace.graph if all(isinstance(x, str) or x.is_literal for x in used) else None
 
 
-def _substituted(graph: Graph, stand_in: Callable[[Call], Reference | None]) -> Graph:
-    """Without the small kernels for whose result there is a stand-in."""
+def substituted(
+    graph: Graph, stand_in: Callable[[Call], Reference | None], most_bytes: float = math.inf
+) -> Graph:
+    """Without the kernels for whose result there is a stand-in."""
     known: dict[Reference, Reference] = {}
     calls = []
     for call in graph.calls:
         if not known.keys().isdisjoint(call.inputs):
             call = replace(call, inputs=tuple(known.get(x, x) for x in call.inputs))
-        is_small = call.kernel is not None and call.kernel[1].bytes <= _MOST_KEPT_BYTES
+        is_small = call.kernel is not None and call.kernel[1].bytes <= most_bytes
         if is_small and (found := stand_in(call)) is not None:
             known[call.outputs[0]] = found
         else:
@@ -75,16 +78,16 @@ def without_repeats(graph: Graph) -> Graph:
         same = first.setdefault((call.op, *map(identity, call.inputs), *call.attrs.items()), call)
         return None if same is call else same.outputs[0]
 
-    return _substituted(graph, earlier)
+    return substituted(graph, earlier, MOST_KEPT_BYTES)
 
 
-def with_constants_folded(graph: Graph) -> Graph:
+def with_constants_folded(graph: Graph, most_bytes: int = MOST_KEPT_BYTES) -> Graph:
     def constant(call: Call) -> Value | None:
         if any(isinstance(x, str) for x in call.inputs):
             return None
         return run_graph(Graph({}, [call], list(call.outputs)), {})[0]
 
-    return _substituted(graph, constant)
+    return substituted(graph, constant, most_bytes)
 
 
 def without_dead_calls(graph: Graph) -> Graph:

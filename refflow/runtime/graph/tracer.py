@@ -87,7 +87,7 @@ class Trace:
 
     def output(self, value: Value) -> int:
         """Makes the graph return a value, and gives its position among the results."""
-        self.graph.outputs.append(self._reference(value))
+        self.graph.outputs.append(self.reference(value))
         return len(self.graph.outputs) - 1
 
     def takes_whole(self, op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> bool:
@@ -110,7 +110,7 @@ class Trace:
     def _add(
         self, op: str, inputs: Sequence[Value], attrs: Attrs, results: Sequence[Value], **more: Any
     ) -> None:
-        references = tuple(map(self._reference, inputs))
+        references = tuple(map(self.reference, inputs))
         names = tuple(f"%{self._count + position}" for position in range(len(results)))
         self._count += len(results)
         for result, name in zip(results, names, strict=True):
@@ -118,7 +118,7 @@ class Trace:
         labels = current_site(), context.phase, context.subject
         self.graph.calls.append(Call(op, references, attrs, names, *labels, **more))
 
-    def _reference(self, value: Value) -> Reference:
+    def reference(self, value: Value) -> Reference:
         if isinstance(value.data, _Symbol):
             if value.data.trace is not self:
                 raise RefflowError("a tensor from one job or graph is used in another")
