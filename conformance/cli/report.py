@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,7 +59,9 @@ def joined(parts: Mapping[Path, "Report"]) -> "Report":
     del setting["part"]
     not_run = sum(own.not_run for own in parts.values())
     left_out = sum(own.left_out for own in parts.values())
-    return Report(first.backend, verdicts, first.command, not_run, setting, facts, left_out)
+    return replace(
+        first, verdicts=verdicts, not_run=not_run, left_out=left_out, setting=setting, facts=facts
+    )
 
 
 def _common(part: "Report") -> dict[str, str]:

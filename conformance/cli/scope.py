@@ -119,14 +119,16 @@ class Scope:
         return _share(entries, *self.part) if self.part else entries
 
     def _selected(self) -> list["Entry"]:
-        from conformance.goldens.tiers import cases_in
+        from conformance.goldens.tiers import cases_in, is_large
 
         entries = cases_in(self.tier, self.goldens, self.selection, self.seed)
         found = {entry.id.partition("/")[0] for entry in entries}
         for op in self.selection.ops:
             if op not in found:
                 _remark(f"--op {op} matches none of the cases")
-        if missing := sorted((self.selection.ids or set()) - {entry.id for entry in entries}):
+        # A large case is made from its id, however that is spelt, or else it is refused.
+        stored = {x for x in self.selection.ids or () if self.goldens or not is_large(x)}
+        if missing := sorted(stored - {entry.id for entry in entries}):
             more = f" and {len(missing) - 1} more" * (len(missing) > 1)
             _remark(f"{missing[0]}{more} is not among the selected cases")
         return entries

@@ -3,11 +3,14 @@
 import itertools
 import json
 import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
 
 from conformance.cases.declared import declared_ops
 from conformance.cases.large.calls import cost_of
@@ -102,10 +105,17 @@ def large_cases(tier: str, selection: Selection, seed: int) -> Iterator[Large]:
     else:
         fork = multiprocessing.get_context("fork")
         with ProcessPoolExecutor(min(core_count(), 8), fork) as pool:
-            plans = list(pool.map(partial(planned, seed), subjects, chunksize=4))
+            coming = pool.map(partial(planned, seed), subjects, chunksize=2)
+            plans = list(_with_a_bar(coming, len(subjects)))
     if tier == "huge":
         plans.append([entry_of(point, seed) for point in huge_points()])
     yield from (case for case in itertools.chain(*plans) if case.id in selection)
+
+
+def _with_a_bar(plans: Iterable[list[Large]], count: int) -> Iterable[list[Large]]:
+    console = Console(stderr=True)
+    is_off = not console.is_terminal
+    return track(plans, "choosing cases", count, console=console, transient=True, disable=is_off)
 
 
 def _is_whole_id(text: str) -> bool:

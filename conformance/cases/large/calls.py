@@ -1,6 +1,7 @@
 """What can be told of a case without any data: its types, the roles of its axes, and its cost."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _SORTING = 6
 _WORK_OF_A_SMALL_CASE = 160_000
 _MOST_STEPS = 2500
 """An op that loops along an axis would take seconds just to be measured."""
+_VIEW, _COPY, _INDEX, _SUM = Kind.VIEW, Kind.COPY, Kind.INDEX, Kind.SUM  # quicker to look up
 
 
 class Measure(NamedTuple):
@@ -44,13 +46,15 @@ class _Meter(ShapesEngine):
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> None:
         self.steps += 1
         require(self.steps <= self._most_steps, "it takes too many steps")
-        touched = result.size + (op.kind is not Kind.VIEW) * sum(x.size for x in inputs)
-        self.work += touched * (_SORTING if op.kind is Kind.INDEX else 1)
-        if op.is_unbiased and op.kind is Kind.SUM and len(inputs) == 2:
+        kind, touched = op.kind, math.prod(result.shape)
+        self.kinds.add(kind)
+        for x in inputs if kind is not _VIEW else ():
+            touched += math.prod(x.type.shape)
+        self.work += touched * (_SORTING if kind is _INDEX else 1)
+        if kind is _SUM and op.is_unbiased and len(inputs) == 2:
             self.work += result.size * inputs[0].shape[-1] // _PRODUCTS_PER_ELEMENT
-        self.kinds.add(op.kind)
-        picks = op.kind is Kind.INDEX or (op.kind is Kind.COPY and len(inputs) == 1)
-        self.compares |= picks and any(x.dtype.is_floating_point for x in inputs)
+        elif kind is _INDEX or (kind is _COPY and len(inputs) == 1):
+            self.compares |= any(x.dtype.is_floating_point for x in inputs)
 
 
 def cost_of(work: float, ranks: int) -> float:

@@ -195,7 +195,8 @@ def with_settings(base: Base, case: Case, settings: Mapping[str, Any]) -> Case:
     op = base.op
     operands = (settings.get(op.input_name(at), x) for at, x in enumerate(case.operands))
     other = changed(case, operands, {k: x for k, x in settings.items() if k in op.attr_names})
-    if other.attrs == case.attrs:
+    news = (x for name, x in other.attrs.items() if x != case.attrs.get(name))
+    if all(isinstance(x, float) for x in news):
         return other
     old, new = roles_of(op, case, base.dtype), roles_of(op, other, base.dtype)
     if not (old and new):

@@ -18,9 +18,11 @@ from conformance.cases.series.fame import RARE
 from conformance.cases.series.planner import SMALL, Planner
 from refflow.core.dtypes import DType
 
-_DRAWS = (12, 90, 360)
+_DRAWS = (9, 80, 360)
 """Points for each size and setting of an op: a rare one, a common one, and a busy one."""
-_KEPT = 0.3
+_USUAL_STEPS = 50
+"""An op of more primitives gets fewer points, since even drawing one takes long."""
+_KEPT = 0.33
 """The share of their cost that the tier has room for."""
 _STYLES: dict[Style, int] = {"aligned": 5, "eights": 3, "mixed": 10, "past": 3, "short": 2}
 _POWERS = {7: 2, 8: 3, 9: 4, 10: 3, 11: 4, 12: 4, 13: 6, 14: 3, 15: 1, 17: 3, 19: 1}
@@ -48,7 +50,8 @@ def crossings(plan: Planner, known: Sequence[Point]) -> list[Point]:
     settings = max(len(settings_of(base).names) for base in plan.bases)
     is_unary = plan.is_simple and not broadcasts(plan.op)
     factors = 1 + len(plan.sizes()) + settings + 4 * broadcasts(plan.op)
-    count = round(_DRAWS[plan.fame] * factors / (3 if is_unary else 1))
+    length = max(min(base.measure.steps for base in plan.bases) / _USUAL_STEPS, 1)
+    count = round(_DRAWS[plan.fame] * factors / (3 if is_unary else length))
     drawn = [point for _ in range(count) if (point := _any_crossed(plan))]
     budget = _KEPT * sum(point.cost for point in drawn)
     return covering(drawn, known, budget, plan.chance) if drawn else []

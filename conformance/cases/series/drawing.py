@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, get_args
 
 from conformance.cases.declared import TESTED_DTYPES
@@ -28,6 +29,8 @@ _WINDOWS = (1, 1, 2, 3, 3, 3, 4, 5, 5, 7, 7)
 _LONG_WINDOWS = (11, 16, 31, 33, 40, 64, 65, 129, 257)
 _LITTLE_WORK = 2_000_000
 _ATTEMPTS = 3
+_SELDOM = 0.2
+"""The chance that a setting is as large as an axis."""
 _USUAL_WEIGHT = 6
 """The work for each element of the largest tensor."""
 
@@ -99,10 +102,12 @@ class Drawer:
         between = self.chance.randint(size // 2 + 1, size)
         return choose((size, size, size, size + 1, size - 1, between, between // 2 * 2, size + 4))
 
-    def _valid(self, point: Point, make: Callable[[], Mapping[str, Any]]) -> Point | None:
+    def _valid(
+        self, point: Point, make: Callable[[], Mapping[str, Any]], attempts: int = _ATTEMPTS
+    ) -> Point | None:
         """The first of a few attempts that the op takes, and that adds little work."""
         assert point.measure
-        for _ in range(_ATTEMPTS):
+        for _ in range(attempts):
             other = point.but(**make())
             found = other.measure
             is_empty = not found or not all(y.size for y in found.results)
@@ -110,14 +115,17 @@ class Drawer:
                 return other
         return None
 
-    def with_setting(self, point: Point, name: str, large: float = 0.2) -> Point | None:
+    def with_setting(self, point: Point, name: str, large: float = _SELDOM) -> Point | None:
+        other = self._valid(point, lambda: self._news(point, [name], large))
+        return other if other and name in other.changes else None
+
+    def _news(self, point: Point, names: Sequence[str], large: float = _SELDOM) -> dict[str, Any]:
+        """Values for those settings, but for any that turn out as they are anyway."""
         own = settings.settings_of(point.base)
         shape = next((x.shape for x in draws(point.case).values()), ())
-        other = self._valid(point, lambda: {name: own.drawn(name, shape, self.chance, large)})
-        is_news = other and (
-            other.changes[name] != own.declared[name] or {"front", "fewer"} & {*point.changes}
-        )
-        return other if is_news else None
+        drawn = {name: own.drawn(name, shape, self.chance, large) for name in names}
+        has_moved = "front" in point.changes or "fewer" in point.changes
+        return {name: x for name, x in drawn.items() if has_moved or x != own.declared[name]}
 
     def with_window(self, point: Point, large: float = 0.15) -> Point | None:
         """Square, or each side its own. A side is now and then as long as the image allows."""
@@ -155,10 +163,13 @@ class Drawer:
             point = other if other.measure else point
         if self.chance.random() < 0.15 + share:
             point = self.with_window(point) or point
-        for name in own.names:
-            # Sizes of the result that stayed as declared would be a toy's beside the operand's.
-            if self.chance.random() < (0.85 if share and own.is_extent(name) else share):
-                point = self.with_setting(point, name) or point
+        # Sizes of the result that stayed as declared would be a toy's beside the operand's.
+        odds = {name: 0.85 if share and own.is_extent(name) else share for name in own.names}
+        names = [name for name in own.names if self.chance.random() < odds[name]]
+        if together := self._valid(point, partial(self._news, point, names), attempts=1):
+            point, names = together, []
+        for name in names:
+            point = self.with_setting(point, name) or point
         return (self.chance.random() < 1.5 * share and self.with_stretch(point)) or point
 
     def front(self, base: Base, count: int) -> tuple[int, ...]:

@@ -51,7 +51,8 @@ def test_a_case_that_could_accuse_a_right_backend_is_counted_as_left_out(tmp_pat
         f"layer_norm/float32/affine/features=64+data={x}" for x in ("wide", "near-limit")
     )
     result, cases = checked(tmp_path, "--backend", "numpy", "--case", fair, "--case", unfair)
-    assert list(cases) == [fair]
+    assert list(cases) == [f"{fair},"]
+    assert not result.stderr
     assert "1 left out" in result.stdout
 
 
