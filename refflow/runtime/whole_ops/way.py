@@ -8,6 +8,7 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs
 from refflow.core.value import TensorType, Value
+from refflow.engines.large import converted
 
 Types = Sequence[TensorType]
 
@@ -24,7 +25,7 @@ class Way(NamedTuple):
 
 
 def widened(x: Value) -> Array:
-    return np.asarray(x.array, x.dtype.accumulator.numpy)
+    return converted(np.asarray(x.array, x.dtype.numpy), x.dtype.accumulator)
 
 
 def blank(type: TensorType, order: Sequence[int]) -> Array:
@@ -34,4 +35,4 @@ def blank(type: TensorType, order: Sequence[int]) -> Array:
 
 
 def as_result(array: Array, type: TensorType) -> Value:
-    return Value(np.asarray(array, type.dtype.numpy), type)
+    return Value(converted(np.asarray(array), type.dtype), type)
