@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from refflow.core.dtypes import Array, float16, float32, of_array
+from refflow.core.dtypes import Array, DType, float16, float32, of_array
 from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import TensorType, Value
 from refflow.engines import large, memory, splitting
@@ -106,11 +106,14 @@ class NumpyEngine(Engine):
         return bool(np.isfinite(x.array).all())
 
     def contiguous(self, data: Array, type: TensorType) -> Array:
-        return np.asarray(data, order="C")
+        is_large = data.size >= large.LARGE and not data.flags.c_contiguous
+        return splitting.copied(data) if is_large else np.asarray(data, order="C")
 
     def assemble(self, type: TensorType, patches: Sequence[Patch], has_gaps: bool) -> Array:
         sums = any(patch.adds for patch in patches)
         dtype = type.dtype.accumulator if sums else type.dtype
+        if patches and all(np.size(patch.data) >= large.LARGE for patch in patches):
+            return self._assemble_large(type, dtype, patches, has_gaps)
         result = (np.zeros if has_gaps else np.empty)(type.shape, dtype.numpy)
         with np.errstate(all="ignore"):
             for where, data, adds in patches:
@@ -119,3 +122,17 @@ class NumpyEngine(Engine):
                 else:
                     result[where] = data
             return result.astype(type.dtype.numpy, copy=False)
+
+    def _assemble_large(
+        self, type: TensorType, dtype: DType, patches: Sequence[Patch], has_gaps: bool
+    ) -> Array:
+        """The parts are put together as they lie, so that transposed ones are turned only once."""
+        result = (np.zeros_like if has_gaps else np.empty_like)(
+            patches[0].data, dtype.numpy, shape=type.shape
+        )
+        with np.errstate(all="ignore"):
+            for where, data, adds in patches:
+                (splitting.add if adds else splitting.copy)(
+                    large.converted(data, dtype), result[where]
+                )
+        return self.contiguous(large.converted(result, type.dtype), type)

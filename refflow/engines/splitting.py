@@ -6,6 +6,7 @@ The pieces depend on the arrays alone, so no result depends on the number of thr
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Op, Primitive
 from refflow.core.value import TensorType
-from refflow.engines import threads
+from refflow.engines import threads, transposing
 from refflow.ops import reductions
 from refflow.ops._shapes import normal_axes, replaced
 from refflow.ops.index import indexing, ordering, scattering
@@ -47,14 +48,25 @@ def _part(x: Array, axis: int | None, cut: slice) -> Array:
 
 
 def copy(source: Array, target: Array) -> None:
-    """They have one shape and dtype."""
-    piece = _QUICK_PIECE if source.flags.c_contiguous and target.flags.c_contiguous else PIECE
+    """They have one shape."""
+    if transposing.is_crosswise(source, target):
+        transposing.copy(source, target)
+    else:
+        _piece_by_piece(np.copyto, source, target)
+
+
+def add(source: Array, target: Array) -> None:
+    _piece_by_piece(iadd, transposing.aligned(source, target), target)
+
+
+def _piece_by_piece(write: Callable[[Array, Array], Any], source: Array, target: Array) -> None:
+    piece = _QUICK_PIECE if source.flags.forc and source.strides == target.strides else PIECE
     if target.size <= piece:
-        np.copyto(target, source)
+        write(target, source)
         return
     axis = _outermost(target)
     threads.each(
-        lambda cut: np.copyto(_part(target, axis, cut), _part(source, axis, cut)),
+        lambda cut: write(_part(target, axis, cut), _part(source, axis, cut)),
         _cuts(target, axis, piece),
     )
 
@@ -146,7 +158,8 @@ def _reshape(x: Array, *, shape: tuple[int, ...]) -> Array | None:
     try:
         return x.reshape(shape, copy=False)
     except ValueError:
-        return copied(x).reshape(shape) if x.shape[-1] >= _LONG_RUN // 2 else None
+        is_by_rows = x.shape[-1] < _LONG_RUN // 2 and x.strides[-1] == x.itemsize
+        return None if is_by_rows else copied(x).reshape(shape)
 
 
 _REDUCTIONS = {reductions.reduce_sum, reductions.reduce_max, reductions.reduce_min}

@@ -8,6 +8,7 @@ import numpy as np
 
 from refflow.core.dtypes import Array
 from refflow.core.value import Shape
+from refflow.engines import transposing
 from refflow.engines.threads import spans
 from refflow.ops.nn.windows import Sizes, reach, windows
 
@@ -41,8 +42,11 @@ def copy_into(target: Array, source: Array) -> None:
     """numpy starts its inner loop again for each row, unless the row is taken as one element."""
     if source.strides[-1] == target.strides[-1] == source.itemsize and source.size:
         row = np.dtype((np.void, source.shape[-1] * source.itemsize))
-        target, source = target.view(row), source.view(row)
-    target[...] = source
+        target.view(row)[...] = source.view(row)
+    elif transposing.is_crosswise(source, target):
+        transposing.copy(source, target)
+    else:
+        target[...] = source
 
 
 def reshaped(x: Array, *shape: int) -> Array:

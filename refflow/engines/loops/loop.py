@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs, Primitive
 from refflow.core.value import Shape, TensorType
-from refflow.engines import threads
+from refflow.engines import threads, transposing
 from refflow.engines.loops.blockwise import Blockwise, passes
 from refflow.engines.loops.steps import Program, Symbol, Writer
 from refflow.engines.loops.walk import Order, Walk, empty, miniature, order_of, result_miniature
@@ -93,7 +93,7 @@ class Loop:
         key = threads.count(), *[x.strides for x in arrays]
         orders, runner = self._layouts.get(key) or (self._orders(arrays), None)
         results = [empty(self._shape, *each) for each in zip(self._dtypes, orders, strict=True)]
-        arrays += results
+        arrays = [*(transposing.aligned(x, results[-1]) for x in arrays), *results]
         if runner is None:
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()

@@ -8,6 +8,7 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs
 from refflow.core.value import TensorType, Value
+from refflow.engines import memory
 from refflow.engines.large import converted
 
 Types = Sequence[TensorType]
@@ -35,4 +36,6 @@ def blank(type: TensorType, order: Sequence[int]) -> Array:
 
 
 def as_result(array: Array, type: TensorType) -> Value:
+    if array.nbytes > memory.HUGE:
+        memory.note_huge_result()
     return Value(converted(np.asarray(array), type.dtype), type)
