@@ -96,6 +96,8 @@ def run(entry):
     else:
         question = recipe_named(entry.id).question(entry.seed)
         golden, differentiate = question.golden, question.differentiate
+    if golden.is_refused:  # perhaps for its data, which is not here
+        raise OpError("the case must be refused")
     graph, interpreter = golden.graph, Interpreter(golden.layouts)
     feeds = {k: blank(x, golden.layouts.get(f"input/{k}")) for k, x in graph.inputs.items()}
     outputs = interpreter.forward(graph, feeds, differentiate)
