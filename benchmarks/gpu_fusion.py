@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+from gpu_checks import mismatches
 
 from refflow.core import dtypes
 from refflow.core.context import using
@@ -14,6 +15,7 @@ from refflow.engines.loading import load_engine
 from refflow.ops.shape.shaping import swap_axes
 from refflow.runtime.host import from_numpy, to_numpy
 
+NEVER = 10**9
 CHAINS = {
     "softmax across rows": lambda x, y: OPS["softmax"](swap_axes(x, 0, 1)),
     "a total that is kept": lambda x, y: (
@@ -44,8 +46,14 @@ def check_bits(chains, shape, kinds):
     for name, chain in chains.items():
         for dtype in kinds:
             given = operands(shape, dtype)
-            assert bits(chain, given, 10**9) == bits(chain, given, 0), f"{name} in {dtype.name}"
+            assert bits(chain, given, NEVER) == bits(chain, given, 0), f"{name} in {dtype.name}"
     print(f"{len(chains)} chains have the same bits fused as step by step")
+
+
+def check_random_programs(seeds, elements):
+    device().runs_before_fusing = NEVER
+    assert not (found := list(mismatches(range(seeds), elements))), found
+    print("Random programs, step by step: equal to the numpy engine's")
 
 
 def check_that_repeats_get_fused(seconds=120):
@@ -63,6 +71,8 @@ if __name__ == "__main__":
     with using(engine=load_engine("cuda")):
         if "--tiny" in sys.argv:
             check_bits(CHAINS, (70, 90), [dtypes.float16, dtypes.float32])
+            check_random_programs(1, 300)
         else:
             check_bits(CHAINS | MORE_CHAINS, (1001, 1003), dtypes.FLOATS)
+            check_random_programs(5, 10**6)
         check_that_repeats_get_fused()

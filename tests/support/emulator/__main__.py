@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from pathlib import Path
 
 from support import emulator
 
@@ -12,4 +13,5 @@ if sys.argv[0] == "--peers":
     peers.install()
     del sys.argv[0]
 emulator.install()
+sys.path.insert(0, str(Path(sys.argv[0]).parent))  # as Python does for a script
 runpy.run_path(sys.argv[0], run_name="__main__")
