@@ -78,10 +78,8 @@ class Stepwise:
                 dense = View.empty(self.frame, node.dtype.accumulator)
                 values[node] = self._computed(node, operands, dense._replace(strides=self.strides))
                 if target is not None:
-                    is_whole = node.shape == self.frame
-                    _copy(
-                        self.sweep if is_whole else self.sweep.at_row_starts(), values[node], target
-                    )
+                    sweep = self.sweep if node.shape == self.frame else self.sweep.at_row_starts()
+                    _copy(sweep, values[node], target)
 
     def _is_dense(self, view: View) -> bool:
         is_plain = not (view.offset or view.dtype.is_half)
