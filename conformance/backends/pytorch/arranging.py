@@ -20,9 +20,6 @@ OPS.update(
     repeat_interleave=summing(lambda x, repeats, axis: torch.repeat_interleave(x, repeats, axis)),
     stack=lambda *parts, axis: torch.stack(parts, axis),
     split=lambda x, sizes, axis: torch.split(x, sizes, axis),
-    as_strided=summing(
-        lambda x, shape, strides, offset: torch.as_strided(x.contiguous(), shape, strides, offset)
-    ),
     unfold_axis=summing(lambda x, axis, size, step: x.unfold(axis, size, step)),
     eye=lambda rows, columns, dtype: torch.eye(rows, columns, dtype=as_dtype(dtype)),
     diagonal=lambda x, offset, axes: torch.diagonal(x, offset, *axes),
@@ -43,6 +40,13 @@ OPS.update(
 
 def _coordinates(index: Tensor) -> tuple[Tensor, ...]:
     return tuple(torch.unbind(index.long(), -1))
+
+
+@translates
+@summing
+def as_strided(x: Tensor, shape: Ints, strides: Ints, offset: int) -> Tensor:
+    """Its offset counts from the start of the storage, so x gets one of its own."""
+    return torch.as_strided(x.contiguous().clone(), shape, strides, offset)
 
 
 @translates

@@ -68,6 +68,8 @@ def batch_norm(
 ) -> Tensor:
     if mean.requires_grad:
         raise NotImplementedError("it does not differentiate the statistics")
+    if x.ndim == 1:
+        return F.batch_norm(x[None], mean, variance, *affine, eps=epsilon)[0]
     return moved(F.batch_norm(moved(x, axis, 1), mean, variance, *affine, eps=epsilon), 1, axis)
 
 

@@ -86,10 +86,9 @@ def arange_variant(*, start: Scalar, step: Scalar, size: int, dtype: DType) -> V
 @arange.judged
 def counts_in_its_dtype(*, start: Scalar, step: Scalar, size: int, dtype: DType, **_: Any) -> bool:
     is_whole = dtype.is_floating_point or start % 1 == step % 1 == 0
-    return is_whole and all(
-        float(dtype.limits.min) <= x <= float(dtype.limits.max)
-        for x in (start, start + step * size)
-    )
+    ends = start, start + step * size
+    is_held = all(float(dtype.limits.min) <= x <= float(dtype.limits.max) for x in ends)
+    return is_whole and is_held and step != 0
 
 
 @arange.cases
