@@ -28,12 +28,14 @@ from refflow.core.errors import OpError
 from refflow.core.op import as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.engines.counting import CountingEngine
+from refflow.engines.loops import jit
 from refflow.engines.shapes import SHAPES
 from refflow.runtime.host import from_numpy, to_numpy
 
 USUAL = 100_000
 """Elements in the largest input or result."""
 _QUADRATIC_ADAPTERS = {"categorical_ordinal_encode"}
+_JIT = jit.create(patience=0)
 
 
 def largest_tensor(op, case):
@@ -64,9 +66,12 @@ def grown_case(op, elements):
 
 
 def seconds(*works):
-    """The least time of each. They take turns, so that none has the warmer cache."""
+    """The least time of each. They take turns, so that none has the warmer cache.
+
+    A large composite is fused by its third run, and its fourth is as quick as it gets.
+    """
     times = []
-    while not times or (np.sum(times) < 0.15 * len(works) and len(times) < 200):
+    while len(times) < 4 or (np.sum(times) < 0.1 * len(works) and len(times) < 100):
         times.append([])
         for work in works:
             start = time.perf_counter()
@@ -148,7 +153,9 @@ def measure(op):
         with contextlib.suppress(NotImplementedError):
             theirs = in_pytorch(large, wanted)
             theirs()
-            row["to PyTorch"] = row["ms at 10x"] / 1e3 / seconds(theirs)[0]
+            row["to PyTorch"] = row["ms at 10x"] / 1e3 / (their_time := seconds(theirs)[0])
+            with using(engine=_JIT):
+                row["jit, to PyTorch"] = seconds(large_work)[0] / their_time
     if op.name in ONNX:
         row["forward, to ONNX"] = ratio_to_onnx(usual)
     return row
@@ -160,12 +167,13 @@ def main(names):
     rows = sorted(
         filter(None, map(measure, track(ops, "Timing"))), key=lambda row: -row.get("to PyTorch", 0)
     )
-    columns = ["ms", "ms at 10x", "work at 10x", "memory at 10x", "to PyTorch", "forward, to ONNX"]
+    columns = ["ms", "ms at 10x", "work at 10x", "memory at 10x"]
+    columns += ["to PyTorch", "jit, to PyTorch", "forward, to ONNX"]
     print(f"| op | {' | '.join(columns)} |")
     for row in rows:
         cells = (f"{row[column]:.2f}" if column in row else "" for column in columns)
         print(f"| {row['op']} | {' | '.join(cells)} |")
-    for column in columns[-2:]:
+    for column in columns[-3:]:
         if ratios := [row[column] for row in rows if column in row]:
             mean = statistics.geometric_mean(ratios)
             print(

@@ -13,6 +13,7 @@ from refflow.dist.layout import MAX_RANKS, Layout
 from refflow.dist.transport import Transport
 from refflow.dist.world import world
 from refflow.engines.loading import load_engine
+from refflow.engines.loops import jit
 from refflow.io.golden import from_storage, layout_from_json, to_storage
 from refflow.runtime.host import from_numpy, shards_of, to_numpy
 
@@ -78,6 +79,14 @@ class MpiBackend(NumpyBackend):
 
         self.rank = self.transport.rank
         self.facts = {"library": MPI.get_vendor()[0]}
+
+
+class JitBackend(NumpyBackend):
+    """It compiles each loop at once, where a program waits until the loop is hot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.engine = jit.create(patience=0)
 
 
 class CudaBackend(NumpyBackend):

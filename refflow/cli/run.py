@@ -32,7 +32,7 @@ def program_command(function: Callable[..., None]) -> click.Command:
         type=click.IntRange(min=1),
         help="Start this many MPI ranks. Without it, all ranks are simulated in one process.",
     )
-    @click.option("--engine", metavar="NAME", help="What does the arithmetic.  [default: numpy]")
+    @click.option("--engine", metavar="NAME", help="numpy, jit or cuda.  [default: numpy]")
     @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, not a script.")
     @click.argument("program")
     @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)

@@ -12,14 +12,18 @@ from numpy import ndarray
 from refflow.core.dtypes import Array, DType, float16, float32, of_array
 from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import TensorType, Value
-from refflow.engines import large, memory, splitting
+from refflow.engines import large, memory, rows, splitting
 from refflow.engines.base import Engine, Patch
 from refflow.engines.loops.loop import Compiler
 from refflow.engines.shortcuts import SHORTCUTS
 
 
 def _by_shortcut(op: Primitive, *operands: Any, **attrs: Any) -> Any:
-    found = SHORTCUTS[op](*operands, **attrs) if op in SHORTCUTS else None
+    found = None
+    if op in rows.SHORTCUTS and operands[0].size >= rows.LEAST_SIZE:
+        found = rows.SHORTCUTS[op](*operands, **attrs)
+    if found is None and op in SHORTCUTS:
+        found = SHORTCUTS[op](*operands, **attrs)
     return op.formula(*operands, **attrs) if found is None else found
 
 
@@ -33,6 +37,7 @@ class _Quiet(threading.local):
 
 _quiet = _Quiet()
 _ELEMENTWISE = Kind.ELEMENTWISE  # looking up an enum's member is slow
+_WITH_SHORTCUTS = {*SHORTCUTS, *rows.SHORTCUTS}
 _MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
 
 
@@ -53,7 +58,9 @@ class NumpyEngine(Engine):
             elif op.kind is not _ELEMENTWISE or len(inputs) == 1:
                 data = quietly(np.asarray, data, dtype.numpy)
             operands.append(data)
-        if op not in SHORTCUTS or (data := quietly(SHORTCUTS[op], *operands, **attrs)) is None:
+        if op in _WITH_SHORTCUTS:
+            data = quietly(_by_shortcut, op, *operands, **attrs)
+        else:
             formula = op.formula
             data = quietly(formula, *operands, **attrs) if attrs else quietly(formula, *operands)
         if data.__class__ is ndarray and data.dtype is result.dtype.numpy:
@@ -63,12 +70,12 @@ class NumpyEngine(Engine):
     def _run_large(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> Array:
-        if op.kind is not Kind.VIEW and result.bytes > memory.HUGE:
-            memory.note_huge_result()
         if op.kind is _ELEMENTWISE:
             found = large.elementwise(op, inputs, attrs, result, self.compiler)
             if found is not None:
                 return found
+        if op.kind is not Kind.VIEW and result.bytes > memory.HUGE:
+            memory.note_huge_result()
         operands = [self._operand(op, x) for x in inputs]
         types = tuple([x.type for x in inputs])
         found = splitting.in_pieces(op, partial(_by_shortcut, op), operands, types, attrs, result)

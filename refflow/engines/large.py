@@ -13,7 +13,7 @@ from refflow.engines.loops.loop import Compiler, Link, Loop, program_of
 from refflow.engines.shortcuts import ON_SYMBOLS
 from refflow.ops.shape.shaping import cast
 
-LARGE = 2**16
+LARGE = 2**17
 """Elements. From here on, temporaries leave the cache."""
 
 

@@ -8,7 +8,11 @@ from refflow.core.errors import RefflowError
 from refflow.engines.base import Engine
 
 ENGINE_VARIABLE = "REFFLOW_ENGINE"
-ENGINES = {"numpy": "refflow.engines.host:NumpyEngine", "cuda": "refflow.engines.cuda:create"}
+ENGINES = {
+    "numpy": "refflow.engines.host:NumpyEngine",
+    "jit": "refflow.engines.loops.jit:create",
+    "cuda": "refflow.engines.cuda:create",
+}
 
 
 @cache

@@ -14,7 +14,8 @@ import numpy as np
 from refflow.core.dtypes import Array
 from refflow.core.op import Attrs, Op, Primitive
 from refflow.core.value import TensorType
-from refflow.engines import threads, transposing
+from refflow.engines import rows, threads, transposing
+from refflow.engines.loops.walk import order_of
 from refflow.ops import reductions
 from refflow.ops._shapes import normal_axes, replaced
 from refflow.ops.index import indexing, ordering, scattering
@@ -52,7 +53,7 @@ def copy(source: Array, target: Array) -> None:
     if transposing.is_crosswise(source, target):
         transposing.copy(source, target)
     else:
-        _piece_by_piece(np.copyto, source, target)
+        _piece_by_piece(rows.copy, source, target)
 
 
 def add(source: Array, target: Array) -> None:
@@ -143,10 +144,12 @@ def _gather(x: Array, index: Array, *, axis: int) -> Array | None:
 
 
 def _concat(*parts: Array, axis: int) -> Array | None:
-    is_plain = all(x.flags.c_contiguous for x in parts)
-    if not is_plain or sum(x.size for x in parts) < len(parts) * _QUICK_PIECE:
-        return None
     axis %= parts[0].ndim
+    size = sum(x.size for x in parts)
+    is_narrow = min(math.prod(x.shape[axis:]) for x in parts) < rows.SHORT
+    is_row_major = all(order_of(x) == tuple(range(x.ndim)) for x in parts)
+    if not is_row_major or size < len(parts) * (PIECE // rows.SHORT if is_narrow else _QUICK_PIECE):
+        return None
     ends = np.cumsum([x.shape[axis] for x in parts]).tolist()
     result = np.empty(replaced(parts[0].shape, axis, ends[-1]), parts[0].dtype)
     for x, end in zip(parts, ends, strict=True):
@@ -187,7 +190,7 @@ def in_pieces(
     found = _OWN_WAYS[op](*arrays, **attrs) if op in _OWN_WAYS else None
     if op in _REDUCTIONS and _reduces_in_pieces(arrays[0], attrs["axes"]):
         found = _reduced(formula, *arrays, **attrs)
-    elif found is None and op in _BY_SIGNATURE:
+    elif found is None and op in _BY_SIGNATURE and not rows.has_long_rows(op, arrays[0], attrs):
         splits = _splits(op, types, tuple(attrs.items()))
         is_wide = arrays[0].dtype != types[0].dtype.numpy
         out = np.empty(result.shape, (result.dtype.accumulator if is_wide else result.dtype).numpy)

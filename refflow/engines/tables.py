@@ -12,10 +12,9 @@ from refflow.core.op import Attrs, Composite, Op
 from refflow.core.traits import Role
 from refflow.core.value import TensorType, Value
 from refflow.engines.host import NumpyEngine
+from refflow.engines.large import LARGE
 from refflow.engines.loops.loop import Link, Loop
 from refflow.ops.quantized.float8 import from_float8, to_float8
-
-_LEAST_SIZE = 2**17
 
 
 def _rounded_to_odd(bits: Any) -> Any:
@@ -37,9 +36,7 @@ _KEYS: dict[tuple[Op[Any], DType], tuple[DType, Callable[[Any], Any]]] = {
 def has_table(op: Composite[Any], inputs: Sequence[Value]) -> bool:
     if not op.is_pointwise or len(inputs) != 1 or op.role(0) is Role.LIKE:
         return False
-    return (inputs[0].dtype.is_half or (op, inputs[0].dtype) in _KEYS) and (
-        inputs[0].size > _LEAST_SIZE
-    )
+    return (inputs[0].dtype.is_half or (op, inputs[0].dtype) in _KEYS) and (inputs[0].size >= LARGE)
 
 
 def looked_up(op: Composite[Any], x: Value, attrs: Attrs, engine: NumpyEngine) -> Value | None:

@@ -115,6 +115,13 @@ class Symbol(NDArrayOperatorsMixin):
         return self._writer.add("view", dtype, [self])
 
     def clip(self, low: Any, high: Any) -> Any:
+        """A lower limit and then an upper one take one step."""
+        steps = self._writer.steps
+        step, none = steps[self.at], np.asarray(np.inf).astype(self.dtype).tobytes()
+        is_upper = self.dtype.kind == "f" and isinstance(low, float) and low == -np.inf
+        if is_upper and step.detail is CLIP and steps[step.operands[2]].detail == none:
+            x, low = (Symbol(self._writer, at, self.ndim) for at in step.operands[:2])
+            return CLIP(x, low, high)
         return CLIP(self, low, high)
 
     def look_up(self, table: Callable[[], Array]) -> "Symbol":

@@ -50,6 +50,11 @@ class Path(NamedTuple):
     strides: Shape
     cuts: tuple[slice | None, ...]
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether each row starts where the one before would go on."""
+        return len(self.shape) < 2 or self.strides[-2] == self.strides[-1] * self.shape[-1]
+
 
 class Walk:
     def __init__(self, shape: Shape, order: Order, arrays: Sequence[Array]) -> None:

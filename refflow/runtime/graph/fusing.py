@@ -137,13 +137,17 @@ class _Plan:
         self.is_tuple = isinstance(traced.result, tuple)
         self.tracked = tuple(at for at, y in enumerate(traced.results) if y.node is not None)
         self.saved: list[str] = []
+        self.is_linear = False
+        """Whether its gradients read nothing of the forward pass."""
         self._backward: dict[_Question, tuple[Graph, list[bool]]] = {}
         if self.tracked:
             wanted = tuple(at for at, x in enumerate(operands) if x.is_tracked)
             calls, gradients = traced.differentiated(question := _Question(self.tracked, wanted))
             is_compiled = getattr(context.engine, "compiler", None) is not None
             self.saved = traced.to_save(calls, most_steps=8 if is_compiled else 1)
-            self._backward[question] = self._backward_graph(traced, calls, gradients)
+            self._backward[question] = graph, _ = self._backward_graph(traced, calls, gradients)
+            read = {x for call in graph.calls for x in call.inputs}
+            self.is_linear = read.isdisjoint([*self.saved, *_feeds("x", enumerate(operands))])
         self.forward = traced.graph(traced.forward, [*traced.outputs, *self.saved])
         graphs = [self.forward, *(graph for graph, _ in self._backward.values())]
         self.pays = any(map(_has_loops, graphs))
@@ -177,7 +181,8 @@ class _FusedNode(Node):
     __slots__ = ()
 
     def release(self) -> None:
-        self.saved = None
+        if not self.saved[0].is_linear:
+            self.saved = None
 
     def add_terms(self, pending: dict[Node, Any], dy: Any, wanted: Container[Node]) -> None:
         plan, inputs, saved = self.saved
@@ -196,6 +201,14 @@ class _FusedNode(Node):
         pending.update(
             (inputs[at].node, dx) for at, dx in zip(asked, found, strict=True) if dx is not None
         )
+
+
+def _hollow(x: Value) -> Value:
+    """Zeros that take no memory, in its place."""
+    if not _is_array(x):
+        return x
+    zeros = ndarray(x.shape, x.dtype.numpy, bytes(x.dtype.bytes), strides=(0,) * x.ndim)
+    return Value(zeros, x.type, node=x.node)
 
 
 def _is_array(x: Any) -> bool:
@@ -226,7 +239,9 @@ def _plan(name: Hashable, function: Function, inputs: Sequence[Value], is_tracke
     return plan if isinstance(plan, _Plan) else None
 
 
-def _run(name: Hashable, function: Function, inputs: Sequence[Value], is_tracked: bool) -> Any:
+def _run(
+    name: tuple[Any, str], function: Function, inputs: Sequence[Value], is_tracked: bool
+) -> Any:
     """None leaves the call to the ops."""
     if (plan := _plan(name, function, inputs, is_tracked)) is None:
         return None
@@ -238,9 +253,10 @@ def _run(name: Hashable, function: Function, inputs: Sequence[Value], is_tracked
     count = len(outputs) - len(plan.saved)
     results = [y.with_node(None) for y in outputs[:count]]
     if plan.tracked:
-        saved = plan, inputs, dict(zip(plan.saved, outputs[count:], strict=True))
+        kept = list(map(_hollow, inputs)) if plan.is_linear else inputs
+        saved = plan, kept, dict(zip(plan.saved, outputs[count:], strict=True))
         parents = [x.node for x in inputs if x.node is not None]
-        node = _FusedNode(name[0].name, results[0].type, parents, saved)  # type: ignore[index]
+        node = _FusedNode(name[0].name, results[0].type, parents, saved)
         for at in plan.tracked:
             results[at].node = autodiff.result_node(node, at, results[at].type)
     return tuple(results) if plan.is_tuple else results[0]
@@ -262,7 +278,8 @@ def composite(op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
 
 
 def _decomposed(op: Composite[Any], attrs: Attrs, *inputs: Value) -> Any:
-    return context.engine.decompose(op, inputs, attrs)
+    with using(casting=None):  # a backward pass may run it again under mixed precision
+        return context.engine.decompose(op, inputs, attrs)
 
 
 def rule(function: Function, *arguments: Any) -> Any:
