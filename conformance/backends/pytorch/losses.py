@@ -110,7 +110,7 @@ def sparse_cross_entropy(probabilities: Tensor, labels: Tensor) -> Tensor:
 @translates
 @summing
 def bernoulli_surprise(probability: Tensor, target: Tensor) -> Tensor:
-    if (target > 1).any():
+    if ((target < 0) | (target > 1)).any():
         raise NotImplementedError("its targets lie between 0 and 1")
     return nn.BCELoss(reduction="none")(*torch.broadcast_tensors(probability, target))
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Extent, uniform
+from refflow.core.dtypes import Array
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FOLLOWS, Family
@@ -108,7 +109,7 @@ def reads_the_same_in_floats(x: TensorType, *, extents: Shape, mode: str, **attr
 
 def _floors_alike(count: int, step: Fraction) -> bool:
     exact = np.arange(count) * step.numerator // step.denominator
-    places = (np.arange(count, dtype=dtype) for dtype in (np.float32, np.float64))
+    places: list[Array] = [np.arange(count, dtype=dtype) for dtype in (np.float32, np.float64)]
     ways = (way for at in places for way in (at * float(step), at / float(1 / step)))
     return all(np.array_equal(np.floor(way), exact) for way in ways)
 
