@@ -14,7 +14,7 @@ from refflow.core.registry import OPS
 from refflow.dist.layout import Layout, Placement
 from refflow.engines import threads
 from refflow.engines.counting import CountingEngine
-from refflow.engines.layers import convolution, depthwise, norms, pooling
+from refflow.engines.layers import convolution, depthwise, norms, pooling, products
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
 from refflow.runtime.whole_ops import WAYS, windowed
@@ -46,8 +46,8 @@ def small_blocks(monkeypatch):
     for module, name, size in [
         (convolution, "_COPIED", 1),
         (convolution, "_LEAST_PLACES", 50),
-        (depthwise, "_PLACES", 150),
-        (depthwise, "_RESULTS", 400),
+        (depthwise, "_PRODUCT", 9000),
+        (depthwise, "_BLOCK", 20000),
         (norms, "_BLOCK", 3000),
         (norms, "_RUN", 16),
         (pooling, "_RESULTS", 1000),
@@ -187,6 +187,17 @@ def network():
     layers += [flow.nn.Conv2d(48, 48, 3, 2, groups=48), flow.nn.Flatten(2)]
     layers += [flow.nn.LayerNorm(361), flow.nn.Linear(361, 777), flow.nn.Linear(777, 300)]
     return flow.nn.Sequential(*layers), flow.randn(3, 16, 40, 40)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((20, 300), (300, 2000)), ((7, 130, 90), (1, 90, 400)), ((3, 300, 500), (500, 333))],
+)
+def test_a_product_in_tiles(a, b):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-9, 9, shape).astype(np.float32) for shape in (a, b))
+    for right in b, b.mT.copy().mT:
+        np.testing.assert_array_equal(products.matmul(a, right), a @ b, strict=True)
 
 
 def test_no_result_depends_on_the_number_of_threads(small_blocks):

@@ -21,16 +21,17 @@ from refflow.engines.layers.products import each, product
 from refflow.engines.threads import spans
 
 _COPIED = 2**20
-"""Elements of the windows of a block."""
+"""Elements of the windows of a block. Over a quarter of that is cut in two, for two threads."""
 _LEAST_PLACES = 1024
-"""BLAS packs the filters again for each block."""
+"""With many filters. BLAS packs them again for each block."""
 _MOST_SUMS = 8
 """Partial sums of a filter gradient, each of which takes as much memory as the filters."""
 
 
 def _blocks(x: Array, y: Array, window: Window) -> list[Block]:
     rows = max(len(x) * math.prod(window.kernel), len(y))
-    return blocks(y.shape[1:], max(_COPIED // rows, _LEAST_PLACES))
+    copied = min(_COPIED, max(rows * y[0].size // 2, _COPIED // 4))
+    return blocks(y.shape[1:], max(-(-copied // rows), min(8 * len(y), _LEAST_PLACES)))
 
 
 def _columns(x: Array, window: Window, block: Block, counts: Shape, groups: int) -> Array:

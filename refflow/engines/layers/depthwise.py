@@ -20,10 +20,10 @@ from refflow.engines.layers.products import each
 from refflow.engines.threads import Result, spans
 
 _RUN = 16
-_PLACES = 2**14
-"""Of one channel at a time. BLAS takes a product of that size without packing it."""
-_RESULTS = 2**19
-"""Of several channels at a time."""
+_PRODUCT = 900_000
+"""Multiplications for one channel of a block. Below a million, OpenBLAS packs no factors."""
+_BLOCK = 2**25
+"""The same for all its channels."""
 
 
 def suits(window: Window) -> bool:
@@ -73,9 +73,10 @@ class _Runs:
 def _by_block(
     work: Callable[[slice, Block], Result], window: Window, shape: Shape
 ) -> list[tuple[slice, Result]]:
-    places = min(math.prod(shape[1:]), _PLACES) * window.strides[-1]
-    groups = spans(shape[0], _RESULTS // places)
-    parts = itertools.product(groups, blocks(shape[1:], _PLACES))
+    size, stride, dilation, _ = (sizes[-1] for sizes in window)
+    terms = math.prod(window.kernel[:-1]) * (_RUN * stride + (size - 1) * dilation)
+    groups = spans(shape[0], _BLOCK // min(math.prod(shape[1:]) * terms, _PRODUCT))
+    parts = itertools.product(groups, blocks(shape[1:], _PRODUCT // terms))
     return each(lambda part: (part[0], work(*part)), list(parts))
 
 

@@ -77,17 +77,26 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     result = np.empty(shape, a.dtype) if out is None else out
     if len(tiles) == 1:
         with _serial_blas:
-            np.matmul(a, b, out=result)
+            _fill(a, b, result)
         return result
     if len(shape) > 2:
         a, b = (np.broadcast_to(x, shape[:-2] + x.shape[-2:]) for x in (a, b))
 
     def fill(tile: tuple[slice, ...]) -> None:
         *batch, rows, columns = tile
-        np.matmul(a[*batch, rows], b[*batch, :, columns], out=result[tile])
+        _fill(a[*batch, rows], b[*batch, :, columns], result[tile])
 
     each(fill, tiles)
     return result
+
+
+def _fill(a: Array, b: Array, out: Array) -> None:
+    """OpenBLAS multiplies a few rows by a transposed matrix twice as fast the other way round."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    if 1 < rows <= min(64, columns // 4) and depth >= 256 and b.strides[-2] == b.itemsize:
+        out[...] = (b.mT @ a.mT).mT
+    else:
+        np.matmul(a, b, out=out)
 
 
 @lru_cache(maxsize=1024)
