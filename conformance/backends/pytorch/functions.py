@@ -10,6 +10,7 @@ from conformance.backends.pytorch._table import (
     torch,
     translates,
 )
+from conformance.backends.tables import within_dtype
 
 for _name in """abs sign reciprocal expm1 log1p log2 log10 xlogy tan asin acos atan atan2 sinh cosh
     asinh acosh atanh erf erfc erfinv lgamma floor ceil round trunc fmod isnan
@@ -23,7 +24,7 @@ OPS.update(
     mod=torch.remainder,
     unchecked_fmod=torch.fmod,
     trunc_divide=lambda a, b: torch.div(a, b, rounding_mode="trunc"),
-    clip=lambda x, low, high: torch.clamp(x, low, high),
+    clip=lambda x, low, high: torch.clamp(x, *within_dtype([low, high], OPS.dtype_of(x))),
     isclose=lambda a, b, **tolerances: torch.isclose(a, b, **tolerances),
     relu=torch.relu,
     softmax=lambda x, axis: torch.softmax(x, axis),

@@ -14,6 +14,7 @@ from conformance.backends.pytorch._table import (
     torch,
     translates,
 )
+from conformance.backends.tables import offered
 
 Tensors = tuple[Tensor, ...]
 
@@ -188,6 +189,7 @@ def adadelta_update(
 def clip_by_global_norm(*gradients: Tensor, limit: float, order: float, epsilon: float) -> Tensors:
     if epsilon != 1e-6 or is_half(gradients[0]):
         raise NotImplementedError("its epsilon is 1e-6, and its norm has the gradients' dtype")
+    offered(order, "with an order of zero it counts tensors, and not elements")
     parameters = [_parameter(x, x) for x in gradients]
     norm = utils.clip_grad_norm_(parameters, limit, order)
     return (*(parameter.grad for parameter in parameters), norm)

@@ -15,6 +15,7 @@ from refflow.ops._axes import (
     loss_axes,
 )
 from refflow.ops._checks import refuse_where
+from refflow.ops._shapes import broadcast_shapes
 from refflow.ops.elementwise._declare import elementwise_composite, positive
 from refflow.ops.elementwise.activations import sigmoid, softplus
 from refflow.ops.elementwise.arithmetic import abs_, clip, minimum, square
@@ -118,6 +119,10 @@ def binary_cross_entropy(
     require(probability.shape == target.shape, "the target must have the shape of the input")
     refuse_where((probability < 0) | (probability > 1), "a probability lies outside [0, 1]")
     losses = bernoulli_surprise(probability, target)
+    return _weighted(losses, weight, reduction)
+
+
+def _weighted(losses: Value, weight: Value | None, reduction: str) -> Value:
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
@@ -187,7 +192,35 @@ def binary_cross_entropy_with_logits(
     losses = sigmoid_cross_entropy(logits, target)
     if positive_weight is not None:
         losses = losses + (positive_weight - 1) * target * softplus(-logits)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    return _weighted(losses, weight, reduction)
+
+
+@binary_cross_entropy_with_logits.variant
+def binary_cross_entropy_with_logits_variant(
+    logits: Value, target: Value, *weights: Value, reduction: str
+) -> Value | None:
+    """The definition as it stands."""
+    if len(weights) < 2:
+        return None
+    losses = weights[1] * target * softplus(-logits) + (1 - target) * softplus(logits)
+    return _weighted(losses, weights[0], reduction)
+
+
+@binary_cross_entropy_with_logits.variant
+def binary_cross_entropy_with_logits_mirrored_variant(
+    logits: Value, target: Value, *weights: Value, reduction: str
+) -> Value | None:
+    """Its gradient has one sigmoid, and cancels where a logit is very positive."""
+    if len(weights) < 2:
+        return None
+    gain = weights[1] * target
+    return _weighted((gain + 1 - target) * softplus(logits) - gain * logits, weights[0], reduction)
+
+
+@binary_cross_entropy.judged
+@binary_cross_entropy_with_logits.judged
+def has_weights_no_larger_than_the_input(x: TensorType, *others: TensorType, **_: Any) -> bool:
+    return broadcast_shapes(x.shape, *(y.shape for y in others)) == x.shape
 
 
 @binary_cross_entropy_with_logits.cases
