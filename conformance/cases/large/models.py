@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from refflow.core.cases import Case, Draw, distinct, given, indices, signed, uniform
-from refflow.core.dtypes import float32, int64
+from refflow.core.dtypes import float32, int32, int64, uint8
 from refflow.core.op import Op
 
 Layers = Iterator[tuple[str, Case]]
@@ -151,6 +153,25 @@ def _llama() -> Layers:
     yield from _classes("llama", 4, 128256)
 
 
+def _serving() -> Layers:
+    """A language model with a long context, quantized weights and many requests at once."""
+    chunk, cached = uniform(1, 2, 128, 64), uniform(1, 2, 300, 64)
+    yield "attention", Case("prefill-chunk", chunk, cached, cached, causal="bottom_right")
+    x, positions = uniform(4, 32, 64), indices(32, 1, below=131_072)
+    yield "rotary_embedding_at", Case("long-context", x, positions, base=500_000.0)
+    requests, cached = np.arange(161), uniform(1280, 2, 32)
+    spans = (given(x, int32) for x in (requests, 8 * requests, 1 + requests[1:] * 5 % 7))
+    decoding = uniform(160, 2, 32), cached, cached, *spans
+    yield "packed_attention", Case("requests", *decoding, max_queries=1, max_keys=8)
+    levels, steps = indices(64, 512, below=256).of(uint8), uniform(64, 32, low=0.06, high=0.25)
+    yield "groupwise_linear", Case("groups-of-32", uniform(32, 1024), levels, steps, bits=4)
+    codes = (indices(*x, low=0x28, below=0x48).of(uint8) for x in ((16, 7168), (7168, 128)))
+    blocks = Case("blocks-of-128", *codes, _positive(16, 56), _positive(56, 1))
+    yield "scaled_matmul", blocks.values_only()
+    chances, key = uniform(2, 32_000, low=0, high=6e-5), indices(below=2**40)
+    yield "multinomial", Case("tokens", chances, key, count=512, replacement=True).values_only()
+
+
 def _dlrm() -> Layers:
     lookups = indices(512, 26, below=100_003)
     yield "gather", Case("dlrm-table", _weight(100_003, 16), lookups, axis=0)
@@ -184,16 +205,21 @@ def _deeplab() -> Layers:
     weighted = Case("deeplab", *masks, _positive(21, 1, 1)).values_only()
     yield "binary_cross_entropy_with_logits", weighted
     yield "resize", Case("deeplab", uniform(1, 21, 33, 33), extents=(129, 129), mode="linear")
+    yield "resize", Case("deeplab-pooled", uniform(1, 8, 2, 2), extents=(65, 65), mode="linear")
     atrous = {"dilations": (12, 12), "pads": ((12, 12),) * 2}
     yield "conv2d", Case("deeplab-atrous", uniform(1, 64, 33, 33), _weight(64, 64, 3, 3), **atrous)
 
 
 def _speech() -> Layers:
-    """Conformer's convolution and loss, and a layer of WaveNet."""
+    """Conformer's convolution and loss, and layers of WaveNet, Mamba and HiFi-GAN."""
     frames, taps = uniform(2, 144, 200), _weight(144, 1, 31)
     yield "conv1d", Case("conformer-depthwise", frames, taps, groups=144, pads=((15, 15),))
     causal = {"dilations": (64,), "pads": ((64, 0),)}
     yield "conv1d", Case("wavenet", uniform(1, 32, 4000), _weight(32, 32, 2), **causal)
+    state = {"groups": 32, "pads": ((3, 0),)}
+    yield "conv1d", Case("mamba", uniform(1, 32, 4096), _weight(32, 1, 4), **state)
+    eightfold = {"strides": (8,), "pads": ((4, 4),), "dilations": (1,), "output_padding": (0,)}
+    yield "conv_transpose", Case("vocoder", uniform(1, 64, 50), _weight(64, 32, 16), **eightfold)
     lengths = given([200, 183], int64), given([140, 131], int64)
     spoken = uniform(200, 2, 29, low=-1.5, high=0), indices(2, 140, low=1, below=29), *lengths
     yield "ctc_loss", Case("conformer", *spoken, reduction="none").only(float32).at_kink()
@@ -202,18 +228,8 @@ def _speech() -> Layers:
 @cache
 def _layers() -> dict[str, list[Case]]:
     found = defaultdict(list)
-    for model in (
-        _resnet50,
-        _mobilenet,
-        _vit,
-        _bert,
-        _gpt2,
-        _llama,
-        _dlrm,
-        _unet,
-        _deeplab,
-        _speech,
-    ):
+    vision = _resnet50, _mobilenet, _vit, _unet, _deeplab
+    for model in (*vision, _bert, _gpt2, _llama, _serving, _speech, _dlrm):
         for name, case in model():
             found[name].append(case)
     return found

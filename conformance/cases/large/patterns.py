@@ -63,6 +63,7 @@ _SCALINGS: list[Pattern] = [
 PATTERNS = {name: [one] for name, one in (_FINITE | _SPECIAL | {"spread": _spread}).items()}
 """The lines take those of a list in turn, so that one case meets them all."""
 PATTERNS["assorted"] = [*_FINITE.values(), *_SCALINGS]
+PATTERNS["one-infinity"] = [lambda x, unit, dtype: np.where(unit == unit.min(), np.inf, x)]
 PATTERNS["not-finite"] = [*_SPECIAL.values(), _SCALINGS[0]]
 
 

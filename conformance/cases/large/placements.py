@@ -12,6 +12,7 @@ from conformance.cases.large.calls import cost_of
 from conformance.cases.programs import Script
 from conformance.cases.variants.sharding import laid_out, layout_name
 from refflow.core import dtypes
+from refflow.core.cases import signed
 from refflow.core.dtypes import DType
 from refflow.core.errors import OpError, RefflowError
 from refflow.core.sharding import B, P, parse_sbp, split
@@ -73,13 +74,19 @@ class Conversion(NamedTuple):
     def question(self, seed: int) -> Question:
         script = Script("boxing", self.dtype, self.id.split("/", 2)[2], seed_of(seed, self.id))
         is_small = math.prod(self.shape) <= _MOST_WITH_GRADIENTS
-        question = script.asking(script.draw("x", *self.shape), differentiate=is_small)
+        # Numbers beyond float16's range show a message that is sent in it.
+        scales = (1, 2.0**-40, 2.0**40) if self.dtype in _WIDE_RANGED else (1,)
+        scale = scales[seed_of(seed, self.id) % len(scales)]
+        x = script.draw("x", *self.shape, law=signed(low=scale / 4, high=2 * scale))
+        question = script.asking(x, differentiate=is_small)
         ends = {"input/x": layout_named(*self.source), "output/0": layout_named(*self.target)}
         return laid_out(question, ends)
 
 
 _MOST_WITH_GRADIENTS = 2**19
 _DTYPES = (*[dtypes.float32] * 4, *dtypes.FLOATS, dtypes.int64, dtypes.int32)
+_WIDE_RANGED = (dtypes.bfloat16, dtypes.float32, dtypes.float64)
+_COLLECTIVES = (("P", "B"), ("P", "S0"), ("S0", "B"), ("S0", "S1"), ("S1", "B"))
 _UNEVEN_SHAPES: tuple[Shape, ...] = ((67, 41), (13, 9, 11), (24, 5, 33), (5, 3, 2))
 _LARGE_SHAPES: tuple[Shape, ...] = ((1031, 1021), (1024, 1536), (129, 64, 131))
 _MOST_PAIRS = 30
@@ -109,8 +116,12 @@ def conversions(seed: int) -> Iterator[Conversion]:
             yield from between(mesh, other, chance.choice(((48, 24), (67, 41), (5, 3))), 16)
     # Every collective, with messages of several MiB that no count of ranks divides.
     for mesh, shape in (("2", (2053, 2039)), ("4", (1451, 1447)), ("8", (1031, 1021))):
-        for source, target in (("P", "B"), ("P", "S0"), ("S0", "B"), ("S0", "S1"), ("S1", "B")):
+        for source, target in _COLLECTIVES:
             yield Conversion(dtypes.float32, shape, (mesh, source), (mesh, target))
+    # Past the size at which a library turns to a ring, in each dtype.
+    for mesh, dtype in itertools.product("346", dict.fromkeys(_DTYPES)):
+        for source, target in _COLLECTIVES[:4]:
+            yield Conversion(dtype, (521, 263), (mesh, source), (mesh, target))
     yield Conversion(dtypes.float32, (2053, 2039), ("2", "S0"), ("2from2", "S0"))
     for dtype in (dtypes.float16, dtypes.bfloat16):
         yield Conversion(dtype, (2053, 1021), ("4", "P"), ("4", "B"))

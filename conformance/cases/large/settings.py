@@ -89,7 +89,8 @@ class Settings:
     def extremes(self) -> list[tuple[str, int]]:
         """Whole numbers that float32 or 32 bits do not hold, for each setting that takes one."""
         counts = [k for k in self.names if type(self.declared[k]) is int and not self.is_axis(k)]
-        return [(k, x) for k in counts if not self.is_extent(k) for x in _VAST[-3:]]
+        numbers = (*_VAST[-3:], *[3 * 2**40, 3 * 2**60] * bool(self.base.op.law))
+        return [(k, x) for k in counts if not self.is_extent(k) for x in numbers]
 
     def drawn(self, name: str, shape: Shape, chance: random.Random, large: float) -> Any:
         """A value that the op may well take, with a first operand of that shape.

@@ -85,7 +85,7 @@ _WITH_TIES = (
     "spiked",
     "assorted",
 )
-_NOT_FINITE = ("nan", "infinite", "not-finite")
+_NOT_FINITE = ("nan", "infinite", "one-infinity", "not-finite")
 
 INTEGER_REGIMES = ("wide-integers", "close-integers")
 REGIMES = (*_DRAWN, *PATTERNS, *INTEGER_REGIMES)
@@ -144,9 +144,13 @@ def can_be_in(op: Op[Any], case: Case, position: int, regime: str) -> bool:
 
 
 def _written(op: Op[Any]) -> list[Array]:
-    """The first operands that cases write out. Those of an elementwise op are repeated instead."""
-    firsts = (draws(case).get(0) for case in valid_cases(op, int) if not is_elementwise(op))
-    return [x.values for x in firsts if x and x.values is not None and x.dtype is None]
+    """The first operands that cases write out, or any of a list.
+
+    Those of an elementwise op are repeated instead.
+    """
+    tensors = (draws(case) for case in valid_cases(op, int) if not is_elementwise(op))
+    firsts = (x for own in tensors for at, x in own.items() if not at or op.is_variadic)
+    return [x.values for x in firsts if x.values is not None and x.dtype is None]
 
 
 @cache
@@ -159,7 +163,8 @@ def _specials(op: Op[Any]) -> list[str]:
         "infinite": np.isposinf,
     }
     found = [name for name, test in tests.items() if any(test(x).any() for x in values)]
-    return found + ["not-finite"] * (len(found) == len(tests))
+    takes_infinity = "infinite" in found or (op.is_variadic and "masked" in found)
+    return found + ["not-finite"] * (len(found) == len(tests)) + ["one-infinity"] * takes_infinity
 
 
 def _stays_distinct(draw: Draw, dtype: DType) -> bool:

@@ -56,7 +56,8 @@ def regimes(plan: Planner) -> Points:
     for regime, bases in plan.regimes().items():
         one = next(halves) if plan.chance.random() < 0.3 else float32
         for dtype in (one,) if plan.fame == RARE and not plan.is_simple else plan.floats[:3]:
-            point = plan.point(SMALL / (8 if plan.is_simple else 2), dtype, 0.2, among=bases)
+            work = SMALL / 8 if plan.fame == RARE and plan.is_simple else SMALL
+            point = plan.point(work, dtype, 0.2, among=bases)
             yield point and plan.draw.in_regime(point, regime)
     point = plan.point(SMALL, float64, 0.2) if float64 in plan.floats else None
     yield point and plan.draw.in_regime(point, "spread" if plan.is_simple else "offset")
@@ -77,12 +78,16 @@ def indices(plan: Planner) -> Points:
         yield point and plan.draw.with_indexing(plan.draw.suited(point, 0.5), indexing)
 
 
+def _works(plan: Planner) -> list[float]:
+    """A library's vectorised paths, which assume the most about memory, begin at some size."""
+    return [SMALL / 4, 2 * MEDIUM, SMALL, 4 * MEDIUM][: (1, 2, 4)[plan.fame]]
+
+
 def arrangements(plan: Planner) -> Points:
-    work = SMALL / (4 if plan.is_simple or plan.fame == RARE else 1)
-    for view, _ in itertools.product(memory.VIEWS, range(1 + plan.fame)):
+    for view, work in itertools.product(memory.VIEWS, _works(plan)):
         point = plan.point(work, next(plan.dtype_turns), front=int(view == "channels-last"))
         yield point and plan.draw.with_view(point, view)
-    for use in () if plan.op.law else memory.USES:
+    for use, work in itertools.product(() if plan.op.law else memory.USES, _works(plan)):
         point = plan.point(work, float32)
         yield point and plan.draw.with_use(point, use)
 
@@ -110,6 +115,10 @@ def second_calls(plan: Planner) -> Points:
             point = plan.draw.with_setting(point, name)
         if point:
             yield plan.draw.after_another(point, name or plan.chance.choice([*point.sizes]))
+    # Only a large call has a workspace, which may keep what the call before has left in it.
+    for base in plan.bases[: 3 * plan.fame] if not (plan.op.law or plan.is_simple) else ():
+        point = plan.point(LONG / 2, float32, 0, among=[base], front=0)
+        yield point and plan.draw.after_another(point.but(gradients=()), "data")
 
 
 def placements(plan: Planner) -> Points:

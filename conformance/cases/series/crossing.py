@@ -109,6 +109,11 @@ def _sized(draw: Drawer, base: Base, dtype: DType, work: float) -> Point | None:
             power -= 1
         fixed[focus.name] = draw.styled(2**power, style)
         work = max(work, min(weight * 2**power * _LEAST_ELEMENTS, most))
+        others = [size for size in sizes if size is not focus]
+        if others and work > SMALL and chance.random() < 0.4:  # a grid of tiles, as in a model
+            wide = chance.choice((64, 64, 128, 256))
+            fixed[chance.choice(others).name] = draw.styled(wide, style)
+            work = most
     share, front = (
         chance.choice((0.1, 0.25, 0.4, 0.55, 0.7)),
         chance.choice((-2, -1, -1, 0, 0, 0, 0, 0, 1, 2, 3)),

@@ -29,6 +29,7 @@ _LOOP_LENGTHS = {float32: (16_400, 70_000), bfloat16: (8200, 20_000), float16: (
 _DRAWS = 2_200_000
 _MOST_LOOPS = 36
 _PAIRS = (0, 8, 72)
+_SHARDED_LENGTHS = (4127, 4127, 66_001)
 
 
 def long_axes(plan: Planner) -> Points:
@@ -102,9 +103,9 @@ def bulk(plan: Planner) -> Points:
     for dtype in (float32, float16, float32)[:count]:
         point = plan.point(BULK * (plan.fame + 1) / 2, dtype, front=0)
         yield point and plan.draw.suited(point, 0.5)
-    if plan.op.law and plan.bases:  # a generator's period shows only in millions of draws
-        base = plan.bases[0]
-        yield plan.point(_DRAWS * base.measure.work / base.largest({}), float32, 0, front=0)
+    for base in plan.bases[:2] if plan.op.law else ():  # a period shows only in millions of draws
+        work = _DRAWS * base.measure.work / base.largest({})
+        yield plan.point(work, float32, 0, among=[base], front=0)
     yield _repeated(plan, float32, 2**20 if plan.fame == RARE else 2**22)
     if plan.fame != RARE:
         yield _repeated(plan, float16, 2**20)
@@ -152,6 +153,25 @@ def tiles(plan: Planner) -> Points:
         yield plan.point(SMALL, next(plan.dtype_turns), among=bases, fixed=fixed, front=0)
 
 
+def empties(plan: Planner) -> Points:
+    """With nothing to add up or to scatter, a kernel must still write its result."""
+    for name, bases in () if plan.is_simple or plan.op.least_size > 1 else plan.sizes():
+        point = plan.point(SMALL / 8, float32, 0, among=bases, fixed={name: 1}, front=0)
+        empty = point and point.but(**{name: 0})
+        yield empty if empty and empty.measure and empty.measure.results[0].size else None
+
+
+def long_shards(plan: Planner) -> Points:
+    """A library splits large operands by other code than small ones. No length divides evenly."""
+    is_special = plan.op.shard_formula is not None or plan.op.is_rank_dependent
+    count = 0 if plan.is_simple else 3 if plan.fame != RARE or is_special else 1
+    for turn, (name, bases) in enumerate(plan.sizes()[:count]):
+        for offer in range(count):
+            length = _SHARDED_LENGTHS[(turn + offer) % len(_SHARDED_LENGTHS)]
+            point = _as_long_as_can_be(plan, name, bases, length, MEDIUM, next(plan.dtype_turns), 0)
+            yield point and plan.draw.on_mesh(point, plan.chance.choice("2234"), offer)
+
+
 def arities(plan: Planner) -> Points:
     for count in ARITIES if plan.op.is_variadic else ():
         point = plan.point(4 * MEDIUM / count, next(plan.dtype_turns), 0.5)
@@ -168,4 +188,4 @@ def models(plan: Planner) -> Points:
             yield Point(base, half, {"channels_last": True} if has_layouts else {})
 
 
-SERIES = long_axes, long_loops, long_pairs, bulk, tiles, arities, models
+SERIES = long_axes, long_loops, long_pairs, bulk, tiles, empties, long_shards, arities, models
