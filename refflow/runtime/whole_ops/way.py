@@ -1,15 +1,16 @@
 """What the numpy engine's own algorithm for a composite consists of."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from refflow.core.dtypes import Array
+from refflow.core.context import context
+from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs
 from refflow.core.value import TensorType, Value
-from refflow.engines import memory
-from refflow.engines.large import converted
+from refflow.engines import large, memory
+from refflow.engines.host import NumpyEngine
 
 Types = Sequence[TensorType]
 
@@ -25,8 +26,12 @@ class Way(NamedTuple):
     """Those of all the inputs, from that of the first result. Other results are constants."""
 
 
+def _converted(array: Array, dtype: DType) -> Array:
+    return large.converted(array, dtype, cast(NumpyEngine, context.engine).compiler)
+
+
 def widened(x: Value) -> Array:
-    return converted(np.asarray(x.array, x.dtype.numpy), x.dtype.accumulator)
+    return _converted(np.asarray(x.array, x.dtype.numpy), x.dtype.accumulator)
 
 
 def blank(type: TensorType, order: Sequence[int]) -> Array:
@@ -38,4 +43,4 @@ def blank(type: TensorType, order: Sequence[int]) -> Array:
 def as_result(array: Array, type: TensorType) -> Value:
     if array.nbytes > memory.HUGE:
         memory.note_huge_result()
-    return Value(converted(np.asarray(array), type.dtype), type)
+    return Value(_converted(np.asarray(array), type.dtype), type)
