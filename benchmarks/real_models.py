@@ -1,12 +1,13 @@
-"""Times steps of well-known models in one library, and prints JSON. `speed.py` compares them.
+"""Times a step of a well-known model, and prints the seconds and the peak megabytes as JSON.
 
-python benchmarks/real_models.py refflow.eager|torch float32|amp|inference [NAME ...]
+python benchmarks/real_models.py refflow.eager|torch float32|amp|inference NAME
 
-The layers have their published widths. The transformers have `LAYERS` layers and a batch of 512
-tokens or so. Under `amp`, both libraries autocast to bfloat16.
+The layers have their published widths. The transformers have four layers in place of twelve. Under
+`amp`, both libraries autocast to bfloat16. `speed.py` compares them.
 """
 
 import json
+import resource
 import sys
 from functools import partial
 
@@ -194,5 +195,7 @@ def build(make, mode):
 
 
 if __name__ == "__main__":
-    mode, *names = sys.argv[2:]
-    print(json.dumps({name: seconds(build(MODELS[name], mode)) for name in names or MODELS}))
+    mode, name = sys.argv[2:]
+    median = seconds(build(MODELS[name], mode))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps([median, peak / (2**20 if sys.platform == "darwin" else 2**10)]))

@@ -1,6 +1,6 @@
 """Times refflow on a CPU, beside OneFlow 0.9.0, PyTorch and `onnx.reference`, in one run.
 
-python benchmarks/speed.py --oneflow PYTHON [PART ...]
+python benchmarks/speed.py [--oneflow PYTHON] [PART ...]
 """
 
 import argparse
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +30,30 @@ def wall_seconds(work, repeats=5):
     return statistics.median(times)
 
 
+def reported(python, script, *arguments):
+    command = [python, HERE / script, *arguments]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def models(mode, options):
+    """Each model has a process of its own, so that its peak memory can be read."""
+    print("| model | refflow, ms | PyTorch, ms | speed | refflow, MB | PyTorch, MB |")
+    speeds = []
+    for name in ("ResNet-50", "MobileNetV2", "ViT", "GPT-2", "Llama"):
+        (ours, our_peak), (theirs, their_peak) = (
+            reported(sys.executable, "real_models.py", library, mode, name)
+            for library in ("refflow.eager", "torch")
+        )
+        speeds.append(theirs / ours)
+        times = f"{ours * 1e3:.0f} | {theirs * 1e3:.0f} | {speeds[-1]:.2f}x"
+        print(f"| {name} | {times} | {our_peak:.0f} | {their_peak:.0f} |", flush=True)
+    print(f"{statistics.geometric_mean(speeds):.2f}x PyTorch's speed, {min(speeds):.2f}x at worst")
+
+
 def training(options):
     def steps(python, library, mode):
-        command = [python, HERE / "training_steps.py", library, mode]
-        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        return json.loads(output.splitlines()[-1])
+        return reported(python, "training_steps.py", library, mode)
 
     columns = {
         "refflow": steps(sys.executable, "refflow.eager", "eager"),
@@ -75,12 +95,14 @@ def lazy_jobs(options):
 
         random = np.random.default_rng(0)
         data = random.standard_normal((batch, 784), np.float32), random.integers(10, size=batch)
-        job(*data)
-        return wall_seconds(lambda: job(*data), 9)
+        wall_seconds(lambda: job(*data), 3)
+        return wall_seconds(lambda: job(*data), 25)
 
-    for batch, width in [(32, 128), (512, 2048)]:
-        one, four = (step_seconds(batch, width, devices) * 1e3 for devices in (1, 4))
-        print(f"lazy MLP, {batch} x {width}: {one:.1f} ms on one device, {four:.1f} ms on four")
+    for name, sizes in {"MLP, small": (32, 128), "MLP, large": (512, 2048)}.items():
+        eager = reported(sys.executable, "training_steps.py", "refflow.eager", "eager", name)[name]
+        one, four = (step_seconds(*sizes, devices) for devices in (1, 4))
+        times = (f"{t * 1e3:.1f} ms ({t / eager:.2f}x)" for t in (eager, one, four))
+        print("{}: {} eager, {} as a lazy job, {} on four devices".format(name, *times))
 
 
 def steadiness(options):
@@ -135,14 +157,20 @@ def script(name):
     return lambda options: subprocess.run([sys.executable, HERE / f"{name}.py"], check=True)
 
 
-PARTS = {part.__name__: part for part in (training, lazy_jobs, steadiness, commands)} | {
-    name: script(name) for name in ("op_sweep", "distribution", "conformance_suite", "explain_gpt")
+PARTS = {
+    **{f"models_{mode}": partial(models, mode) for mode in ("float32", "amp", "inference")},
+    **{part.__name__: part for part in (training, lazy_jobs, steadiness, commands)},
+    **{x: script(x) for x in ("op_sweep", "distribution", "conformance_suite", "explain_gpt")},
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--oneflow", required=True, metavar="PYTHON", help="one that has OneFlow 0.9.0")
+parser.add_argument(
+    "--oneflow", metavar="PYTHON", help="one that has OneFlow 0.9.0, for `training`"
+)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
 chosen = parser.parse_args()
+if "training" in (chosen.parts or PARTS) and not chosen.oneflow:
+    parser.error("`training` needs --oneflow")
 for title in chosen.parts or PARTS:
     print(f"\n## {title}", flush=True)
     PARTS[title](chosen)

@@ -149,6 +149,15 @@ def test_normalisations_give_their_formulas_results(name, vectors, attrs, dtype,
     assert taken == {name}
 
 
+def test_hooks_see_what_a_normalisation_saves():
+    x, sizes = flow.randn(200, 64, requires_grad=True), []
+    with flow.autograd.graph.saved_tensors_hooks(
+        lambda x: sizes.append(x.numel()) or x, lambda x: x
+    ):
+        flow.nn.functional.layer_norm(x, (64,))
+    assert x.numel() in sizes
+
+
 def test_a_normalisation_is_differentiated_twice():
     random, found = np.random.default_rng(0), []
     arrays = random.normal(size=(200, 64)), random.normal(size=64)

@@ -1,1 +1,1 @@
-"""Matrix products, convolution and normalisation on the host, in parts that fit in a cache."""
+"""Matrix products, convolution, pooling and normalisation on the host, part by part."""

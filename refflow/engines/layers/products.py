@@ -44,7 +44,8 @@ class _SerialBlas:
         with self._changing:
             self._inside += 1
             if self._inside == 1:
-                self._counts = [(x, n) for x in _libraries() if (n := x.get_num_threads()) > 1]
+                counts = ((library, library.get_num_threads() or 1) for library in _libraries())
+                self._counts = [(library, count) for library, count in counts if count > 1]
                 for library, _ in self._counts:
                     library.set_num_threads(1)
 

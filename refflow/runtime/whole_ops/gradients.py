@@ -22,8 +22,8 @@ Formula = Callable[..., Sequence[Value]]
 
 
 def has_gradients(op: Op[Any], inputs: Sequence[Value], attrs: Attrs) -> bool:
-    """A tool that listens sees the formula's own backward pass, op by op."""
-    if op not in WAYS or WAYS[op].gradients is None or context.listeners:
+    """Tools that listen, and hooks on saved tensors, see the formula's own backward pass."""
+    if op not in WAYS or WAYS[op].gradients is None or context.listeners or context.saving:
         return False
     if any(x.layout for x in inputs) and not (op.sharding_rule and inputs[0].layout):
         return False
