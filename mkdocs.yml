@@ -51,6 +51,7 @@ nav:
       - guides/explain.md
       - guides/debug.md
       - guides/finding-faults.md
+      - guides/cpu.md
       - guides/cuda.md
       - guides/adding-an-op.md
   - Concepts:

@@ -59,9 +59,10 @@ class Node:
     )
     takes_postponed: ClassVar[bool] = False
     """Whether `pull` accepts a gradient that is not yet formed."""
-    large: ClassVar[int]
+    large: ClassVar[int] = 0
+    """The size of a large tensor. It is zero until an engine meets one."""
     run_large_rule: ClassVar[Callable[..., Any]]
-    """Runs a gradient rule on tensors of `large` elements or more. `refflow.runtime` fills both."""
+    """Runs a gradient rule on large tensors. `refflow.runtime` fills it."""
     has_nested: ClassVar[bool] = False
     """Whether this process has taken a gradient in order to differentiate it again."""
 
@@ -81,10 +82,9 @@ class Node:
         """What this node adds to the gradient of each wanted parent."""
         return ()
 
-    def add_terms(self, pending: dict["Node", Any], dy: Any, wanted: Container["Node"]) -> None:
-        for parent, part in self.pull(dy, wanted):
-            earlier = pending.get(parent)
-            pending[parent] = part if earlier is None else summed(earlier, part)
+    def add_terms(self, pending: dict["Node", Any], dy: Any, wanted: Container["Node"]) -> bool:
+        """A function's node may add to the pending gradients itself, and then says so."""
+        return False
 
     def release(self) -> None:
         """Lets go of the tensors that were saved. A node that had none can be passed again."""
@@ -135,7 +135,7 @@ class _OpNode(Node):
                     return
 
     def pull(self, dy: Value, wanted: Container[Node]) -> list[tuple[Node, Value]]:
-        parts = []
+        parts, large = [], Node.large
         for parent, rule, arguments in self.saved:
             if parent not in wanted:
                 continue
@@ -143,7 +143,7 @@ class _OpNode(Node):
                 self._check_intact(rule, arguments)
             if context.grad_enabled:
                 part = self._differentiable(rule, dy, arguments.copy())
-            elif prod(parent.type.shape) >= Node.large or prod(dy.type.shape) >= Node.large:
+            elif large and (prod(parent.type.shape) >= large or prod(dy.type.shape) >= large):
                 part = Node.run_large_rule(rule.function, dy, *arguments)
             else:
                 part = rule.function(dy, *arguments)
@@ -383,7 +383,8 @@ def backpropagate(
     pending: dict[Node, Any] = {}
     found = {}
     flat: set[Node] = set()
-    Node.has_nested = Node.has_nested or create_graph
+    if create_graph and not Node.has_nested:  # each write to a class empties Python's caches
+        Node.has_nested = True
     with using(grad_enabled=create_graph, phase="backward", site=context.site, subject=""):
         for node, dy in roots:
             pending[node] = pending[node] + dy if node in pending else dy
@@ -415,7 +416,10 @@ def backpropagate(
                     f"backward passes through {node.name} a second time, but its saved values "
                     "are released; give retain_graph=True the first time"
                 )
-            node.add_terms(pending, dy, wanted)
+            if dy.__class__ is Value or not node.add_terms(pending, dy, wanted):
+                for parent, part in node.pull(dy, wanted):
+                    earlier = pending.get(parent)
+                    pending[parent] = part if earlier is None else summed(earlier, part)
             if not keep:
                 node.release()
     return found

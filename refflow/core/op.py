@@ -385,7 +385,7 @@ class Composite(Op[Returned]):
         """One that `widens` computes half precision in float32, and rounds once.
 
         In one that `is_pointwise`, each element depends only on its position and on the inputs
-        there, so it may be computed in blocks.
+        there, so it may be computed on any part alone.
         """
         if is_pointwise:
             options.setdefault("axes", EACH)

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from refflow.core.autodiff import Node
 from refflow.core.dtypes import Array, DType, float16, float32, of_array
 from refflow.core.op import Attrs, Composite, Kind, Primitive
 from refflow.core.value import TensorType, Value
 from refflow.engines import large, memory, rows, splitting
 from refflow.engines.base import Engine, Patch
 from refflow.engines.loops.loop import Compiler
+from refflow.engines.shortcuts import LARGE as _SHORTCUTS_FROM
 from refflow.engines.shortcuts import SHORTCUTS
+from refflow.ops.elementwise import special
 
 
 def _by_shortcut(op: Primitive, *operands: Any, **attrs: Any) -> Any:
@@ -37,7 +40,7 @@ class _Quiet(threading.local):
 
 _quiet = _Quiet()
 _ELEMENTWISE = Kind.ELEMENTWISE  # looking up an enum's member is slow
-_WITH_SHORTCUTS = {*SHORTCUTS, *rows.SHORTCUTS}
+_AT_EVERY_SIZE = {special.erf, special.erfc}
 _MOVES = (Kind.VIEW, Kind.COPY, Kind.HOST)
 
 
@@ -46,19 +49,21 @@ class NumpyEngine(Engine):
     """What turns a loop into machine code. That changes no result."""
 
     def run(self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType) -> Any:
-        operands, quietly = [], _quiet.run
+        operands, quietly, has_shortcuts = [], _quiet.run, op in _AT_EVERY_SIZE
         for value in inputs:
             data: Any = value.array
             dtype = value.type.dtype
             if data.__class__ is ndarray:
-                if data.size >= large.LARGE:
-                    return quietly(self._run_large, op, inputs, attrs, result)
+                if data.size >= _SHORTCUTS_FROM:
+                    if data.size >= large.LARGE:
+                        return quietly(self._run_large, op, inputs, attrs, result)
+                    has_shortcuts = True
                 if dtype.is_half and op.kind not in _MOVES:
                     data = data.astype(np.float32)
             elif op.kind is not _ELEMENTWISE or len(inputs) == 1:
                 data = quietly(np.asarray, data, dtype.numpy)
             operands.append(data)
-        if op in _WITH_SHORTCUTS:
+        if has_shortcuts:
             data = quietly(_by_shortcut, op, *operands, **attrs)
         else:
             formula = op.formula
@@ -70,6 +75,8 @@ class NumpyEngine(Engine):
     def _run_large(
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> Array:
+        if not Node.large:
+            Node.large = large.LARGE
         if op.kind is _ELEMENTWISE:
             found = large.elementwise(op, inputs, attrs, result, self.compiler)
             if found is not None:

@@ -28,6 +28,8 @@ _LONG = 256
 _RUN = 1024
 """`einsum` adds so many in 4 lanes of 64 steps. Longer runs are added in pairs, to round less."""
 _FEW_COLUMNS = 4
+_LONGEST_COPIED = 4096
+"""A call for each longer row takes less time than gathering the rows."""
 
 
 def copy(target: Array, source: Array) -> None:
@@ -103,18 +105,27 @@ def _scan(ufunc: np.ufunc, x: Array, *, axis: int) -> Array | None:
 
 
 def _segment_sum(x: Array, index: Array, *, size: int, axis: int) -> Array | None:
-    """Each round adds every segment's next row, so the order is that of `np.add.at`."""
     trailing = x.shape[index.ndim :]
     length = math.prod(trailing)
-    if axis % x.ndim or length < _LONG // 2 or not index.size:
+    if axis % x.ndim or _FEW_COLUMNS < length < _LONG // 2 or not index.size:
         return None
     index = indexing.checked_index.formula(index, size=size).ravel()
     rows, result = x.reshape(-1, length), np.zeros((size, length), x.dtype)
+    if length <= _FEW_COLUMNS:
+        for at in range(length):
+            np.add.at(result[:, at], index, rows[:, at])
+    else:
+        _add_rows(result, index, rows)
+    return result.reshape(size, *trailing)
+
+
+def _add_rows(result: Array, index: Array, rows: Array) -> None:
+    """Each round adds every segment's next row, so the order is that of `np.add.at`."""
     order = index.argsort(kind="stable")
     segments = index[order]
     starts = np.flatnonzero(np.r_[True, segments[1:] != segments[:-1]])
     left, is_first = np.diff(starts, append=len(index)), True
-    while len(starts) >= SHORT and length < _FEW_COLUMNS * _RUN:
+    while len(starts) >= SHORT and rows.shape[1] < _LONGEST_COPIED:
         terms = rows.take(order[starts], 0)
         terms += 0 if is_first else result.take(segments[starts], 0)
         result[segments[starts]] = terms
@@ -123,17 +134,14 @@ def _segment_sum(x: Array, index: Array, *, size: int, axis: int) -> Array | Non
         total = result[segments[start]]
         for at in order[start : start + count].tolist():
             total += rows[at]
-    return result.reshape(size, *trailing)
 
 
-def has_long_rows(op: Op[Any], x: Array, attrs: Attrs) -> bool:
-    """Whether a shortcut takes a Python call for each row, which pieces would only multiply."""
-    if op not in (scans.cumsum, scans.cumprod, indexing.segment_sum):
-        return False
-    axis = attrs["axis"] % x.ndim
-    return (
-        axis < x.ndim - 1 and x.shape[-1] >= _LONG and (not axis or op is not indexing.segment_sum)
-    )
+def takes_whole(op: Op[Any], x: Array, attrs: Attrs) -> bool:
+    """Whether the shortcut takes a Python call for a row or a column. Pieces would add calls."""
+    if op is indexing.segment_sum:
+        return not attrs["axis"] % x.ndim
+    is_scan = op in (scans.cumsum, scans.cumprod)
+    return is_scan and attrs["axis"] % x.ndim < x.ndim - 1 and x.shape[-1] >= _LONG
 
 
 SHORTCUTS: dict[Op[Any], Callable[..., Array | None]] = {

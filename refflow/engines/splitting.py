@@ -190,7 +190,7 @@ def in_pieces(
     found = _OWN_WAYS[op](*arrays, **attrs) if op in _OWN_WAYS else None
     if op in _REDUCTIONS and _reduces_in_pieces(arrays[0], attrs["axes"]):
         found = _reduced(formula, *arrays, **attrs)
-    elif found is None and op in _BY_SIGNATURE and not rows.has_long_rows(op, arrays[0], attrs):
+    elif found is None and op in _BY_SIGNATURE and not rows.takes_whole(op, arrays[0], attrs):
         splits = _splits(op, types, tuple(attrs.items()))
         is_wide = arrays[0].dtype != types[0].dtype.numpy
         out = np.empty(result.shape, (result.dtype.accumulator if is_wide else result.dtype).numpy)

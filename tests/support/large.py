@@ -8,7 +8,7 @@ import pytest
 from refflow.core import autodiff
 from refflow.core.autodiff import Node
 from refflow.core.op import as_tuple
-from refflow.engines import large, splitting
+from refflow.engines import host, large, splitting
 from refflow.engines.loops import blockwise, loop
 from refflow.runtime.graph import fusing
 from refflow.runtime.host import from_numpy, to_numpy
@@ -20,6 +20,7 @@ def as_if_large(is_fused=True, block_bytes=64, piece=8):
     """Sums take another order, unless a `piece` holds the whole tensor."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(large, "LARGE", 4)
+        patch.setattr(host, "_SHORTCUTS_FROM", 4)
         patch.setattr(Node, "large", 4)
         patch.setattr(Node, "has_nested", False)
         patch.setattr(splitting, "PIECE", piece)

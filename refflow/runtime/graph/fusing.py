@@ -184,7 +184,7 @@ class _FusedNode(Node):
         if not self.saved[0].is_linear:
             self.saved = None
 
-    def add_terms(self, pending: dict[Node, Any], dy: Any, wanted: Container[Node]) -> None:
+    def add_terms(self, pending: dict[Node, Any], dy: Any, wanted: Container[Node]) -> bool:
         plan, inputs, saved = self.saved
         asked = tuple(at for at, x in enumerate(inputs) if x.node in wanted)
         sums = {at: pending[inputs[at].node] for at in asked if inputs[at].node in pending}
@@ -201,6 +201,7 @@ class _FusedNode(Node):
         pending.update(
             (inputs[at].node, dx) for at, dx in zip(asked, found, strict=True) if dx is not None
         )
+        return True
 
 
 def _hollow(x: Value) -> Value:
