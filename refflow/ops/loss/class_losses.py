@@ -181,7 +181,8 @@ def cross_entropy_cases(n: Extent) -> Cases:
     ignored = uniform(7, 4), _SOME_IGNORED, positive(4)
     yield Case("smoothed-ignored-weighted", *ignored, ignore_index=1, label_smoothing=0.25)
     probabilities = uniform(n(5), n(4), low=0, high=0.5)
-    yield Case("probabilities", x, probabilities, positive(n(4)), label_smoothing=0.25)
+    soft = Case("probabilities", x, probabilities, positive(n(4)), label_smoothing=0.25)
+    yield soft.tying("ignore_index")
     yield Case("large-logits", given([[500, -500], [300, 298]]), given([1, 0], int64)).at_kink()
 
 

@@ -5,12 +5,14 @@ its two sums, adds those of all ranks, and forms the gradient. Every vector runs
 `axis`, and `invstd` is 1 / sqrt(variance + epsilon).
 """
 
+from typing import Any
+
 from refflow.core.cases import Case, Cases, Draw, Extent, given, indices, uniform
 from refflow.core.dtypes import float32, float64, int32
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, FOLLOWS, Family, Parameter
-from refflow.core.value import Value
+from refflow.core.value import TensorType, Value
 from refflow.ops._axes import PER_CHANNEL
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.arithmetic import square
@@ -88,6 +90,11 @@ def batch_norm_gather_stats(
     require(moving_mean.shape == moving_variance.shape == mean.shape, "the channels differ")
     latest = (moving_mean, mean), (moving_variance, squares / (total - 1))
     return *found, *(moving_statistic(*pair, momentum=momentum) for pair in latest)
+
+
+@batch_norm_gather_stats.judged
+def has_a_rank(means: TensorType, *others: TensorType, **_: Any) -> bool:
+    return means.shape[0] > 0
 
 
 @batch_norm_gather_stats.cases

@@ -50,13 +50,17 @@ def batch_norm_stats(x: Tensor, axis: int, epsilon: float) -> Tensors:
 def batch_norm_gather_stats(
     means: Tensor, invstds: Tensor, counts: Tensor, *moving: Tensor, momentum: float, epsilon: float
 ) -> Tensors:
-    """It merges one rank after another, by Chan's formula, as the kernels on a GPU do."""
-    mean = squares = total = torch.zeros(means.shape[1:], dtype=means.dtype)
-    for own, invstd, count in zip(means, invstds, counts.reshape(len(means)), strict=True):
-        share = count / (total + count).clamp(min=1)
-        within = torch.where(count > 0, (invstd**-2 - epsilon) * count, 0)
-        squares = squares + within + (own - mean) ** 2 * total * share
-        mean, total = mean + (own - mean) * share, total + count
+    """It merges the ranks in pairs by Chan's formula, which the kernels on a GPU use."""
+    counts = counts.reshape(len(means), 1).to(means.dtype).expand_as(means)
+    within = torch.where(counts > 0, (invstds**-2 - epsilon) * counts, 0)
+    parts = torch.stack([counts, means, within], 1)
+    while len(parts) > 1:
+        first, second = F.pad(parts, (0, 0, 0, 0, 0, len(parts) % 2)).chunk(2)
+        (count, mean, squares), (more, other, theirs) = first.unbind(1), second.unbind(1)
+        share, gap = more / (count + more).clamp(min=1), other - mean
+        merged = count + more, mean + gap * share, squares + theirs + gap**2 * count * share
+        parts = torch.stack(merged, 1)
+    total, mean, squares = parts[0]
     latest = zip(moving, (mean, squares / (total - 1)), strict=False)
     return (
         mean,
