@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refflow.core.dtypes import Array
-from refflow.debug.records import energy
-from refflow.debug.relations import NONE, Grade, Relation, relate, size_of
+from refflow.debug.relations import NONE, Grade, Relation, energy, relate, size_of
 from refflow.debug.runs import Key, Node, Run, Side, Slot
 
 _TOLERANCE, _HALF_TOLERANCE = 2e-5, 1e-2
@@ -294,10 +293,8 @@ class Alignment:
             for side in sides:
                 for at, x in enumerate(getattr(node.call, side)):
                     if (slot := Slot(node, side, at)).content not in found and x.pieces:
-                        is_one = len(x.pieces) == 1
-                        whole = None if is_one else self.one.whole(slot)
-                        own = next(iter(x.pieces.values())).energy
-                        found[slot.content] = own if whole is None else energy(whole), slot
+                        whole = self.one.whole(slot)
+                        found[slot.content] = 0.0 if whole is None else energy(whole), slot
         ordered = sorted(found.values(), key=lambda pair: pair[0])
         return [size for size, _ in ordered], [slot for _, slot in ordered]
 

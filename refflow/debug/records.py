@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import google_crc32c
 import numpy as np
 
 from refflow.core.context import Phase
@@ -19,6 +20,7 @@ from refflow.runtime.listening import Way
 Trait = Literal["random", "per rank", "pointwise", "update", "wrapper", "boxing", "half"]
 """`per rank` depends on the split by design. `wrapper` is DistributedDataParallel's own work."""
 _IMAGINARY_WEIGHT = 0.7548776662466927
+_BLOCK = 2**16
 
 
 class Stored(NamedTuple):
@@ -28,8 +30,6 @@ class Stored(NamedTuple):
     offset: int
     shape: Shape
     dtype: str
-    energy: float
-    """The sum of the squares of its finite elements, by which its like is looked up."""
 
 
 class Operand(NamedTuple):
@@ -121,11 +121,14 @@ class Ending(NamedTuple):
 Record = Call | Statement | Printed | Ending
 
 
-def energy(array: Array) -> float:
-    flat = array.astype(np.float64, copy=False).ravel()
-    with np.errstate(all="ignore"):
-        total = float(flat @ flat)
-        return total if np.isfinite(total) else float(np.square(flat[np.isfinite(flat)]).sum())
+def _digest(array: Array, raw: Array) -> bytes:
+    """A large array goes in as the checksums of its blocks, which is ten times as fast."""
+    hashed = hashlib.sha1(f"{array.dtype.str}{array.shape}".encode(), usedforsecurity=False)
+    if len(raw) > _BLOCK:
+        blocks = (raw[at : at + _BLOCK] for at in range(0, len(raw), _BLOCK))
+        raw = np.fromiter(map(google_crc32c.value, blocks), np.uint32)
+    hashed.update(raw.data)
+    return hashed.digest()
 
 
 class Writer:
@@ -143,11 +146,8 @@ class Writer:
         if array.dtype.kind not in "fiub":  # bfloat16
             array = array.astype(np.float32)
         raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        hashed = hashlib.sha1(f"{array.dtype.str}{array.shape}".encode(), usedforsecurity=False)
-        hashed.update(raw.data)
-        if (digest := hashed.digest()) not in self._known:
-            stored = Stored(digest, self.bytes, array.shape, array.dtype.str, energy(array))
-            self._known[digest] = stored
+        if (digest := _digest(array, raw)) not in self._known:
+            self._known[digest] = Stored(digest, self.bytes, array.shape, array.dtype.str)
             self.bytes += self._data.write(raw.data)
             self._data.flush()
         return self._known[digest]

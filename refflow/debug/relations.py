@@ -4,6 +4,7 @@ import enum
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -54,13 +55,19 @@ class Relation:
 
 
 NONE = Relation("none")
+_MASK = 5e3
 
 
 def size_of(array: Array) -> float:
     """Masks such as -1e9 stand far above the values beside them, and are left out."""
+    if (largest := _largest(array)) < _MASK:
+        return largest
     sizes = np.abs(array[np.isfinite(array)])
-    largest = float(sizes.max(initial=0))
-    return float(sizes[sizes < 5e3].max(initial=0)) or largest if largest >= 5e3 else largest
+    return _largest(sizes[sizes < _MASK]) or _largest(sizes)
+
+
+def _largest(array: Array) -> float:
+    return float(max(array.max(initial=0), -array.min(initial=0)))
 
 
 def distance(got: Array, wanted: Array, floor: float = 0.0) -> float:
@@ -68,22 +75,60 @@ def distance(got: Array, wanted: Array, floor: float = 0.0) -> float:
     if got.size != wanted.size:
         return math.inf
     got = got.reshape(wanted.shape)
-    differs = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
-    if not differs.any():
-        return 0.0
-    scale = np.maximum(np.abs(wanted[differs]), max(size_of(wanted), floor, 1e-300))
-    worst = float((np.abs(got[differs] - wanted[differs]) / scale).max())
+    if (size := _largest(wanted)) < _MASK:
+        worst = _largest(got - wanted) / max(size, floor, 1e-300)
+    else:
+        differs = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
+        scale = np.maximum(np.abs(wanted[differs]), max(size_of(wanted), floor, 1e-300))
+        worst = _largest((got[differs] - wanted[differs]) / scale)
     return math.inf if math.isnan(worst) else worst
 
 
+def energy(array: Array) -> float:
+    """The sum of the squares of its finite elements."""
+    flat = array.ravel()
+    with np.errstate(all="ignore"):
+        total = float(flat @ flat)
+        return total if math.isfinite(total) else float(np.square(flat[np.isfinite(flat)]).sum())
+
+
 def _norm(array: Array) -> float:
-    return float(np.linalg.norm(array[np.isfinite(array)]))
+    return math.sqrt(energy(array))
+
+
+def _keys(slices: Array) -> Array:
+    """A number for each slice along the first axis, by which its like is looked up."""
+    direction = _direction(math.prod(slices.shape[1:]))
+    keys: Array = (flat := slices.reshape(len(slices), -1)) @ direction
+    return keys if np.isfinite(keys).all() else np.nan_to_num(flat, posinf=7, neginf=-7) @ direction
+
+
+@lru_cache(16)
+def _direction(length: int) -> Array:
+    return np.random.default_rng(0).uniform(0.5, 1.5, length)
 
 
 def _is_simple(scale: float, ranks: int) -> bool:
     """Any two numbers have a ratio, so between those only a count of ranks means anything."""
     counts = {ranks, ranks**2, math.sqrt(ranks), *(n for n in range(2, ranks) if ranks % n == 0)}
     return any(math.isclose(scale, n**side, rel_tol=1e-4) for n in counts for side in (1, -1))
+
+
+def _has_fractions(array: Array) -> bool:
+    return any((x != x.round()).any() for x in (array.flat[:64], array))
+
+
+def _nearest(keys: Array, sought: Array) -> Array:
+    """Places among sorted keys. Of keys that are alike, each is taken in turn."""
+    right = np.searchsorted(keys, sought).clip(0, len(keys) - 1)
+    left = (right - 1).clip(0)
+    nearest = keys[np.where(abs(keys[left] - sought) < abs(keys[right] - sought), left, right)]
+    first, last = np.searchsorted(keys, nearest), np.searchsorted(keys, nearest, "right")
+    by_place = np.argsort(first, kind="stable")
+    turn = np.empty(len(first), int)
+    turn[by_place] = np.arange(len(first)) - np.searchsorted(first[by_place], first[by_place])
+    places: Array = first + turn % np.maximum(last - first, 1)
+    return places
 
 
 class _Comparison:
@@ -95,12 +140,15 @@ class _Comparison:
             if not any(distance(part, seen, floor) <= tolerance for seen in self.distinct):
                 self.distinct.append(part)
 
+    @cached_property
+    def size(self) -> float:
+        return max(self.floor, size_of(self.whole))
+
     def fit(self, relation: Relation, got: Array, wanted: Array, ranks: int) -> Iterator[Relation]:
         """The relation as it is, or else with the factor that makes it hold."""
         if (error := distance(got, wanted, self.floor)) <= self.tolerance:
             yield replace(relation, error=error)
-        elif got.size == wanted.size and _norm(wanted) and _norm(got):
-            scale = _norm(got) / _norm(wanted)
+        elif got.size == wanted.size and (scale := _norm(got) / (_norm(wanted) or math.inf)):
             is_evidence = np.count_nonzero(wanted) > 1 or _is_simple(scale, ranks)
             if is_evidence and (error := distance(got / scale, wanted)) <= self.tolerance:
                 yield replace(relation, scale=scale, error=error)
@@ -113,11 +161,13 @@ class _Comparison:
         ):
             yield Relation("equal")  # padding, say, which is as long as each run needs
         if all(part.size == whole.size for part in parts):
-            stacked = np.stack([part.reshape(parts[0].shape) for part in parts])
-            is_reshaped = parts[0].squeeze().shape != whole.squeeze().shape
             if len(self.distinct) == 1:
-                yield from self.fit(Relation("equal"), parts[0], whole, ranks)
-            elif not is_reshaped:
+                for relation in self.fit(Relation("equal"), parts[0], whole, ranks):
+                    yield relation
+                    if whole.size > len(parts):  # nothing better can hold
+                        return
+            elif parts[0].squeeze().shape == whole.squeeze().shape:
+                stacked = np.stack([part.reshape(parts[0].shape) for part in parts])
                 yield from self._reductions(stacked, ranks)
         if all(part.ndim == whole.ndim for part in parts):
             yield from self._pieces(parts, ranks)
@@ -160,13 +210,11 @@ class _Comparison:
                 yield from self._scaled_apart(in_order, parts)
             even = _norm(joined) / (_norm(whole) or 1) * math.sqrt(whole.size / joined.size)
             # Indices, and a few numbers, are some multiple of others by chance.
-            is_scalable = np.count_nonzero(whole) > 1 and (joined != joined.round()).any()
-            for scale in dict.fromkeys([1.0, *[even or 1.0, ranks, 1 / ranks] * bool(is_scalable)]):
-                if scale != 1 and math.isclose(scale, 1, rel_tol=self.tolerance):
-                    continue
-                rows = self._rows(joined / scale, axis) if whole.shape[axis] > 1 else None
-                if rows is not None and (scale == 1 or joined.size > len(parts)):
-                    yield self._arranged(Relation("pieces", scale, axis, rows=np.split(rows, ends)))
+            is_scalable = bool(np.count_nonzero(whole) > 1) and _has_fractions(joined)
+            scales = dict.fromkeys([even or 1.0, ranks, 1 / ranks] * is_scalable)
+            others = [x for x in scales if not math.isclose(x, 1, rel_tol=self.tolerance)]
+            for scale, rows in self._rows(joined, axis, [1.0, *others * (joined.size > len(parts))]):
+                yield self._arranged(Relation("pieces", scale, axis, rows=np.split(rows, ends)))
 
     def _scaled_apart(self, relation: Relation, parts: Sequence[Array]) -> Iterator[Relation]:
         """As the gradients of means over uneven pieces are."""
@@ -177,34 +225,30 @@ class _Comparison:
                 return
         yield replace(relation, scale=math.nan)
 
-    def _rows(self, joined: Array, axis: int) -> Array | None:
-        """Where each slice lies in the whole. Of slices that are alike, each is taken in turn."""
-        own, known = (
-            np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in (joined, self.whole)
-        )
-        direction = np.random.default_rng(0).uniform(0.5, 1.5, known.shape[1])
-        keys, sought = (np.nan_to_num(x, posinf=7, neginf=-7) @ direction for x in (known, own))
+    def _rows(self, joined: Array, axis: int, scales: list[float]) -> Iterator[tuple[float, Array]]:
+        """Each scale at which all slices lie in the whole, and where they lie."""
+        own, known = (np.moveaxis(x, axis, 0) for x in (joined, self.whole))
+        if len(known) < 2:
+            return
+        keys, sought = _keys(known), _keys(own)
         order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-        right = np.searchsorted(keys, sought).clip(0, len(keys) - 1)
-        left = (right - 1).clip(0)
-        nearest = keys[np.where(abs(keys[left] - sought) < abs(keys[right] - sought), left, right)]
-        first, last = np.searchsorted(keys, nearest), np.searchsorted(keys, nearest, "right")
-        by_place = np.argsort(first, kind="stable")
-        turn = np.empty(len(first), int)
-        turn[by_place] = np.arange(len(first)) - np.searchsorted(first[by_place], first[by_place])
-        rows: Array = order[first + turn % np.maximum(last - first, 1)]
-        floor = max(self.floor, size_of(self.whole))
-        if distance(own, known[rows], floor) > self.tolerance:
-            return None
-        # Two rows that differ by less than rounding may have taken each other's place.
-        copies, rest = divmod(len(own), len(known))
-        if not rest and len(np.unique(rows)) < len(known):
-            paired = np.empty_like(rows)
-            paired[np.argsort(sought, kind="stable")] = order.repeat(copies)
-            if distance(own, known[paired], floor) <= self.tolerance:
-                return paired
-        return rows
+
+        def fits(rows: Array, scale: float) -> bool:
+            tried = (slice(1), slice(None))  # most that do not fit fail in the first slice
+            errors = (distance(own[x] / scale, known[rows[x]], self.size) for x in tried)
+            return all(x <= self.tolerance for x in errors)
+
+        for scale in scales:
+            rows = order[_nearest(keys[order], sought / scale)]
+            if not fits(rows, scale):
+                continue
+            # Two rows that differ by less than rounding may have taken each other's place.
+            copies, rest = divmod(len(own), len(known))
+            if not rest and len(np.unique(rows)) < len(known):
+                paired = np.empty_like(rows)
+                paired[np.argsort(sought, kind="stable")] = order.repeat(copies)
+                rows = paired if fits(paired, scale) else rows
+            yield scale, rows
 
     def _arranged(self, relation: Relation) -> Relation:
         assert relation.axis is not None
@@ -224,13 +268,13 @@ class _Comparison:
 
     def _elements(self, ranks: int) -> Iterator[Relation]:
         """Blocks, flat shards and shuffles hold the same numbers. Padding adds only zeros."""
-        wanted = np.sort(self.whole[self.whole != 0])
+        count = np.count_nonzero(self.whole)
         is_whole = all(part.size == self.whole.size for part in self.parts)
-        for parts in (self.parts, self.distinct):
-            got = np.sort(np.concatenate([part[part != 0] for part in parts]))
-            if wanted.size > 1 and (len(parts) > 1 or is_whole):
+        for parts in [self.parts, self.distinct][: 1 + (len(self.distinct) < self.ranks)]:
+            if 1 < count == sum(map(np.count_nonzero, parts)) and (len(parts) > 1 or is_whole):
+                got = np.sort(np.concatenate([part[part != 0] for part in parts]))
                 relation = Relation("elements", order="permuted" if is_whole else "")
-                yield from self.fit(relation, got, wanted, ranks)
+                yield from self.fit(relation, got, np.sort(self.whole[self.whole != 0]), ranks)
 
     def _on_a_mesh(self, ranks: int) -> Iterator[Relation]:
         """Summands along one axis of a mesh, and pieces along the other."""
