@@ -105,6 +105,8 @@ class Alignment:
         if own.grade == Grade.EXACT:
             return own
         made = self.result(maker, rank)
+        if own.relation.form == "extreme" and made.relation.form == "drift":
+            return made
         is_swapped = (
             twin is not None
             and slot.operand.layout is None
@@ -128,7 +130,10 @@ class Alignment:
         for at in range(len(result.node.call.inputs) if own.size == 1 else 0):
             use = Slot(result.node, "inputs", at)
             given = self.many.parts(use).get(rank, np.zeros(0))
-            if np.isin(abs(own), abs(given)).all() or self._joint(use).relation.form == "extreme":
+            if (
+                np.isin(abs(own), abs(given)).all()
+                or self.use(use, rank).relation.form == "extreme"
+            ):
                 return True
         return own.size != 1 or not result.node.call.inputs
 

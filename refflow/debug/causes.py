@@ -6,6 +6,7 @@ is never blamed if they later put it right.
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
@@ -47,6 +48,14 @@ class Cause:
     def chain(self) -> list[Spot]:
         return [self.spot, *self.path]
 
+    @property
+    def end(self) -> Spot:
+        """Where it does harm: at its use, or else in the outcome."""
+        outcome = self.outcome
+        return self.user or (
+            Spot(outcome.slot, outcome.rank) if outcome and outcome.slot else self.chain[-1]
+        )
+
     def used_by(self, user: Spot, sequel: list[Spot]) -> "Cause":
         if self.user is None:
             self.user, self.sequel = user, sequel
@@ -67,7 +76,8 @@ class Causes:
         if found.kind == "rounding" or not found.spot.is_derived or found.spot.call.way:
             return found
         loss = self._walk.loss_before(found.spot)
-        if loss is None or not (self._is_lost(loss) or self._walk.grade(loss) == Grade.ODD):
+        is_odd = loss and self._walk.grade(loss) == Grade.ODD and found.kind != "share"
+        if loss is None or not (is_odd or self._is_lost(loss)):
             return found
         earlier = self._of(loss)
         return found if earlier.kind == "rounding" else earlier
@@ -92,6 +102,8 @@ class Causes:
         made = self._walk.maker(spot)
         if made is None or self._walk.grade(made) != Grade.LOST:
             return True
+        if made.slot.is_float and self._walk.relation(made).form == "drift":
+            return True  # a broadcast of it does not help those who use it as it is
         return not self._recovers(made, _RECOVERY_CALLS)
 
     def _leads_back(self, result: Spot, calls: int) -> bool:
@@ -163,8 +175,8 @@ class Causes:
             return Cause("ingredient", spot, path)
         if rounding.is_borderline(walk, spot, inputs):
             return Cause("rounding", spot)
-        if stray := self._mismatched(inputs) if spot.call.way != "to_global" else None:
-            first, *rest = walk.kept_form(stray)
+        if ways := [] if spot.call.way == "to_global" else list(self._mismatched(inputs)):
+            first, *rest = min(ways, key=lambda way: self._only_reshapes(way[0]))
             return Cause("order", first, rest, spot, path)
         if culprit := self._misused(spot, inputs):
             return self._of(culprit).used_by(spot, path)
@@ -213,16 +225,22 @@ class Causes:
             and sum(x is not None and x.call.phase == "backward" for x in makers) < 2
         )
 
-    def _mismatched(self, inputs: list[Spot]) -> Spot | None:
-        """An input whose pieces are not those that go with another input's."""
-        rows = {x: found for x in inputs if (found := self._walk.relation(x).rows)}
-        if any(y.gathers for x in rows for y in self._walk.delivery(x, 3)):
-            return None  # each is one rank's piece, as all ranks have it
+    def _mismatched(self, inputs: list[Spot]) -> Iterator[list[Spot]]:
+        """The way of each input whose pieces are out of order, and do not go with another's."""
+        walk = self._walk
+        rows = {x: found for x in inputs if (found := walk.relation(x).rows)}
+        if any(y.gathers for x in rows for y in walk.delivery(x, 3)):
+            return  # each is one rank's piece, as all ranks have it
         for x, y in itertools.permutations(rows, 2):
             is_alike = list(map(len, rows[x])) == list(map(len, rows[y]))
-            if is_alike and self._walk.relation(x).order and not self._go_together(x, y):
-                return x
-        return None
+            if is_alike and walk.relation(x).order and not self._go_together(x, y):
+                yield next(iter(walk.paths_to(x, lambda _, z: bool(walk.relation(z).order))), [x])
+
+    def _only_reshapes(self, spot: Spot) -> bool:
+        """Flattening pieces interleaves them, and moves nothing."""
+        slots = [spot.slot, *(x.slot for x in self._walk.inputs(spot)[:1])]
+        own, *given = (self._walk.many.parts(x).get(spot.rank, np.zeros(0)).ravel() for x in slots)
+        return any(np.array_equal(own, x) for x in given)
 
     def _go_together(self, *pair: Spot) -> bool:
         """Rows that are alike may have been taken for each other."""

@@ -4,7 +4,7 @@ import linecache
 from typing import NamedTuple
 
 from refflow.core.dtypes import Array
-from refflow.debug.blame.findings import title
+from refflow.debug.blame.patterns import title
 from refflow.debug.relations import Grade
 from refflow.debug.report import Comparison, Report
 from refflow.debug.runs import Node, Slot

@@ -213,7 +213,9 @@ class _Comparison:
             is_scalable = bool(np.count_nonzero(whole) > 1) and _has_fractions(joined)
             scales = dict.fromkeys([even or 1.0, ranks, 1 / ranks] * is_scalable)
             others = [x for x in scales if not math.isclose(x, 1, rel_tol=self.tolerance)]
-            for scale, rows in self._rows(joined, axis, [1.0, *others * (joined.size > len(parts))]):
+            for scale, rows in self._rows(
+                joined, axis, [1.0, *others * (joined.size > len(parts))]
+            ):
                 yield self._arranged(Relation("pieces", scale, axis, rows=np.split(rows, ends)))
 
     def _scaled_apart(self, relation: Relation, parts: Sequence[Array]) -> Iterator[Relation]:
@@ -287,21 +289,25 @@ class _Comparison:
                     yield from (Relation("sum", x.scale) for x in found if x.grade < Grade.LOST)
 
 
+def _unpadded(parts: Sequence[Array], whole: Array) -> tuple[Sequence[Array], Array]:
+    """Each run may fill a tensor up with zeros, to a length of its own."""
+    shape = parts[0].shape
+    if len(shape) != whole.ndim or any(x.shape != shape for x in parts):
+        return parts, whole
+    is_flat = whole.ndim == 1 and 2 * shape[0] > whole.size > 1 < shape[0]
+    if is_flat or (shape != whole.shape and all(map(int.__ge__, shape, whole.shape))):
+        both = tuple(map(slice, map(min, shape, whole.shape)))
+        if all(np.count_nonzero(x) == np.count_nonzero(x[both]) for x in (whole, *parts)):
+            return [x[both] for x in parts], whole[both]
+    return parts, whole
+
+
 @np.errstate(all="ignore")
 def relate(
     parts: Sequence[Array], whole: Array, ranks: int, tolerance: float, floor: float = 0.0
 ) -> Relation:
     """The best that holds. Differences below `tolerance` times `floor` count for nothing."""
-    sizes = {part.shape for part in parts}
-    if (
-        whole.ndim == 1
-        and len(sizes) == 1
-        and parts[0].ndim == 1
-        and 2 * len(parts[0]) > len(whole)
-    ):
-        length = min(len(whole), len(parts[0]))
-        if length > 1 and not any(x[length:].any() for x in (whole, *parts)):  # padding
-            parts, whole = [x[:length] for x in parts], whole[:length]
+    parts, whole = _unpadded(parts, whole)
     best = NONE
     for relation in _Comparison(parts, whole, tolerance, floor).relations(ranks):
         if relation.grade <= Grade.SHARE:

@@ -1,28 +1,26 @@
 """The verdict on two runs, as remarks on lines of the program."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from refflow.debug.alignment import Alignment
-from refflow.debug.blame import blame, blame_arithmetic
-from refflow.debug.blame.findings import Blame, Remark
+from refflow.debug.blame import blame
 from refflow.debug.causes import Cause, Causes
 from refflow.debug.claims import false_claims
 from refflow.debug.outcomes import Outcome, Outcomes
 from refflow.debug.records import Ending, Process
 from refflow.debug.relations import Grade
+from refflow.debug.remarks import Remark, quoted, remarks_on
 from refflow.debug.runs import paired
 from refflow.debug.sources import Sources
-from refflow.debug.syntax import text_at
 from refflow.debug.walk import Spot, Walk
 from refflow.debug.wording import relation_text
 from refflow.explain.facts import short
 from refflow.explain.lines import counted, printable
 
 MOST_LINES = 25
-_MOST_RELATED, _MOST_QUOTED = 6, 3
 Status = Literal[0, 1, 2]
 
 
@@ -54,7 +52,7 @@ def failure_remarks(run: Sequence[Process], opening: str) -> list[Remark]:
     rank, ending = found
     first, *rest = ending.error.splitlines()[:8] or [""]
     where = f", rank {rank}" * (len(run) > 1)
-    texts = [f"{opening}{where}: {first}", *rest, _quoted(ending.site)]
+    texts = [f"{opening}{where}: {first}", *rest, quoted(ending.site)]
     return [Remark(ending.site, text) for text in texts if text.strip()]
 
 
@@ -119,15 +117,15 @@ class Comparison:
             ).call.time
 
         outcome, cause = min(found, key=order)
-        if cause is None:
-            diagnosis, step = blame_arithmetic(self.walk, outcome), outcome.step
-        else:
-            diagnosis, step = blame(self.walk, cause, outcome), cause.spot.call.step
+        step = cause.spot.call.step if cause else outcome.step
+        self.blame = blame(self.walk, cause, outcome)
         shown = [Remark(x.site, f"it shows here: {self._symptom(x)}") for x, _ in found]
         is_training = 0 <= step < self.alignment.one.steps
         when = f"in step {step + 1}" if is_training else "outside any training step"
-        remarks = [*_remarks(diagnosis, when, self.alignment.ranks), *shown]
-        return Report(1 if diagnosis.is_certain else 2, remarks, cause)
+        is_certain = self.blame.pattern.is_certain
+        opening = f"{self.alignment.ranks} ranks part from one {when}"
+        remarks = remarks_on(self.blame, cause, opening if is_certain else "could not tell")
+        return Report(1 if is_certain else 2, [*remarks, *shown], cause)
 
     def _symptom(self, outcome: Outcome) -> str:
         if outcome.slot is None or outcome.what.startswith("it prints"):
@@ -156,20 +154,3 @@ class Comparison:
             note = f"note: in step {node.key.step + 1}, {node.key.name} enlarges rounding errors"
             remarks.append(Remark(node.site, f"{note}; what follows from that was not compared"))
         return Report(0, remarks)
-
-
-def _remarks(found: Blame, when: str, ranks: int) -> Iterator[Remark]:
-    site = found.site
-    opening = f"{ranks} ranks part from one {when}" if found.is_certain else "could not tell"
-    yield Remark(site, f"{opening}: {found.problem}")
-    texts = [_quoted(site), *dict.fromkeys(found.details), f"remedy: {found.remedy}"]
-    yield from (Remark(site, text) for text in texts if text.strip())
-    others = {x.site: x for x in reversed(found.related) if x.site not in (site, "")}
-    ordered = sorted(others.values(), key=found.related.index)
-    for at, (other, text) in enumerate(ordered[:_MOST_RELATED]):
-        yield Remark(other, text)
-        yield from [Remark(other, _quoted(other))] * (at < _MOST_QUOTED and bool(text_at(other)))
-
-
-def _quoted(site: str) -> str:
-    return f"> {text}" if (text := text_at(site)) else ""

@@ -78,6 +78,7 @@ class Run:
         """If it `is_by_step`, turns are counted anew in each step."""
         self.processes = processes
         self.by_key: dict[Key, list[Node]] = defaultdict(list)
+        self.by_site: dict[str, dict[Key, list[Node]]] = defaultdict(dict)
         self.nodes: list[Node] = []
         self._nodes_of: list[list[Node]] = [[] for _ in processes]
         self._senders: dict[tuple[int, Node], Node] = {}
@@ -90,6 +91,7 @@ class Run:
                 if turns[key] == len(alike := self.by_key[key]):
                     alike.append(Node(key, turns[key]))
                     self.nodes.append(alike[-1])
+                    self.by_site[alike[-1].site][key] = alike
                 node = alike[turns[key]]
                 node.calls[process.rank] = call
                 self._nodes_of[process.rank].append(node)

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 
 from refflow.debug.records import Call, Held, Process, Statement
 from refflow.debug.runs import Node, Run
-from refflow.debug.syntax import statement_site, text_at
+from refflow.debug.syntax import function_at, is_test, statement_site, syntax_at, text_at
 from refflow.explain.facts import split_site
 
 _MOST_STATEMENTS = 2000
-_INERT = {"detach", "contiguous", "pop", "popleft"}
 
 
 def _is_plain(statement: Statement, name: str) -> bool:
@@ -41,10 +40,19 @@ class Script:
         for name, variable in statement.reads.items():
             if (giver := self.at(variable.giver)) and giver.site != statement.site:
                 self.readers[giver.site, last_name(name)].setdefault(statement.site, statement)
-        if statement.number not in self.calls and statement.words <= _INERT:
+        if statement.number not in self.calls:
             for content in statement.gives.values():
-                if isinstance(content, Held) and content.maker is not None:
+                if isinstance(content, Held) and self._is_older(content.maker, statement):
+                    assert content.maker is not None
                     self.handovers[content.maker].append(statement)
+
+    def _is_older(self, call: int | None, statement: Statement) -> bool:
+        calls = self.process.calls
+        return (
+            call is not None
+            and call < len(calls)
+            and (calls[call].statement or 0) < statement.number
+        )
 
     def at(self, number: int | None) -> Statement | None:
         return self.all.get(number or 0)
@@ -93,12 +101,9 @@ class Script:
                 waiting += filter(None, map(self.at, sorted(plain - seen, reverse=True)))
                 seen |= plain
 
-    def guards(self, statement: Statement | None) -> list[Statement]:
-        """The conditions and loops around it, innermost first."""
-        found = []
-        while statement and (statement := self.at(statement.guard)):
-            found.append(statement)
-        return found
+    def callers(self, statement: Statement) -> Iterator[Statement]:
+        while caller := self.at(statement.caller):
+            yield (statement := caller)
 
 
 class Sources:
@@ -106,6 +111,39 @@ class Sources:
         self._many = many
         self.one = Script(one.processes[0])
         self.ranks = [Script(process) for process in many.processes]
+        scripts = (self.one, *self.ranks)
+        sites = dict.fromkeys(site for script in scripts for site in script.by_site)
+        self.switches = set(filter(self._is_switch, sites))
+        """Lines that read or test a setting of the program, which is alike in both runs."""
+        self.bodies: dict[object, list[str]] = defaultdict(list)
+        """The other lines that were run, by their function."""
+        for site in sites.keys() - self.switches:
+            self.bodies[function_at(site)].append(site)
+
+    def _is_switch(self, site: str) -> bool:
+        syntax = syntax_at(site)
+        if syntax is None or syntax.asks:
+            return False
+        if not (is_test(site) and all(x.isupper() for x in syntax.reads - syntax.words)):
+            return "os.environ" in syntax.reads
+        runs = (y for x in (self.one, *self.ranks) for y in x.by_site.get(site, ()))
+        return len({repr([y for _, y in x.reads.values()]) for x in runs}) == 1
+
+    def guards(self, script: Script, statement: Statement | None) -> list[Statement]:
+        """The conditions and loops around it, innermost first."""
+        found = []
+        while statement and (statement := script.at(statement.guard)):
+            found += [statement] * (statement.site not in self.switches)
+        return found
+
+    def is_shared(self, site: str) -> bool:
+        """Whether several lines call the line's function."""
+        runs = ((x, y) for x in self.ranks for y in x.by_site.get(site, ()))
+        return len({script.place(statement) for script, statement in runs}) > 1
+
+    def is_uneven(self, site: str) -> bool:
+        """Whether some rank runs the line more often or less often than the one rank does."""
+        return len(set(self.counts(site))) > 1
 
     def counterparts(self, statement: Statement, rank: int) -> list[Statement | None]:
         """The same turn of the same line: on the one rank, and then on each of the ranks."""

@@ -34,10 +34,6 @@ class Syntax(NamedTuple):
     def returns(self) -> bool:
         return isinstance(self.node, ast.Return) or isinstance(self.value, ast.Yield)
 
-    @property
-    def computes(self) -> bool:
-        return any(isinstance(x, ast.BinOp | ast.operator) for x in own_nodes(self.node))
-
 
 def text_at(site: str) -> str:
     return linecache.getline(*split_site(site)).strip()
@@ -51,6 +47,14 @@ def syntax_at(site: str) -> Syntax | None:
 def function_at(site: str) -> ast.FunctionDef | None:
     syntax = syntax_at(site)
     return syntax.function if syntax else None
+
+
+def is_loop(site: str) -> bool:
+    return text_at(site).startswith(("for ", "while "))
+
+
+def is_test(site: str) -> bool:
+    return text_at(site).startswith(("if ", "elif "))
 
 
 def exchanges(site: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from refflow.debug.alignment import Alignment, Match
@@ -62,6 +63,15 @@ class Spot(NamedTuple):
         return is_collective and self.size > math.prod(self.call.inputs[0].shape)
 
     @property
+    def scales(self) -> bool:
+        """Whether the program itself applies a plain number to a tensor here."""
+        call = self.call
+        is_own = not (self.is_derived or call.traits & {"wrapper", "update"})
+        return (
+            is_own and "pointwise" in call.traits and len(call.inputs) == 1 and bool(call.settings)
+        )
+
+    @property
     def is_derived(self) -> bool:
         """Whether autodiff made the call, and no `backward` or hook of the program's."""
         return self.call.phase == "backward" and len(self.call.stack) == 1
@@ -83,6 +93,9 @@ class Walk:
 
     def statement(self, spot: Spot) -> Statement | None:
         return self.sources.ranks[spot.rank].of(spot.call)
+
+    def guards(self, statement: Statement | None, rank: int) -> list[Statement]:
+        return self.sources.guards(self.sources.ranks[rank], statement)
 
     def inputs(self, spot: Spot) -> list[Spot]:
         """Those on every rank that has a part in the result, and any that gave a setting."""
@@ -189,9 +202,15 @@ class Walk:
             result = way[-1]
         return result.call.phase == "backward"
 
-    def weights(self) -> int:
-        """How many the one rank updates in a step."""
-        return sum(x.call.step == 0 for x in self.one.updates())
+    @cached_property
+    def piece_lengths(self) -> set[int]:
+        """The sizes that the ranks' tensors have at first, where the one rank's are larger."""
+        found = set()
+        for node in (x for x in self.many.nodes if not x.call.step and x.call.outputs):
+            for other in self.one.by_key.get(node.key, ())[:1]:
+                pairs = zip(node.call.outputs[0].shape, other.call.outputs[0].shape, strict=False)
+                found |= {own for own, whole in pairs if 1 < own < whole}
+        return found
 
     def loss_before(self, spot: Spot) -> Spot | None:
         """The result from which the latest backward pass started."""

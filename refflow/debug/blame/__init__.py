@@ -1,57 +1,84 @@
-"""Turns a cause into the line of the user's program that decided on it."""
+"""From a cause to the lines of the user's program that may have decided on it.
 
-from collections.abc import Iterator
+A fault lies between lines: one makes a share, and another takes it for the whole. So each module
+here only gathers clues about lines, and `ranking` weighs them.
+"""
 
-from refflow.debug.blame import factors, indices, ingredients, pieces, shares
-from refflow.debug.blame.cuts import kept_padding
-from refflow.debug.blame.decisions import Search
-from refflow.debug.blame.declarations import untied
-from refflow.debug.blame.findings import Blame, Remark, measurements, plainly
-from refflow.debug.blame.helpers import out_of_helper
+from dataclasses import dataclass
+
+from refflow.debug.blame import omissions
+from refflow.debug.blame.choices import choices
+from refflow.debug.blame.evidence import Evidence
+from refflow.debug.blame.indices import index_work
+from refflow.debug.blame.patterns import Pattern, pattern_of
+from refflow.debug.blame.ranking import ranked
+from refflow.debug.blame.slices import feed
+from refflow.debug.blame.trail import follow_trail
+from refflow.debug.blame.traits import traits_of
 from refflow.debug.causes import Cause
 from refflow.debug.outcomes import Outcome
 from refflow.debug.relations import Grade
 from refflow.debug.walk import Walk
 
-_BY_KIND = {
-    "ingredient": ingredients.blame,
-    "swapped": ingredients.blame_swap,
-    "share": shares.blame,
-    "factor": factors.blame,
-    "order": pieces.blame_order,
-    "local": pieces.blame_local,
-}
+
+@dataclass
+class Blame:
+    pattern: Pattern
+    evidence: Evidence
+    chances: dict[str, float]
+    """For each suspect line, the likeliest first."""
 
 
-def blame(walk: Walk, cause: Cause, outcome: Outcome) -> Blame:
-    cause.outcome = outcome
-    spot = cause.spot
-    join = indices.join_of(walk, cause) if cause.kind in ("ingredient", "local") else None
-    found = indices.blame(walk, cause, join) if join else _BY_KIND[cause.kind](walk, cause)
-    kept_padding(walk, found, spot)
-    if walk.relation(spot).scale == 1:
-        untied(walk, found)
-    out_of_helper(walk, found)
-    found.details += measurements(walk, spot)
-    found.related[:0] = _measured(walk, found, cause)
-    if "wrapper" not in spot.call.traits:
-        found.mention("called from here", *spot.call.stack[1:4])
-    return found
+def blame(walk: Walk, cause: Cause | None, outcome: Outcome) -> Blame:
+    """There is no cause if every tensor behind a printed number is right."""
+    evidence = Evidence(walk)
+    if cause:
+        cause.outcome = outcome
+        pattern = _of_tensors(evidence, cause)
+    else:
+        problem = "the tensors behind a printed number agree, but the arithmetic on them does not"
+        remedy = "divide a reduced sum by the global count, and a reduced mean by the ranks"
+        pattern = Pattern("arithmetic", problem, remedy)
+        evidence.facts.add(pattern.name)
+    evidence.at_line(outcome.site, "shows it")
+    if cause is None or (
+        cause.kind in ("share", "factor")
+        and not cause.user
+        and not any(
+            x.joins and walk.grade(x) > Grade.SHARE and x.call.way == "to_global"
+            for x in cause.chain
+        )
+    ):
+        feed(evidence, outcome.statement, outcome.rank, "the print", "arithmetic" * (not cause))
+    for site, clues in evidence.clues.items():
+        clues.update(traits_of(walk, site))
+    return Blame(pattern, evidence, ranked(evidence.clues, evidence.facts))
 
 
-def _measured(walk: Walk, found: Blame, cause: Cause) -> Iterator[Remark]:
-    """Whichever line is blamed, these two are certain, and either may be the one to change."""
-    is_off = walk.grade(cause.spot) > Grade.SHARE
-    start = "the runs first part here" if is_off else "it begins here"
-    for spot, text in ((cause.spot, start), (cause.user, "it is first used here")):
-        if spot and "wrapper" not in spot.call.traits:
-            problem = plainly(walk, spot, "").problem
-            yield Remark(spot.site, text if problem == found.problem else f"{text}: {problem}")
-
-
-def blame_arithmetic(walk: Walk, outcome: Outcome) -> Blame:
-    problem = "the tensors behind this number agree, but the arithmetic on them does not"
-    remedy = "divide a reduced sum by the global count, and a reduced mean by the ranks"
-    found = Blame(outcome.site, problem, remedy)
-    Search(walk, outcome.rank).follow(found, outcome.statement)
-    return found
+def _of_tensors(evidence: Evidence, cause: Cause) -> Pattern:
+    walk, spot = evidence.walk, cause.spot
+    relation = walk.relation(spot)
+    holds = {
+        f"of {cause.kind}": True,
+        "it is used": cause.user is not None,
+        "a gradient": not spot.is_input and walk.is_gradient(spot),
+        "derived": spot.is_derived,
+        "a changed setting": bool(walk.changed_settings(spot)),
+        "data": spot.call.way == "host",
+        "drift": relation.form == "drift",
+        "one piece for all": len(set(spot.slot.content)) == 1 and relation.form != "equal",
+    }
+    evidence.facts.update(fact for fact, is_so in holds.items() if is_so)
+    index_work(evidence, cause)
+    pattern = pattern_of(evidence, cause)
+    evidence.facts.add(pattern.name)
+    omissions.untied(evidence)
+    omissions.side_branches(evidence, cause)
+    choices(evidence, cause)
+    omissions.uneven_lines(evidence, spot)
+    if pattern.name == "the optimizer":
+        omissions.optimizer_lines(evidence, spot)
+    if cause.kind == "factor" or (relation.scale != 1 and cause.kind == "swapped"):
+        omissions.scalings(evidence, cause)
+    follow_trail(evidence, cause)
+    return pattern

@@ -1,134 +1,188 @@
-"""Blames the list, the test or the flag that picks the tensors to which a step is applied."""
+"""Clues to a step that other tensors get and this one lacks: the list, test or flag that picks."""
 
 import ast
 import itertools
 import re
+from collections.abc import Callable, Iterator
 
-from refflow.debug.blame.findings import Blame
-from refflow.debug.blame.helpers import chosen_at
+from refflow.debug.blame.evidence import Evidence
+from refflow.debug.blame.helpers import returns_right
+from refflow.debug.blame.slices import feed
+from refflow.debug.blame.variables import Reading
+from refflow.debug.causes import Cause
 from refflow.debug.records import Held, Items, Statement
-from refflow.debug.sources import Script
-from refflow.debug.syntax import exchanges, own_nodes, syntax_at, text_at
+from refflow.debug.syntax import exchanges, is_loop, is_test, own_nodes, syntax_at, text_at
 from refflow.debug.walk import Spot, Walk
 
-_MOST_STEPS = 6
+_MOST_STATEMENTS, _MOST_TURNS = 60, 16
 
 
-def left_out(walk: Walk, found: Blame, mended: Spot, what: str, is_weight: bool = True) -> None:
-    """`mended` is put right, and the faulty tensor was not: blames the choice between them."""
-    name, sites = mended.call.name, _choosers(walk, mended, is_weight)
-    site = sites[-1] if sites else chosen_at(walk, mended)
-    found.move_to(site, f"this leaves out {what}", f"apply {name} to that one too")
-    found.mention("this line has a part in the choice", *sites[::-1])
-    found.mention(f"{name} puts others right here", *mended.call.stack[:2])
+def choices(evidence: Evidence, cause: Cause) -> None:
+    walk, rank = evidence.walk, cause.spot.rank
+    mended = [] if "reduced in vain" in evidence.facts else _mended(walk, cause)
+    for step in itertools.islice(mended, 2):
+        evidence.facts.add("others are put right")
+        evidence.mention(step, "puts others right", f"{step.call.name} puts others right here")
+        for guard in walk.guards(walk.statement(step), rank)[:2]:
+            _chooser(evidence, guard, rank)
+        _picker(evidence, cause, step)
+    if "a gradient" in evidence.facts:
+        _passed_over(evidence, cause)
+    for step in _surplus(evidence, cause):
+        _picker(evidence, cause, step)
+    for statement in walk.sources.ranks[rank].before(cause.end.call.statement or 0):
+        if _is_about(statement, cause):
+            evidence.at_line(statement.site, "names the weight")
 
 
-def taken_in(walk: Walk, found: Blame, spot: Spot) -> None:
-    """If the call's loop puts other tensors right, this one should not have been among them."""
-    turns = (Spot.given(x, min(x.calls)) for x in walk.many.by_key[spot.node.key])
-    is_of_use = any(walk.grade(x) < walk.grade(spot) for x in turns)
-    sites = _choosers(walk, spot, is_surplus=True) if is_of_use else []
-    if sites[1:]:
-        found.move_to(sites[-1], f"this takes in a tensor too many, so {found.problem}")
+def _mended(walk: Walk, cause: Cause) -> Iterator[Spot]:
+    """The calls that put right other gradients, or other tensors that had drifted."""
+    spot = cause.spot
+    is_drift = any(walk.relation(x).form == "drift" for x in (spot, cause.chain[-1]))
+    if not (is_drift or cause.chain[-1].call.phase == "backward" or walk.is_gradient(spot)):
+        return
+    own = {x.node for x in cause.chain}
+    seen = {x.call.stack for x in cause.chain if cause.kind == "factor"}
+    since = spot.call.time if "random" in spot.call.traits else 0
+    for x in (x for back in (0, 1) for x in walk.results(spot.rank, spot.call.step - back)):
+        is_step = x.scales if cause.kind == "factor" else x.call.way == "collective"
+        is_other = not (x.node in own or x.call.stack in seen or "wrapper" in x.call.traits)
+        if is_step and is_other and x.call.time > since:
+            before = Spot.taken(x.node, x.rank)
+            is_alike = walk.relation(before).form == "drift" if is_drift else walk.is_gradient(x)
+            if is_alike and (x.joins or walk.grade(x) < walk.grade(before)):
+                seen.add(x.call.stack)
+                yield x
 
 
-def at_flag(walk: Walk, found: Blame, spot: Spot) -> None:
-    """If a flag of its own lets the call's line run, blames the line that set the flag."""
-    script = walk.sources.ranks[spot.rank]
-    guards = script.guards(walk.statement(spot))[:1]
-    for setting in _flag_of(script, guards)[1:]:
-        if setting.guard is not None and setting.caller == guards[0].caller:
-            found.move_to(setting.site, f"this lets every rank go on, so {found.problem}")
+def _surplus(evidence: Evidence, cause: Cause) -> list[Spot]:
+    """A call in a loop that is right for other tensors, and should not have had this one."""
+    walk, user = evidence.walk, cause.user
+    if user and "added by all" in evidence.facts and user.call.phase == "forward":
+        return [user] * any(is_loop(x.site) for x in _own_guards(walk, user))
+    steps = [x for x in (*cause.chain, user) if x and x.call.way == "collective"][:1]
+    if not steps or not (steps[0] is user or evidence.facts & {"mixed", "a sum of copies"}):
+        return []
+    turns = (Spot.given(x, min(x.calls)) for x in walk.many.by_key[steps[0].node.key])
+    return steps * any(walk.grade(x) < walk.grade(steps[0]) for x in turns)
 
 
-def passed_over(walk: Walk, found: Blame, since: Spot, until: Spot) -> bool:
-    """Blames what made a loop or a test pass over a collective, between these two calls."""
-    script = walk.sources.ranks[since.rank]
-    between = range(since.call.statement or 0, until.call.statement or 0)
-    for statement in filter(None, map(script.at, reversed(between))):
-        if _depends_on_variables(statement) and exchanges(statement.site):
-            way = _flag_of(script, [statement]) or _traced(script, [statement], -1)
-            found.move_to(way[-1].site)
-            found.mention("the reduction stands under this line", statement.site)
-            return True
-    return False
+def _own_guards(walk: Walk, spot: Spot) -> list[Statement]:
+    """The innermost, but for a loop over numbers, such as the training steps."""
+    guards = walk.guards(walk.statement(spot), spot.rank)[:2]
+    return [x for x in guards if "range" not in x.words]
 
 
-def _choosers(
-    walk: Walk, spot: Spot, is_weight: bool = True, is_surplus: bool = False
-) -> list[str]:
-    """From the loop that makes a call, to the line that picks its tensors."""
-    script = walk.sources.ranks[spot.rank]
-    is_drift = walk.relation(Spot.taken(spot.node, spot.rank)).form == "drift"
-    total = -1 if is_drift or is_surplus else walk.weights()
-    found = _traced(script, _innermost(walk, script, spot, total), total)
-    # A buffer is left out by `parameters()`, whichever module is given.
-    is_buffer = not is_weight and not any(map(_is_test, found))
-    ends = [at for at, x in enumerate(found) if is_buffer and "parameters" in x.words]
-    return [x.site for x in found[: min(ends, default=len(found)) + 1]]
+def _passed_over(evidence: Evidence, cause: Cause) -> None:
+    """The loops and tests with a reduction in them, between a gradient and its use."""
+    walk, spot = evidence.walk, cause.spot
+    numbers = range(spot.call.statement or 0, cause.end.call.statement or 0)
+    between = filter(None, map(walk.sources.ranks[spot.rank].at, numbers))
+    guards = {x.site: x for x in between if x.site not in walk.sources.switches}
+    for guard in (x for x in guards.values() if exchanges(x.site)):
+        evidence.at_line(guard.site, "holds a reduction", "this may pass over a reduction")
+        _chooser(evidence, guard, spot.rank)
+        if "others are put right" not in evidence.facts and cause.kind == "share":
+            _single_out(evidence, [guard], spot.rank, "this makes the ranks pass over a reduction")
 
 
-def _traced(script: Script, found: list[Statement], total: int) -> list[Statement]:
-    while 0 < len(found) < _MOST_STEPS and (source := _source(script, found, total)):
-        found.append(source)
+def _chooser(evidence: Evidence, guard: Statement, rank: int) -> None:
+    evidence.at_line(guard.site, "chooses", "this decides which tensors get the step")
+    turns = (
+        evidence.walk.sources.ranks[rank].by_site[guard.site] if is_test(guard.site) else [guard]
+    )
+    for turn in [x for x in turns if x.caller == guard.caller][:_MOST_TURNS]:
+        feed(evidence, turn, rank, "the choice", "a choice")
+
+
+def _picker(evidence: Evidence, cause: Cause, step: Spot) -> None:
+    walk, rank = evidence.walk, step.rank
+    script, guards = walk.sources.ranks[rank], _own_guards(walk, step)
+    if step.call.phase == "backward":
+        hooks = (x for x in script.before(step.call.statement or 0) if "register_hook" in x.words)
+        guards = [y for x in hooks for y in walk.guards(x, rank)[:1]]
+    tests = [y for x in guards if is_test(x.site) for y in script.by_site[x.site][:_MOST_TURNS]]
+    way = [step, *walk.delivery(Spot.taken(step.node, rank), 4)]
+    packing = [y for x in way if x.call.phase == "forward" and (y := walk.statement(x))]
+    lists = [x for x in packing if any(isinstance(y.content, Items) for y in x.reads.values())]
+    starts = [*(x for x in tests if _is_about(x, cause)), *guards, *lists]
+    reason = f"this picks the tensors for {step.call.name}, and gets one wrong"
+    if step is cause.user and not step.joins:  # a weight of 1 for each term is a choice too
+        starts += packing[:2]
+    _single_out(evidence, starts, rank, reason)
+
+
+def _single_out(evidence: Evidence, starts: list[Statement], rank: int, reason: str) -> None:
+    for counts in (_selects, _names_a_part):
+        if pick := next(
+            filter(None, (deepest(evidence.walk, x, rank, counts) for x in starts)), None
+        ):
+            evidence.single_out_line(pick.site, "picks", reason)
+            return
+
+
+def deepest(
+    walk: Walk, start: Statement, rank: int, counts: Callable[[Statement], bool]
+) -> Statement | None:
+    """Of the statements that gave it lists, arrays and flags, the furthest back that `counts`."""
+    found, waiting = None, [start]
+    for statement in itertools.islice(waiting, _MOST_STATEMENTS):
+        site, caller = walk.sources.ranks[rank].place(statement)
+        is_trusted = site in walk.sources.switches or returns_right(walk, site, caller, rank)
+        found = statement if counts(statement) and not is_trusted else found
+        readings = (Reading(walk, statement, rank, x) for x in statement.reads)
+        givers = [x.giver for x in readings if _carries_a_choice(x)]
+        tests = [x for x in walk.guards(statement, rank)[:1] if is_test(x.site)]
+        waiting += [
+            x for x in (*givers, *tests * ("append" in statement.words)) if x and x not in waiting
+        ]
     return found
 
 
-def _innermost(walk: Walk, script: Script, mended: Spot, total: int) -> list[Statement]:
-    """The line that packs a list of tensors for the call, or the loop and test that make it."""
-    statement, use = walk.statement(mended), Spot.taken(mended.node, mended.rank)
-    way = (x for x in walk.delivery(use, 4) if x.call.phase == "forward" and x.site != mended.site)
-    for packing in filter(None, map(walk.statement, way)):
-        if any(isinstance(x, Items) for _, x in packing.reads.values()):
-            return [packing]
-    guards = script.guards(statement)
-    loop = next((x for x in guards if text_at(x.site).startswith("for ")), None)
-    if not (statement and loop and any(isinstance(x, Held | Items) for x in loop.gives.values())):
-        return []
-    if len(walk.many.by_key[mended.node.key]) >= total > 0:  # it has them all, but not each time
-        return _flag_of(script, guards[guards.index(loop) + 1 :]) or [loop]
-    inside = filter(None, map(script.at, range(loop.number + 1, statement.number)))
-    tests = (x for x in inside if _is_test(x) and loop.number in {y for y, _ in x.reads.values()})
-    return [loop, *itertools.islice(tests, 1)]
+def _carries_a_choice(reading: Reading) -> bool:
+    if isinstance(reading.content, int | float):
+        return (
+            reading.content in (0, 1) and not reading.name.isupper() and reading.look != "the rank"
+        )
+    return reading.look != "a tensor" or reading.only_picks
 
 
-def _source(script: Script, found: list[Statement], total: int) -> Statement | None:
-    """What gave the list, the names or the flag by which the last picks from `total` items."""
-    statement, items = found[-1], found[0].gives
-    if _filters(statement) and not _is_test(statement):
-        return None
-    reads = sorted(statement.reads.items(), key=lambda x: (x[1].content is None, -x[1].giver))
-    for name, (number, content) in reads:
-        giver = script.at(number)
-        if giver is None or giver.site in {x.site for x in found}:
-            continue
-        is_argument = name not in giver.gives and "." not in name
-        is_flag = "." in name and name.partition(".")[0] in items
-        is_list = isinstance(content, Items) and (_is_test(statement) or content.length != total)
-        if is_flag or is_list or (is_argument and content is None):
-            return giver
-    return None
-
-
-def _flag_of(script: Script, guards: list[Statement]) -> list[Statement]:
-    """The innermost test of variables, and the line that set the last of those."""
-    test = next((x for x in guards if _is_test(x) and _depends_on_variables(x)), None)
-    flags = [x for x in test.reads.values() if x.content in (0, 1)] if test else []
-    is_flag = test is not None and len(flags) == 1 and not re.search("[=<>%]", text_at(test.site))
-    return list(filter(None, [test, script.at(flags[0].giver) if is_flag else None]))
-
-
-def _depends_on_variables(statement: Statement) -> bool:
-    """A test of constants alone is a setting of the program's, and the same in both runs."""
-    names = [x for x in statement.reads if "()" not in x or not _is_test(statement)]
-    return not all(map(str.isupper, names))
-
-
-def _is_test(statement: Statement) -> bool:
-    return text_at(statement.site).startswith(("if ", "elif "))
-
-
-def _filters(statement: Statement) -> bool:
+def _selects(statement: Statement) -> bool:
+    """Whether it lists things, tests them or sets a flag."""
     syntax = syntax_at(statement.site)
-    nodes = own_nodes(syntax.node) if syntax else ()
-    return any(isinstance(x, ast.Slice) or getattr(x, "ifs", None) for x in nodes)
+    if syntax is None or any(x[:1].isupper() for x in syntax.words) or statement.asks:
+        return False
+    for node in own_nodes(syntax.node):
+        is_listed = isinstance(node, ast.List | ast.Tuple) and isinstance(node.ctx, ast.Load)
+        is_listed &= (syntax.returns or bool(getattr(node, "elts", None))) and len(
+            syntax.assigns
+        ) < 2
+        if (
+            is_listed
+            or isinstance(node, ast.Compare | ast.Slice | ast.Set)
+            or getattr(node, "ifs", None)
+        ):
+            return True
+    is_flag = any(x in (0, 1) for x in statement.gives.values()) and not is_loop(statement.site)
+    return (
+        is_flag
+        or is_test(statement.site)
+        or bool(re.search(r"\b(True|False)\)", text_at(statement.site)))
+    )
+
+
+def _names_a_part(statement: Statement) -> bool:
+    """Whether it takes the weights of some module, or hands a module to a function."""
+    syntax = syntax_at(statement.site)
+    if syntax is None or any(x[:1].isupper() for x in syntax.words):
+        return False
+    is_call = isinstance(syntax.node, ast.Expr) and not (syntax.changes & statement.reads.keys())
+    return "parameters" in syntax.words or (is_call and "comm" not in text_at(statement.site))
+
+
+def _is_about(statement: Statement, cause: Cause) -> bool:
+    """Whether it reads the very weight whose update is off."""
+    update = cause.end.call
+    maker = update.inputs[0].maker if "update" in update.traits else None
+    held = (x.content for x in statement.reads.values() if isinstance(x.content, Held))
+    return maker is not None and Held(maker) in held

@@ -1,60 +1,90 @@
 """Passes the blame from a helper function, which does what it is for, to its caller."""
 
-import ast
 import itertools
 import re
 
 from refflow.debug.alignment import is_telling
-from refflow.debug.blame.findings import Blame
 from refflow.debug.blame.variables import array_relation
 from refflow.debug.records import Held, Statement
 from refflow.debug.relations import Grade
-from refflow.debug.syntax import function_at, text_at
+from refflow.debug.syntax import function_at, statement_site, text_at
 from refflow.debug.walk import Spot, Walk
 
 _DISTRIBUTED = re.compile(r"rank|world|comm|to_local|to_global")
 
 
-def to_callers(walk: Walk, found: Blame, spot: Spot) -> None:
-    """It does nothing if the blame has already left the call's line."""
-    if found.site == spot.site and (site := chosen_at(walk, spot)) != spot.site:
-        found.move_to(site)
+def stack_of(walk: Walk, spot: Spot) -> tuple[str, ...]:
+    """A backward pass or a graph knows only the innermost line. Its statement knows the others."""
+    stack, script = tuple(dict.fromkeys(spot.call.stack)), walk.sources.ranks[spot.rank]
+    statement = script.of(spot.call)
+    if len(stack) != 1 or statement is None or statement.site != statement_site(stack[0]):
+        return stack
+    return (*stack, *(x.site for x in script.callers(statement)))
 
 
 def chosen_at(walk: Walk, spot: Spot) -> str:
     """The innermost line of a call's stack that is in no mere helper."""
-    stack = spot.node.key.stack
-    for depth, site in enumerate(stack[:-1]):
-        is_tool = is_wrapper(site) if spot.call.way == "collective" else _is_formula(site)
-        if _is_autodiffs(site, spot) or not (is_tool or _serves_others(walk, spot, depth + 1)):
+    stack = stack_of(walk, spot)
+    for depth, (site, caller) in enumerate(itertools.pairwise(stack)):
+        is_autodiffs = spot.call.phase == "backward" and spot.call.stack[-2:-1] == (site,)
+        is_tool = is_wrapper(walk, site) or _is_formula(walk, site)
+        is_proven = _serves_others(walk, spot, depth + 1) or returns_right(
+            walk, site, caller, spot.rank
+        )
+        if is_autodiffs or not (is_tool or is_proven):
             return site
     return stack[-1] if stack else ""
 
 
-def is_wrapper(site: str) -> bool:
+def _body(walk: Walk, site: str) -> list[str]:
+    """The lines that were run of the function around it, unless OneFlow prescribes that one."""
+    function = function_at(site)
+    if function is None or function.name in ("backward", "step", "build", "__init__"):
+        return []
+    if function.name == "forward" and [x.arg for x in function.args.args[:1]] == ["self"]:
+        return []
+    return [text_at(x) for x in walk.sources.bodies[function]]
+
+
+def is_wrapper(walk: Walk, site: str) -> bool:
     """Whether the line is in a short function that does little but exchange what it is given."""
-    function = function_at(site)
-    if function is None or function.name in ("forward", "backward", "step", "__init__"):
-        return False
-    nodes = list(ast.walk(function))
-    sums = [x for x in nodes if isinstance(x, ast.BinOp | ast.AugAssign)]
-    exchanges = [x for x in nodes if isinstance(x, ast.Attribute) and x.attr == "comm"]
-    statements = [x for x in nodes if isinstance(x, ast.stmt)]
-    return len(exchanges) == 1 and len(sums) <= 1 and len(statements) <= 6
+    body = _body(walk, site)
+    text = " ".join(body)
+    is_plain = len(re.findall(r" [-+*/]=? |\bfor \w+ in (?!range)|\bif ", text)) <= 1
+    return len(body) <= 4 and text.count("comm.") == 1 and is_plain and "return" in text
 
 
-def _is_formula(site: str) -> bool:
+def _is_formula(walk: Walk, site: str) -> bool:
     """Whether the line is all of a function, which knows nothing of ranks."""
-    function = function_at(site)
-    if function is None or function.name in ("forward", "backward") or len(function.body) > 1:
+    body = _body(walk, site)
+    return len(body) == 1 and body[0].startswith("return") and not _DISTRIBUTED.search(body[0])
+
+
+def returns_right(walk: Walk, site: str, caller: str, rank: int) -> bool:
+    """Whether the line's function returns what it should to another caller."""
+    script, function = walk.sources.ranks[rank], function_at(site)
+    if function is None or not caller or not walk.sources.is_shared(site):
         return False
-    (only,) = function.body
-    return isinstance(only, ast.Return) and not _DISTRIBUTED.search(ast.unparse(only))
+    name, verdicts = f"{function.name}()", dict[str, bool]()
+    runs = (x for line in walk.sources.bodies[function] for x in script.by_site.get(line, ())[:8])
+    for statement in sorted((x for x in runs if name in x.gives), key=lambda x: x.number):
+        if (other := script.place(statement)[1]) not in verdicts:
+            verdicts[other] = _is_right(walk, statement, name, rank)
+    return any(is_right for other, is_right in verdicts.items() if other != statement_site(caller))
 
 
-def _is_autodiffs(site: str, spot: Spot) -> bool:
-    """Whether autodiff called the line's function, so that no line of the program did."""
-    return spot.call.phase == "backward" and site == spot.node.key.stack[-2]
+def _is_right(walk: Walk, statement: Statement, name: str, rank: int) -> bool:
+    content = statement.gives[name]
+    if isinstance(content, Held) and (
+        node := content.maker and walk.many.node(rank, content.maker)
+    ):
+        result = Spot.given(node, rank)
+        is_own = (result.call.statement or 0) >= (statement.caller or 0)
+        parts = list(walk.many.parts(result.slot).values())
+        return is_own and walk.grade(result) == Grade.EXACT and is_telling(parts)
+    alike = walk.sources.counterparts(statement, rank)
+    relation = array_relation(walk, [x.gives.get(name) if x else None for x in alike])
+    return relation is not None and relation.grade == Grade.EXACT and relation.is_split
 
 
 def _serves_others(walk: Walk, spot: Spot, depth: int) -> bool:
@@ -62,7 +92,7 @@ def _serves_others(walk: Walk, spot: Spot, depth: int) -> bool:
     key = spot.node.key
     others = (
         Spot.given(nodes[0], min(nodes[0].calls))
-        for other, nodes in walk.many.by_key.items()
+        for other, nodes in walk.many.by_site[spot.site].items()
         if (other.name, other.stack[:depth]) == (key.name, key.stack[:depth])
         and other.step <= key.step
         and other.stack[depth : depth + 1] not in ((), key.stack[depth : depth + 1])
@@ -72,39 +102,3 @@ def _serves_others(walk: Walk, spot: Spot, depth: int) -> bool:
         walk.grade(x) == Grade.EXACT and is_telling(list(walk.many.parts(x.slot).values()))
         for x in others
     )
-
-
-def constructor(walk: Walk, found: Blame, spot: Spot, word: str) -> None:
-    """If the call is a module's, blames the line that made the module, which has this word."""
-    statement = walk.statement(spot)
-    if statement and word not in text_at(statement.site).lower().replace("_", ""):
-        earlier = walk.sources.ranks[spot.rank].before(statement.number)
-        made = [x for x in earlier if re.search(rf"nn\.[A-Z](?i:.*{word[1:]})", text_at(x.site))]
-        if made:
-            found.move_to(made[-1].site)
-
-
-def out_of_helper(walk: Walk, found: Blame) -> None:
-    """The same for a statement that works on plain data, in a function with other callers."""
-    while found.statement and found.statement[0].site == found.site:
-        statement, rank = found.statement
-        script = walk.sources.ranks[rank]
-        caller = script.at(statement.caller)
-        if caller is None or not _returns_right(walk, statement, rank):
-            return
-        found.move_to(caller.site)
-        found.statement = caller, rank
-
-
-def _returns_right(walk: Walk, statement: Statement, rank: int) -> bool:
-    """Whether its function, called from another line, gives pieces that make up the whole."""
-    script, function = walk.sources.ranks[rank], function_at(statement.site)
-    name, own = f"{function.name if function else ''}()", script.place(statement)[1]
-    returns = (x for x in script.all.values() if name in x.gives and script.place(x)[1] != own)
-    for other in itertools.islice(returns, 1):
-        content = other.gives[name]
-        alike = [x.gives.get(name) if x else None for x in walk.sources.counterparts(other, rank)]
-        node = isinstance(content, Held) and content.maker and walk.many.node(rank, content.maker)
-        relation = walk.relation(Spot.given(node, rank)) if node else array_relation(walk, alike)
-        return relation is not None and relation.grade == Grade.EXACT and relation.is_split
-    return False

@@ -1,11 +1,9 @@
-"""Blames work on a rank's own indices, which has no counterpart until the results are joined."""
+"""Clues in work on a rank's own indices, which has no counterpart until the results are joined."""
 
 import numpy as np
 
-from refflow.debug.blame.decisions import Search, decide
-from refflow.debug.blame.findings import Blame, plainly
-from refflow.debug.blame.handovers import handovers
-from refflow.debug.blame.helpers import is_wrapper
+from refflow.debug.blame.evidence import Evidence
+from refflow.debug.blame.slices import feed_call
 from refflow.debug.causes import Cause
 from refflow.debug.relations import Grade
 from refflow.debug.walk import Spot, Walk
@@ -13,58 +11,46 @@ from refflow.debug.walk import Spot, Walk
 _MOST_CALLS = 24
 
 
-def join_of(walk: Walk, cause: Cause) -> Spot | None:
-    """The call that joins the ranks' results, if the cause is in such work."""
-    spot = cause.spot
+def index_work(evidence: Evidence, cause: Cause) -> None:
+    walk, spot = evidence.walk, cause.spot
     if spot.slot.is_float or not spot.call.inputs or walk.relation(spot).order:
-        return None
+        return
     later = (x for x in cause.path[:_MOST_CALLS] if x.call.phase == spot.call.phase)
     depth = len(spot.call.stack) - 1  # in its own function, or in the one that called that
-    return next((x for x in later if x.joins and len(x.call.stack) >= depth), None)
-
-
-def blame(walk: Walk, cause: Cause, join: Spot) -> Blame:
-    spot, work = cause.spot, cause.chain[: cause.chain.index(join)]
-    found = plainly(walk, spot, "subtract the offset at which the rank's piece begins")
+    if (join := next((x for x in later if x.joins and len(x.call.stack) >= depth), None)) is None:
+        return
+    work = cause.chain[: cause.chain.index(join)]
     if mask := _faulty_mask(walk, spot, join):
-        found.move_to(mask.site, "by this mask, some indices belong to two ranks, or to none")
-        found.remedy = "let each index be in the range of exactly one rank"
-        search = Search.behind(walk, mask)
-        search.is_same = True
-        search.follow(found, walk.statement(mask))
-    elif shifts := [x for x in work if _is_stray_shift(walk, x, spot)]:
-        found.move_to(shifts[0].site, "this moves indices by other than the offset of the piece")
-        decide(walk, found, shifts[0])
-    elif not (walk.changed_settings(spot) and "pointwise" in spot.call.traits):
-        passed = [x for x in handovers(walk, work) if not is_wrapper(x)]
-        site = passed[0] if passed else _last_line(work, join)
-        found.move_to(site, "this passes on an index into the rank's own piece")
-        found.remedy = "add the offset at which the rank's piece begins"
+        evidence.facts.add("a faulty mask")
+        reason = "by this mask, some indices belong to two ranks, or to none"
+        evidence.single_out(mask, "is the mask", reason, "put each index in the range of one rank")
+        feed_call(evidence, mask, "the mask")
+    elif shifts := [x for x in work if _is_stray_shift(walk, x)]:
+        evidence.facts.add("a stray shift")
+        reason = "this moves indices by other than the offset of the piece"
+        evidence.single_out(shifts[0], "is the shift", reason, "use the offset of the rank's piece")
+        feed_call(evidence, shifts[0], "the mask")
     elif _is_somewhere_right(walk, join):
-        problem = "ranks also contribute for the indices that are not their own"
-        found.move_to(_last_line(work, join), problem, "let them contribute zero for those")
+        evidence.facts.add("unmasked indices")
+        reason = "ranks also contribute for the indices that are not their own"
+        evidence.single_out(join, "joins indices", reason, "let them contribute zero for those")
     else:
-        decide(walk, found, spot)
-    found.mention("it passes through here", *(x.site for x in work if not is_wrapper(x.site)))
-    return found
+        evidence.facts.add("own indices")
+        reason = "this takes an index into the rank's own piece for one into the whole"
+        evidence.single_out(join, "joins indices", reason, "use the offset of the rank's piece")
+    evidence.at_call(work[-1], "ends the work on indices")
 
 
-def _is_stray_shift(walk: Walk, spot: Spot, first: Spot) -> bool:
+def _is_stray_shift(walk: Walk, spot: Spot) -> bool:
     """Whether each rank adds its own number to indices, and that is not where its piece begins."""
-    lengths = Search.behind(walk, first).lengths - {1}
-    for name in walk.changed_settings(spot) if len(spot.call.inputs) == 1 else ():
+    for name in walk.changed_settings(spot) if spot.scales else ():
         own = [call.settings.get(name) for _, call in sorted(spot.node.calls.items())]
         if len(set(own)) > 1 and not spot.slot.is_float and spot.slot.operand.pieces:
             is_mask = all(x.dtype == "|b1" for x in spot.slot.operand.pieces.values())
-            return not is_mask and all(own != [n * x for x in range(len(own))] for n in lengths)
+            return not is_mask and all(
+                own != [n * x for x in range(len(own))] for n in walk.piece_lengths
+            )
     return False
-
-
-def _last_line(work: list[Spot], join: Spot) -> str:
-    """Where the work is handed to the join, in the innermost function that has both."""
-    callers = {x.call.stack[1:] for x in work if x.call.stack[1:] != join.call.stack[1:]}
-    stack = join.call.stack
-    return next((x for at, x in enumerate(stack) if stack[at + 1 :] in callers), join.site)
 
 
 def _faulty_mask(walk: Walk, first: Spot, join: Spot) -> Spot | None:
