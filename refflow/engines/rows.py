@@ -107,7 +107,7 @@ def _scan(ufunc: np.ufunc, x: Array, *, axis: int) -> Array | None:
 def _segment_sum(x: Array, index: Array, *, size: int, axis: int) -> Array | None:
     trailing = x.shape[index.ndim :]
     length = math.prod(trailing)
-    if axis % x.ndim or _FEW_COLUMNS < length < _LONG // 2 or not index.size:
+    if axis or _FEW_COLUMNS < length < _LONG // 2 or not index.size:
         return None
     index = indexing.checked_index.formula(index, size=size).ravel()
     rows, result = x.reshape(-1, length), np.zeros((size, length), x.dtype)
@@ -139,7 +139,7 @@ def _add_rows(result: Array, index: Array, rows: Array) -> None:
 def takes_whole(op: Op[Any], x: Array, attrs: Attrs) -> bool:
     """Whether the shortcut takes a Python call for a row or a column. Pieces would add calls."""
     if op is indexing.segment_sum:
-        return not attrs["axis"] % x.ndim
+        return not attrs["axis"]
     is_scan = op in (scans.cumsum, scans.cumprod)
     return is_scan and attrs["axis"] % x.ndim < x.ndim - 1 and x.shape[-1] >= _LONG
 

@@ -34,9 +34,9 @@ _LONG_RUN = 256
 Formula = Callable[..., Any]
 
 
-def _cuts(x: Array, axis: int, piece: int, elements: int = 0) -> list[slice]:
+def _cuts(x: Array, axis: int, piece: int) -> list[slice]:
     run = max(abs(x.strides[axis]) // x.itemsize, 1)
-    wanted = x.shape[axis] * piece // (elements or x.size)
+    wanted = x.shape[axis] * piece // x.size
     return threads.spans(x.shape[axis], max(wanted, -(-_LONG_RUN // run)))
 
 
@@ -116,7 +116,8 @@ def _splits(
 def _by_signature(
     formula: Formula, arrays: Sequence[Array], splits: Sequence[_Split], result: Array
 ) -> Array | None:
-    if not (splits := [split for split in splits if result.shape[split.result] > 1]):
+    splits = [split for split in splits if result.shape[split.result] > 1]
+    if not (splits and result.size):
         return None
     axes, along = min(splits, key=lambda split: split.result)
 

@@ -63,3 +63,10 @@ def test_narrow_parts_are_joined(dtype):
     x = random.integers(0, 99, (140_000, 12)).astype(dtype)
     parts = x[:, :1], x[:, 1:3], x[:, 3:6], x[:, ::5], x[:, :0], x[:, 4:]
     assert_same_bits(*run("concat", *parts, axis=-1))
+
+
+def test_a_sum_at_one_index_or_into_nothing():
+    x = random.normal(size=2**17).astype(np.float32)
+    assert_same_bits(*run("segment_sum", x, np.array(2), size=4, axis=1))
+    index = np.zeros(2**17, np.int64)
+    assert_same_bits(*run("segment_sum", np.ones((2, 2**17, 0)), index, size=3, axis=1))
