@@ -13,14 +13,11 @@ from refflow.engines.loops.steps import CLIP, Program, Step
 from refflow.engines.loops.walk import Walk, blocks
 
 BLOCK_BYTES = 2**18
-_SHARED_BLOCK_BYTES = 2**20
-"""Threads take turns with the GIL between two steps, so each step must be long."""
+_SHARED_BLOCK = 2**18
+"""Elements. Threads take turns with the GIL between two steps, so each step must be long."""
 LEAST_SHARE = 2**16
 _LONG_ROW = 256
 _CACHE_LINE = 64
-
-_SAME_NAMES: dict[Any, Any] = {np.not_equal: np.logical_xor}
-"""Quicker on Booleans."""
 
 
 def _select(condition: Array, a: Array, b: Array, out: Array) -> None:
@@ -54,7 +51,7 @@ def _take(table: Array, index: Array, out: Array) -> None:
 
 @cache
 def _counting() -> Array:
-    return np.arange(_SHARED_BLOCK_BYTES // 8)
+    return np.arange(_SHARED_BLOCK)
 
 
 def _count(first: int, out: Array) -> None:
@@ -72,7 +69,7 @@ def _function(step: Step, source: np.dtype[Any], is_scalar: bool) -> Callable[..
             return partial(_by_keyword, step.detail)
         case "ufunc":
             ufunc: np.ufunc = step.detail
-            return _SAME_NAMES.get(ufunc, ufunc) if source.kind == "b" else ufunc
+            return np.logical_xor if ufunc is np.not_equal and source.kind == "b" else ufunc
         case "position":
             return _count
         case "select":
@@ -118,7 +115,7 @@ class _Buffers(threading.local):
 
     def take(self, slot: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         if slot not in self._memory:
-            memory = np.empty(_SHARED_BLOCK_BYTES + _CACHE_LINE, np.uint8)
+            memory = np.empty(8 * _SHARED_BLOCK + _CACHE_LINE, np.uint8)
             self._memory[slot] = memory[-memory.ctypes.data % _CACHE_LINE :]
         return np.ndarray(shape, dtype, self._memory[slot])
 
@@ -192,17 +189,7 @@ class Blockwise:
             np.frombuffer(x.detail, x.dtype).reshape(()) if x.kind == "constant" else None
             for x in program.steps
         ]
-        widest = max(4, *(step.dtype.itemsize for step in program.steps if step.computes))
-        is_one_pass = [isinstance(x.function, np.ufunc) for x in self._instructions] == [True]
-        if is_one_pass:
-            most = -(-walk.size // threads.count()) if is_shared else walk.size
-            most = most + walk.size // walk.shape[0] if walk.shape[0] > 16 else most
-        elif is_shared:
-            most = min(
-                _SHARED_BLOCK_BYTES // widest, max(walk.size // threads.count(), LEAST_SHARE)
-            )
-        else:
-            most = BLOCK_BYTES // widest
+        most = self._block_size(program, is_shared)
         self._is_shared = is_shared
         self._blocks = [
             (first, [_within(block, x.shape) if any(x.strides) else None for x in walk.paths])
@@ -210,6 +197,16 @@ class Blockwise:
         ]
         # numpy copies an operand that repeats into a buffer, unless a row is longer than that.
         self._buffer_size = _LONG_ROW if walk.shape[-1] >= _LONG_ROW else np.getbufsize()
+
+    def _block_size(self, program: Program, is_shared: bool) -> int:
+        """No element depends on it, so it may follow the number of threads."""
+        size, rows = self._walk.size, self._walk.shape[0]
+        share = size // threads.count() if is_shared else size
+        if [isinstance(x.function, np.ufunc) for x in self._instructions] == [True]:
+            return share + size // max(rows, 16) + 1  # one pass needs no cache, nor a buffer
+        if is_shared:
+            return min(_SHARED_BLOCK, max(share, LEAST_SHARE))
+        return BLOCK_BYTES // max(4, *(x.dtype.itemsize for x in program.steps if x.computes))
 
     def __call__(self, arrays: Sequence[Array]) -> None:
         work = partial(self._run, self._walk.views(arrays))
