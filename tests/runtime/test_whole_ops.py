@@ -190,6 +190,23 @@ def test_gradients_of_a_normalisation_on_shards(sbp, rows):
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
 
 
+def test_batch_statistics_are_each_ranks_own_and_an_empty_shard_adds_nothing():
+    random, placement = np.random.default_rng(0), Placement.of("cpu", range(4))
+    x, dy = (
+        to_layout(from_numpy(random.normal(size=(3, 2, 5000))), Layout.of(placement, ["S(0)"]))
+        for _ in range(2)
+    )
+    affine = [to_layout(from_numpy(random.normal(size=2)), placement.broadcast()) for _ in range(2)]
+
+    def gradients():
+        inputs = [autodiff.track(each) for each in (x, *affine)]
+        y, *_ = OPS["batch_norm_training"](*inputs)
+        return [*map(to_numpy, autodiff.gradients([(y, dy)], inputs))]
+
+    for ours, theirs in zip(gradients(), by_formula(gradients), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-9, equal_nan=False)
+
+
 def network():
     flow.manual_seed(0)
     layers = [flow.nn.Conv2d(16, 48, 3, padding=1), flow.nn.BatchNorm2d(48)]

@@ -14,6 +14,7 @@ from refflow.core.op import Attrs, Op
 from refflow.core.sharding import B, P
 from refflow.core.value import TensorType, Value
 from refflow.dist.layout import Layout
+from refflow.ops.shape.shaping import full
 from refflow.runtime.movement import Shards, stored
 from refflow.runtime.relayout import aligned, to_layout
 from refflow.runtime.whole_ops.choice import WAYS, suits
@@ -48,6 +49,8 @@ def _gradients(
     op: Op[Any], attrs: Attrs, formula: Formula, dy: Value, *inputs: Value
 ) -> Sequence[Value]:
     """In a graph this is one call, which may run on another engine or while a tool listens."""
+    if not dy.size:  # an empty shard has no statistics, and adds nothing to the sums
+        return [full(x.shape, 0, x.dtype) for x in inputs]
     if not has_gradients(op, inputs, attrs):
         with autodiff.recording(True):
             leaves = list(map(autodiff.track, inputs))
