@@ -220,8 +220,8 @@ def _speech() -> Layers:
     yield "conv1d", Case("mamba", uniform(1, 32, 4096), _weight(32, 1, 4), **state)
     eightfold = {"strides": (8,), "pads": ((4, 4),), "dilations": (1,), "output_padding": (0,)}
     yield "conv_transpose", Case("vocoder", uniform(1, 64, 50), _weight(64, 32, 16), **eightfold)
-    lengths = given([200, 183], int64), given([140, 131], int64)
-    spoken = uniform(200, 2, 29, low=-1.5, high=0), indices(2, 140, low=1, below=29), *lengths
+    lengths = given([260, 183], int64), given([140, 131], int64)
+    spoken = uniform(260, 2, 29, low=-1.8, high=0), indices(2, 140, low=1, below=29), *lengths
     yield "ctc_loss", Case("conformer", *spoken, reduction="none").only(float32).at_kink()
 
 

@@ -180,7 +180,7 @@ class _Numbers(typing.NamedTuple):
         if self.chance.random() < self.large:
             most = size * (1 + self.is_extent)
             near = (size - 1, size, size // 2, size // 3 + 1, most, most, 3 * most // 4 + 1)
-            fixed = [n for n in _LARGE if n <= most]
+            fixed = [n for n in _LARGE if n <= most] + [16 * size] * 3 * self.is_extent
             number = choose(fixed if fixed and self.chance.random() < 0.3 else near)
         else:
             number = choose(_VAST if self.may_be_vast and self.chance.random() < 0.15 else _SMALL)

@@ -11,7 +11,7 @@ from conformance.cases.large.sizes import Base, Size, base_of
 from conformance.cases.series.drawing import ARITIES, STYLES, dtypes_of
 from conformance.cases.series.fame import BUSY, COMMON, RARE
 from conformance.cases.series.planner import BULK, LONG, MEDIUM, SMALL, Planner, Points, turns
-from refflow.core.dtypes import DType, bfloat16, float16, float32
+from refflow.core.dtypes import DType, bfloat16, float16, float32, int32, int64
 
 _LENGTHS: tuple[tuple[int, int, int, DType | None], ...] = (
     # The least, the most and the step of a long size, and its dtype, if not one of the rarer.
@@ -75,6 +75,12 @@ def long_loops(plan: Planner) -> Points:
         point = _as_long_as_can_be(plan, name, [base], length, LONG / 3, dtype, 0)
         yield point and plan.draw.suited(point, 0.3)
     pairs = turns(looped, plan.chance)
+    for dtype, regime in itertools.product((int32, int64), values.INTEGER_REGIMES):
+        base, name = next(pairs)
+        fixed = {name: plan.chance.randrange(*_LOOP_LENGTHS[bfloat16])}
+        if dtype in dtypes_of(base):
+            point = plan.point(2 * MEDIUM, dtype, among=[base], fixed=fixed, front=0)
+            yield point and point.but(data=(regime,))
     for regime, usual in itertools.product(plan.regimes(), (float32, None)[: plan.fame]):
         base, name = next(pairs)
         fixed = {name: plan.chance.randrange(*_LOOP_LENGTHS[float32 if usual else bfloat16]) // 2}
@@ -164,9 +170,8 @@ def empties(plan: Planner) -> Points:
 def long_shards(plan: Planner) -> Points:
     """A library splits large operands by other code than small ones. No length divides evenly."""
     is_special = plan.op.shard_formula is not None or plan.op.is_rank_dependent
-    count = 0 if plan.is_simple else 3 if plan.fame != RARE or is_special else 1
-    for turn, (name, bases) in enumerate(plan.sizes()[:count]):
-        for offer in range(count):
+    for turn, (name, bases) in enumerate(() if plan.is_simple else plan.sizes()[:3]):
+        for offer in range(3) if plan.fame != RARE or is_special else [turn]:
             length = _SHARDED_LENGTHS[(turn + offer) % len(_SHARDED_LENGTHS)]
             point = _as_long_as_can_be(plan, name, bases, length, MEDIUM, next(plan.dtype_turns), 0)
             yield point and plan.draw.on_mesh(point, plan.chance.choice("2234"), offer)
