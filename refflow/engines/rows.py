@@ -49,6 +49,8 @@ def copy(target: Array, source: Array) -> None:
 
 
 def _sum(x: Array, *, axes: Axes, keepdims: bool) -> Array | None:
+    if x.dtype.kind == "f" and not all(x.strides):
+        return _sum_of_repeats(x, axes, keepdims)
     if x.dtype.kind != "f" or not (runs := _summed_runs(x.shape, x.strides, axes)):
         return None
     if not (lying := x.transpose(runs.order)).flags.c_contiguous:
@@ -60,6 +62,18 @@ def _sum(x: Array, *, axes: Axes, keepdims: bool) -> Array | None:
         totals += np.einsum("ijk->ij", rows[:, :whole].reshape(len(rows), -1, _RUN)).sum(1)
     result: Array = totals.reshape(runs.shape).transpose(runs.back).sum(axes, keepdims=keepdims)
     return result
+
+
+def _sum_of_repeats(x: Array, axes: Axes, keepdims: bool) -> Array:
+    """A broadcast array's own elements are added once, and multiplied by their count."""
+    own, reduced = (
+        x[tuple(slice(None if step else 1) for step in x.strides)],
+        normal_axes(axes, x.ndim),
+    )
+    count = math.prod(x.shape[axis] for axis in reduced if not x.strides[axis])
+    totals = np.empty(reductions.reduced_shape(x.shape, axes, keepdims=True), x.dtype)
+    np.multiply(own.sum(axes, keepdims=True), count, totals)
+    return totals if keepdims else totals.squeeze(reduced)
 
 
 class _Runs(NamedTuple):
