@@ -6,6 +6,7 @@ buffer with rows of another length.
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def copy(source: Array, target: Array) -> None:
     source, target = (np.moveaxis(x, axes, (-2, -1)) for x in (source, target))
     *planes, rows, columns = source.shape
 
-    def move(tile: tuple[int | slice, ...]) -> None:
+    def move(tile: tuple[Any, ...]) -> None:
         part = source[tile]
         buffer = np.empty((len(part), _COLUMNS + _GAP), part.dtype)[:, : part.shape[1]]
         buffer[...] = part
