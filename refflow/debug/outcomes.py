@@ -25,7 +25,7 @@ _MEASURED = re.compile(
 )
 """Times, speeds and memory, which no two runs share."""
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "now", "default_timer", "getpid"}
-_MOST_READS = 64
+_MOST_READS, _FEW = 64, 4
 
 
 class Outcome(NamedTuple):
@@ -100,7 +100,7 @@ class Outcomes:
         if len(own) != len(other):
             is_traced &= any(self._alignment.use(x, rank).grade > Grade.SHARE for x in faulty)
         elif is_count:  # a batch size, say, beside a loss
-            faulty = [x for x in faulty if self._is_counted(x)]
+            faulty = [x for x in faulty if self._is_counted(x, [float(y) for y, _ in pairs])]
         if not shown and not (is_traced and (faulty or not is_count)):
             return None
         off = self._sources.reads(statement, rank, only_off=True)
@@ -126,8 +126,11 @@ class Outcomes:
         found = self._alignment.use(slot, rank)
         return found.grade > Grade.EXACT or found.relation.form != "equal"
 
-    def _is_counted(self, slot: Slot) -> bool:
-        return all((x == x.round()).all() for x in self._many.parts(slot).values())
+    def _is_counted(self, slot: Slot, printed: list[float]) -> bool:
+        """Whether it may be behind those whole numbers, and not just be as long as one of them."""
+        parts = self._many.parts(slot).values()
+        is_whole = all((x == x.round()).all() for x in parts)
+        return is_whole and any(x.size <= _FEW or np.isin(printed, x).any() for x in parts)
 
     @np.errstate(all="ignore")
     def _holds(self, slot: Slot, rank: int, number: str) -> bool:

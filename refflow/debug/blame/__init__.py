@@ -17,7 +17,6 @@ from refflow.debug.blame.trail import follow_trail
 from refflow.debug.blame.traits import traits_of
 from refflow.debug.causes import Cause
 from refflow.debug.outcomes import Outcome
-from refflow.debug.relations import Grade
 from refflow.debug.walk import Walk
 
 
@@ -41,18 +40,17 @@ def blame(walk: Walk, cause: Cause | None, outcome: Outcome) -> Blame:
         pattern = Pattern("arithmetic", problem, remedy)
         evidence.facts.add(pattern.name)
     evidence.at_line(outcome.site, "shows it")
-    if cause is None or (
-        cause.kind in ("share", "factor")
-        and not cause.user
-        and not any(
-            x.joins and walk.grade(x) > Grade.SHARE and x.call.way == "to_global"
-            for x in cause.chain
-        )
-    ):
+    if cause is None or _reaches_python(cause):
         feed(evidence, outcome.statement, outcome.rank, "the print", "arithmetic" * (not cause))
     for site, clues in evidence.clues.items():
         clues.update(traits_of(walk, site))
     return Blame(pattern, evidence, ranked(evidence.clues, evidence.facts))
+
+
+def _reaches_python(cause: Cause) -> bool:
+    """Whether plain arithmetic could still have put it right, as a division by the ranks does."""
+    is_global = any(x.call.way == "to_global" for x in cause.chain)
+    return cause.kind in ("share", "factor") and not (cause.user or is_global)
 
 
 def _of_tensors(evidence: Evidence, cause: Cause) -> Pattern:

@@ -15,6 +15,7 @@ from refflow.debug.syntax import exchanges, is_loop, is_test, own_nodes, syntax_
 from refflow.debug.walk import Spot, Walk
 
 _MOST_STATEMENTS, _MOST_TURNS = 60, 16
+_TESTS = ast.If | ast.Compare | ast.Slice | ast.Set
 
 
 def choices(evidence: Evidence, cause: Cause) -> None:
@@ -30,9 +31,6 @@ def choices(evidence: Evidence, cause: Cause) -> None:
         _passed_over(evidence, cause)
     for step in _surplus(evidence, cause):
         _picker(evidence, cause, step)
-    for statement in walk.sources.ranks[rank].before(cause.end.call.statement or 0):
-        if _is_about(statement, cause):
-            evidence.at_line(statement.site, "names the weight")
 
 
 def _mended(walk: Walk, cause: Cause) -> Iterator[Spot]:
@@ -88,10 +86,9 @@ def _passed_over(evidence: Evidence, cause: Cause) -> None:
 
 def _chooser(evidence: Evidence, guard: Statement, rank: int) -> None:
     evidence.at_line(guard.site, "chooses", "this decides which tensors get the step")
-    turns = (
-        evidence.walk.sources.ranks[rank].by_site[guard.site] if is_test(guard.site) else [guard]
-    )
-    for turn in [x for x in turns if x.caller == guard.caller][:_MOST_TURNS]:
+    runs = evidence.walk.sources.ranks[rank].by_site[guard.site]
+    turns = [x for x in runs if x.caller == guard.caller] if is_test(guard.site) else [guard]
+    for turn in turns[:_MOST_TURNS]:
         feed(evidence, turn, rank, "the choice", "a choice")
 
 
@@ -113,10 +110,8 @@ def _picker(evidence: Evidence, cause: Cause, step: Spot) -> None:
 
 
 def _single_out(evidence: Evidence, starts: list[Statement], rank: int, reason: str) -> None:
-    for counts in (_selects, _names_a_part):
-        if pick := next(
-            filter(None, (deepest(evidence.walk, x, rank, counts) for x in starts)), None
-        ):
+    for counts, start in itertools.product((_selects, _names_a_part), starts):
+        if pick := deepest(evidence.walk, start, rank, counts):
             evidence.single_out_line(pick.site, "picks", reason)
             return
 
@@ -132,10 +127,9 @@ def deepest(
         found = statement if counts(statement) and not is_trusted else found
         readings = (Reading(walk, statement, rank, x) for x in statement.reads)
         givers = [x.giver for x in readings if _carries_a_choice(x)]
-        tests = [x for x in walk.guards(statement, rank)[:1] if is_test(x.site)]
-        waiting += [
-            x for x in (*givers, *tests * ("append" in statement.words)) if x and x not in waiting
-        ]
+        if "append" in statement.words:
+            givers += [x for x in walk.guards(statement, rank)[:1] if is_test(x.site)]
+        waiting += [x for x in dict.fromkeys(givers) if x and x not in waiting]
     return found
 
 
@@ -152,21 +146,12 @@ def _selects(statement: Statement) -> bool:
     syntax = syntax_at(statement.site)
     if syntax is None or any(x[:1].isupper() for x in syntax.words) or statement.asks:
         return False
-    for node in own_nodes(syntax.node):
-        is_listed = isinstance(node, ast.List | ast.Tuple) and isinstance(node.ctx, ast.Load)
-        is_listed &= (syntax.returns or bool(getattr(node, "elts", None))) and len(
-            syntax.assigns
-        ) < 2
-        if (
-            is_listed
-            or isinstance(node, ast.Compare | ast.Slice | ast.Set)
-            or getattr(node, "ifs", None)
-        ):
-            return True
-    is_flag = any(x in (0, 1) for x in statement.gives.values()) and not is_loop(statement.site)
+    nodes = list(own_nodes(syntax.node))
+    lists = (x for x in nodes if isinstance(x, ast.List | ast.Tuple) and len(syntax.assigns) < 2)
     return (
-        is_flag
-        or is_test(statement.site)
+        any(isinstance(x.ctx, ast.Load) and (x.elts or syntax.returns) for x in lists)
+        or any(isinstance(x, _TESTS) or getattr(x, "ifs", None) for x in (syntax.node, *nodes))
+        or (any(x in (0, 1) for x in statement.gives.values()) and not is_loop(statement.site))
         or bool(re.search(r"\b(True|False)\)", text_at(statement.site)))
     )
 

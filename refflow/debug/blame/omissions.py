@@ -1,5 +1,6 @@
 """Clues beside the faulty tensor's own way: steps taken in vain, by some ranks, or on the loss."""
 
+import ast
 import re
 from collections.abc import Iterator
 
@@ -11,11 +12,12 @@ from refflow.debug.blame.slices import feed, feed_call
 from refflow.debug.causes import Cause
 from refflow.debug.relations import Grade, energy
 from refflow.debug.runs import Node, Run, Slot
-from refflow.debug.syntax import is_test, text_at
+from refflow.debug.syntax import is_test, syntax_at, text_at
 from refflow.debug.walk import Spot, Walk
 from refflow.explain.lines import counted, rank_runs
 
 _NEAR, _MOST_TURNS = 8, 16
+_ALIKE = "let the ranks run it as one rank does"
 _LOGGING = {"print", "info", "log", "write", "item", "numpy", "tolist", "append", "save"}
 _OPTIMIZERS = re.compile(
     r"\blr\b|[a-z]LR\b|[sS]ched|learning_rate|\boptim(izer)?\.[A-Z]|param_groups|\bgroup\["
@@ -61,14 +63,11 @@ def _reduced_aside(evidence: Evidence, cause: Cause, share: Spot, way: list[Spot
 
 
 def _dead_end(evidence: Evidence, end: Spot) -> None:
-    if end.call.way != "host" and not _is_used(evidence.walk, end):
-        statement = evidence.walk.statement(end)
-        is_dropped = (
-            statement is not None
-            and not (end.joins or any(x.endswith("_") for x in statement.words))
-            and "=" not in text_at(end.site)
-            and "return" not in text_at(end.site)
-        )
+    """A loss has no user either, since its backward pass starts from it."""
+    if end.call.way != "host" and end.size > 1 and not _is_used(evidence.walk, end):
+        syntax = syntax_at(end.site)
+        is_bare = syntax is not None and isinstance(syntax.node, ast.Expr) and not end.joins
+        is_dropped = is_bare and not re.search(r"_\(|yield", text_at(end.site))
         note = evidence.single_out if is_dropped else evidence.at_call
         note(end, "is a dead end", "the result of this is never used")
         for statement in evidence.walk.sources.handovers(end.node, end.rank):
@@ -142,22 +141,20 @@ def uneven_lines(evidence: Evidence, spot: Spot) -> None:
         ranks = f"rank{'s' * (len(others) > 1)} {rank_runs(others)}"
         reason = f"one rank runs this line {counted(wanted, 'time')}, and {ranks} {how}"
         clue = "is shared out" if is_shared_out else "runs unevenly" if wanted else "is for ranks"
-        evidence.at_line(
-            site, clue, reason * (clue == "runs unevenly"), "let the ranks run it as one rank does"
-        )
+        evidence.at_line(site, clue, reason * (clue == "runs unevenly"), _ALIKE)
         if site in lost:
             evidence.at_line(site, "is missed")
-        guard = next(iter(sources.guards(script, statement)), None)
-        if (
-            guard
-            and clue == "runs unevenly"
-            and not (is_test(guard.site) and sources.is_uneven(guard.site))
-        ):
-            evidence.at_line(
-                guard.site, "parts the ways", "the ranks go other ways than one rank does"
-            )
-            for turn in sources.ranks[others[0]].by_site.get(guard.site, ())[:_MOST_TURNS]:
-                feed(evidence, turn, others[0], "the test", "a test")
+        for guard in sources.guards(script, statement)[: clue == "runs unevenly"]:
+            _parting(evidence, guard.site, others[0])
+
+
+def _parting(evidence: Evidence, site: str, rank: int) -> None:
+    """The loop or the test around an uneven line, unless that is itself only reached unevenly."""
+    sources = evidence.walk.sources
+    if not (is_test(site) and sources.is_uneven(site)):
+        evidence.at_line(site, "parts the ways", "the ranks go other ways than one rank does")
+        for turn in sources.ranks[rank].by_site.get(site, ())[:_MOST_TURNS]:
+            feed(evidence, turn, rank, "the test", "a test")
 
 
 def _one_ranks_lines(walk: Walk, spot: Spot) -> set[str]:

@@ -110,8 +110,9 @@ def _ingredient(evidence: Evidence, cause: Cause) -> Pattern:
         problem = "the optimizer's settings are not those of the one-rank run"
         remedy = "the global batch is the same, so keep the rate and its schedule"
         return Pattern("the optimizer", problem, remedy)
-    if "random" in spot.call.traits and not has_its_shape:
-        problem = f"{title(spot.node)} draws for each rank's piece, not for the whole"
+    is_regrouped = any(walk.relation(x).is_split for x in walk.inputs(spot))
+    if "random" in spot.call.traits and (is_regrouped or not has_its_shape):
+        problem = f"{title(spot.node)} draws for each rank's own rows, not for the whole"
         remedy = "to compare the runs, turn it off or draw the whole and take a piece"
         return Pattern("other draws", problem, remedy, is_certain=False)
     if _is_weight(walk, cause):

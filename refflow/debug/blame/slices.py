@@ -12,8 +12,7 @@ from refflow.debug.relations import Grade
 from refflow.debug.syntax import is_loop, is_test, text_at
 from refflow.debug.walk import Spot, Walk
 
-_MOST_STATEMENTS, _MOST_STEPS = 60, 8
-_SETTLED = ("the same", "0 or 1")
+_MOST_STATEMENTS = 100
 _PRIVATE = ("0 or 1", "a size", "the world size", "the rank", "a flag")
 _OPAQUE = ("a container", "an object", "the rank's object", "bounds", "a flag")
 _GENERATOR = re.compile(r"rng|random|gen", re.I)
@@ -54,12 +53,15 @@ def feed(
         _origin(evidence, origin, role if use else "a call nearby")
     if origins:
         evidence.at_line(start.site, "is misled" if use else "may be misled")
-    if use:
-        evidence.facts.update(["a wrong value"] * bool(origins))
-        _sources(evidence, start, rank, role, use, lengths)
-    if use and not origins:
-        tests = [x for x in walk.guards(start, rank)[:1] if is_test(x.site)]
-        readings += [Reading(walk, x, rank, name) for x in tests for name in x.reads]
+    if not use:
+        return
+    for test in [x for x in walk.guards(start, rank)[:1] if is_test(x.site)]:
+        evidence.at_line(test.site, f"guards {role}", "this decides whether that runs")
+        readings += [Reading(walk, test, rank, name) for name in test.reads]
+    _sources(evidence, readings, role)
+    if origins:
+        evidence.facts.add("a wrong value")
+    else:
         _private(evidence, readings, use, {start.site})
 
 
@@ -92,7 +94,8 @@ def _is_unwitting(reading: Reading) -> bool:
 def _origin(evidence: Evidence, reading: Reading, role: str) -> None:
     walk, giver = evidence.walk, reading.giver
     assert giver is not None
-    _reads(evidence, giver, reading.sources)
+    for source in (x for x in reading.sources if x.look not in ("the same", "a tensor")):
+        evidence.at_line(giver.site, f"reads {source.look}")
     site, caller = walk.sources.ranks[reading.rank].place(giver)
     sizes = (x.giver for x in reading.sources if x.is_argument and x.look == "a size")
     measurer = next((x.site for x in sizes if x and _MEASURING.search(text_at(x.site))), None)
@@ -121,7 +124,7 @@ def _private(evidence: Evidence, readings: list[Reading], use: str, seen: set[st
             seen.add(giver.site)
             if not (_private(evidence, reading.sources, use, seen) or reading.is_argument):
                 evidence.at_line(giver.site, "is the root of a line")
-                evidence.at_line(giver.site, f"is {look}, for {use} alone")
+                evidence.at_line(giver.site, f"has one use, in {use}")
             has_found |= not reading.is_argument
     return has_found
 
@@ -133,57 +136,26 @@ def _is_stuck(reading: Reading) -> bool:
     return reading.look == "0 or 1" and reading.content == 0 and is_named and is_computed
 
 
-def _sources(
-    evidence: Evidence, start: Statement, rank: int, role: str, use: str, lengths: Set[int]
-) -> None:
+def _sources(evidence: Evidence, readings: list[Reading], role: str) -> None:
     """Any of them may be the one that should have differed, or that should not have."""
-    walk = evidence.walk
-    waiting, seen = [(start, 0, False)], {start}
-    for statement, steps, is_settled in itertools.islice(waiting, _MOST_STATEMENTS):
-        readings = [Reading(walk, statement, rank, x, lengths) for x in statement.reads]
-        _reads(evidence, statement, readings)
-        followed = [x for x in readings if x.giver and _is_followed(x, role, is_settled)]
-        for reading in followed:
-            giver, look = reading.giver, reading.look
-            assert giver is not None
-            if giver.site != start.site:
-                reason = str(reading) if look in ("a size", "a flag", "0 or 1") else ""
-                evidence.at_line(giver.site, f"feeds {role}", reason)
-                evidence.at_line(
-                    giver.site, f"{'passes' if reading.is_argument else 'gives'} {look}"
-                )
-                evidence.at_line(
-                    giver.site, f"feeds {use} {'at once' if steps == 0 else 'from afar'}"
-                )
-                if _serves_well(reading):
-                    evidence.at_line(giver.site, "serves another line well")
-            if giver not in seen and steps < _MOST_STEPS:
-                seen.add(giver)
-                waiting.append((giver, steps + 1, is_settled or look in _SETTLED))
-        guards = walk.guards(statement, rank)[:2]
-        for test in [x for x in guards if is_test(x.site) and x not in seen][: steps < 2]:
-            seen.add(test)
-            evidence.at_line(test.site, f"guards {role}")
-            waiting.append((test, steps, False))
+    seen = {x.reader for x in readings}
+    for reading in itertools.islice(waiting := list(readings), _MOST_STATEMENTS):
+        giver, look = reading.giver, reading.look
+        if look not in ("the same", "an object", "a tensor"):
+            evidence.at_line(reading.reader.site, f"reads {look}")
+        if giver and giver not in seen and _is_followed(reading):
+            seen.add(giver)
+            reason = str(reading) if look in ("a size", "a flag", "0 or 1") else ""
+            evidence.at_line(giver.site, f"feeds {role}", reason)
+            evidence.at_line(giver.site, f"{'passes' if reading.is_argument else 'gives'} {look}")
+            waiting += reading.sources * (look not in ("the same", "0 or 1"))
 
 
-def _is_followed(reading: Reading, role: str, is_settled: bool) -> bool:
+def _is_followed(reading: Reading) -> bool:
     """What is plain to see is left out: the rank, the world size and the program's constants."""
-    look = reading.look
-    if look == "a tensor":
-        return role == "the choice" and reading.only_picks
-    if look in _SETTLED:
+    if reading.look in ("the same", "0 or 1"):
         return not reading.name.isupper()
-    is_asked = look in ("the rank", "the world size") and bool(reading.giver and reading.giver.asks)
-    return not is_asked and (not is_settled or look == "a container")
-
-
-def _reads(evidence: Evidence, statement: Statement, readings: list[Reading]) -> None:
-    for reading in readings:
-        if reading.look not in ("the same", "an object", "a tensor"):
-            evidence.at_line(statement.site, f"reads {reading.look}")
-    for reading in [x for x in readings if x.look == "a tensor"][:1]:
-        _read_on_host(evidence, reading)
+    return reading.look != "a tensor" and not (reading.giver and reading.giver.asks)
 
 
 def _serves_well(reading: Reading) -> bool:
@@ -198,17 +170,6 @@ def _cuts_right(walk: Walk, statement: Statement, rank: int) -> bool:
     return all(x.grade == Grade.EXACT for x in relations) and any(x.is_split for x in relations)
 
 
-def _read_on_host(evidence: Evidence, reading: Reading) -> None:
-    """A tensor that becomes a Python number may be the rank's own."""
-    walk, site = reading.walk, reading.reader.site
-    for node in walk.sources.nodes(reading.reader, reading.rank):
-        use = Spot.taken(node, reading.rank)
-        if node.call.way == "host" and node.call.inputs and not walk.relation(use).is_whole:
-            evidence.at_line(site, "reads a rank's own number")
-            for made in walk.delivery(use, 3):
-                evidence.at_call(made, "gives a rank's own number")
-
-
 def _seed(evidence: Evidence, until: int, call: str) -> str | None:
     """The line of the last seed before a draw, if the ranks do not all take it alike."""
     sources = evidence.walk.sources
@@ -216,6 +177,7 @@ def _seed(evidence: Evidence, until: int, call: str) -> str | None:
     if seed is None:
         return None
     reason = "after this seed, the ranks draw other numbers than one rank does"
-    evidence.at_line(seed.site, "seeds", reason)
+    is_uneven = "rank" in text_at(seed.site) or sources.is_uneven(seed.site)
+    evidence.at_line(seed.site, "seeds", reason * is_uneven)
     feed(evidence, seed, 0, "the seed")
-    return seed.site if "rank" in text_at(seed.site) or sources.is_uneven(seed.site) else None
+    return seed.site if is_uneven else None

@@ -16,29 +16,32 @@ from refflow.debug.walk import Spot, Walk
 from refflow.debug.wording import relation_text, shape_text
 
 _NEAR, _MOST_BEHIND = 12, 24
+_MISFITS = ("ill matched", "other rows", "pieces on the wrong ranks")
 
 
 def follow_trail(evidence: Evidence, cause: Cause) -> None:
     walk, start, user = evidence.walk, cause.spot, cause.user
-    for spot, role in ((start, "the start"), (user, "the use")):
-        if (
-            spot
-            and not (spot is user and spot.node is start.node)
-            and "wrapper" not in spot.call.traits
-        ):
-            _note(evidence, spot, f"{role}, derived" if spot.is_derived else role)
-            if not spot.is_derived:
-                feed_call(evidence, spot, role)
-                evidence.around_call(spot, role)
-                _takers(evidence, spot, role)
-            _kept_padding(evidence, spot)
-            if not spot.is_derived or spot is user:
-                _behind(evidence, spot, role, shunned=set(cause.chain) - {spot})
+    _anchor(evidence, cause, start, "the start")
+    if user and user.node is not start.node:
+        _anchor(evidence, cause, user, "the use")
     is_open = user is not None or walk.grade(start) < Grade.LOST  # it can still be put right
     _along(evidence, [start, *cause.path], "on the way" if is_open else "after the start")
     if user:
         _along(evidence, [user, *cause.sequel[:_NEAR]], "after the use")
     _handovers(evidence, cause.chain if is_open else cause.chain[:_NEAR], "hands on")
+
+
+def _anchor(evidence: Evidence, cause: Cause, spot: Spot, role: str) -> None:
+    if "wrapper" in spot.call.traits:
+        return
+    _note(evidence, spot, f"{role}, derived" if spot.is_derived else role)
+    if not spot.is_derived:
+        feed_call(evidence, spot, role)
+        evidence.around_call(spot, role)
+        _takers(evidence, spot)
+    _kept_padding(evidence, spot)
+    if not spot.is_derived or spot is cause.user:
+        _behind(evidence, spot, role, shunned=set(cause.chain) - {spot})
 
 
 def _note(evidence: Evidence, spot: Spot, role: str) -> str:
@@ -52,27 +55,25 @@ def _note(evidence: Evidence, spot: Spot, role: str) -> str:
     return site
 
 
-def _takers(evidence: Evidence, spot: Spot, role: str) -> None:
+def _takers(evidence: Evidence, spot: Spot) -> None:
     """A line that lists all the pieces of a tensor does no harm, until another takes one."""
     script, statement = evidence.walk.sources.ranks[spot.rank], evidence.walk.statement(spot)
-    for name, content in statement.gives.items() if statement else ():
-        for site in (
-            script.readers[spot.site, last_name(name)] if isinstance(content, Items) else ()
-        ):
-            if "rank" in text_at(site) and spot.node.call.settings:
-                evidence.single_out_line(site, "takes from a list")
-                evidence.at_line(spot.site, "only lists")
+    given = statement.gives.items() if statement and spot.call.settings else ()
+    for name in (x for x, content in given if isinstance(content, Items)):
+        for site in (x for x in script.readers[spot.site, last_name(name)] if "rank" in text_at(x)):
+            evidence.single_out_line(site, "takes from a list")
+            evidence.at_line(spot.site, "only lists")
 
 
 def _kept_padding(evidence: Evidence, spot: Spot) -> None:
+    """An input is longer than on one rank, and a cut just before could have seen to that."""
     walk = evidence.walk
     for use in [] if spot.is_input else walk.inputs(spot):
         (relation, other), made = walk.match(use), walk.maker(use)
         if made and relation.is_whole and other and use.size > math.prod(other.operand.shape):
             evidence.facts.add("padding")
-            if [math.prod(x.shape) >= use.size for x in made.call.inputs] == [
-                True
-            ] and walk.changed_settings(made):
+            is_cut = [math.prod(x.shape) >= use.size for x in made.call.inputs] == [True]
+            if is_cut and walk.changed_settings(made):
                 evidence.single_out(made, "keeps padding", "this keeps padding", "cut it off here")
                 feed_call(evidence, made, "the padding")
 
@@ -116,10 +117,8 @@ def _along(evidence: Evidence, chain: list[Spot], role: str) -> None:
 def _behind(evidence: Evidence, end: Spot, role: str, shunned: set[Spot]) -> None:
     """The lines that made its inputs, by how many lines away they are."""
     walk = evidence.walk
-    uses = [end] if end.is_input else walk.inputs(end)
-    uses = [x for x in uses if x not in shunned and walk.maker(x) not in shunned] or [
-        end
-    ] * end.is_input
+    inputs = [] if end.is_input else walk.inputs(end)
+    uses = [x for x in inputs if shunned.isdisjoint((x, walk.maker(x)))] + [end] * end.is_input
     for made, lines in itertools.islice(_ancestors(walk, end, uses), _MOST_BEHIND):
         if lines and not made.is_derived and "wrapper" not in made.call.traits:
             _note(evidence, made, f"{('just', 'shortly', 'long')[min(lines, 3) - 1]} before {role}")
@@ -133,14 +132,11 @@ def _behind(evidence: Evidence, end: Spot, role: str, shunned: set[Spot]) -> Non
             cut = cut_of(walk, use)
             reason = f"an input {shape} is {relation_text(relation)}, from here on"
             evidence.at_call(cut, f"cuts {_kind(relation)}", reason)
-            is_main = bool(
-                evidence.facts & {"ill matched", "other rows", "pieces on the wrong ranks"}
-            )
-            feed_call(evidence, cut, "a cut", is_main)
+            feed_call(evidence, cut, "a cut", is_main=not evidence.facts.isdisjoint(_MISFITS))
 
 
 def _ancestors(walk: Walk, end: Spot, uses: Iterable[Spot]) -> Iterator[tuple[Spot, int]]:
-    waiting, seen = [(x, end, 0) for x in uses], {end.node} - {end.node if end.is_input else None}
+    waiting, seen = [(x, end, 0) for x in uses], {end.node}
     for use, user, lines in waiting:
         if (made := walk.maker(use)) and made.node not in seen and made.call.phase != "update":
             seen.add(made.node)
@@ -172,10 +168,10 @@ def _handovers(evidence: Evidence, chain: list[Spot], role: str) -> None:
     if "of share" in evidence.facts and role == "hands on" and "at hand" not in evidence.facts:
         for site in [x for x in backwards if function_at(x) is function_at(backwards[0])][-1:]:
             evidence.single_out_line(site, "hands on a gradient")
-    for at, (site, state) in enumerate(sites.items()):
+    for site, state in sites.items():
         evidence.at_line(site, role, f"what this line passes on is {state}")
-        evidence.at_line(site, f"{role} first" if at == 0 else role)
-        evidence.at_line(site, f"{role} last" if at == len(sites) - 1 else role)
+    for site, end in zip([*sites][:1] + [*sites][-1:], ("first", "last"), strict=False):
+        evidence.at_line(site, f"{role} {end}")
 
 
 def _only_copies(walk: Walk, spot: Spot) -> bool:
