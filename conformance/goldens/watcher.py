@@ -17,6 +17,7 @@ from refflow.engines.bounds import Bounded, BoundsEngine, bounded_of
 from refflow.ops.elementwise.arithmetic import divide
 from refflow.ops.elementwise.elementary import log, log2, log10
 from refflow.ops.elementwise.powers import unchecked_power
+from refflow.ops.elementwise.rounding import floor
 
 _POLES = {divide: 1, log: 0, log2: 0, log10: 0, unchecked_power: 0}
 """The operand that must stay clear of zero."""
@@ -128,6 +129,8 @@ def values_of(x: Value) -> Array:
 def _meets_a_tie(op: Primitive, inputs: Sequence[Value], result: TensorType) -> bool:
     if op.kind is Kind.INDEX and inputs and op.role(0) is not Role.INDEX:
         return has_ties(values_of(inputs[0]))
+    if op is floor:  # an interpolation has a kink at each whole number
+        return bool((values_of(inputs[0]) % 1 == 0).any())
     compares = result.dtype is dtypes.bool_ and len(inputs) == 2
     if compares and inputs[0].dtype.is_floating_point:
         return bool((values_of(inputs[0]) == values_of(inputs[1])).any())

@@ -1,8 +1,10 @@
 """Checks and arithmetic on shapes, shared by the ops' rules."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
-from refflow.core.dtypes import DType, DTypeError
+from refflow.core.dtypes import DType, DTypeError, Scalar, bool_
 from refflow.core.errors import RangeError, require
 from refflow.core.sharding import WHOLE
 from refflow.core.value import Shape, TensorType, Value
@@ -64,3 +66,10 @@ def broadcast_factors(shape: Shape, result: Shape) -> list[Hashable]:
         axis if size == result[axis] else WHOLE
         for axis, size in enumerate(shape, len(result) - len(shape))
     ]
+
+
+def holds_its_fill(x: TensorType, *others: TensorType, fill: Scalar, **_: Any) -> bool:
+    """Frameworks refuse a number past the dtype's range, or wrap it, or saturate it."""
+    if x.dtype is bool_ or not math.isfinite(fill):
+        return True
+    return float(x.dtype.limits.min) <= fill <= float(x.dtype.limits.max)

@@ -13,6 +13,7 @@ from conformance.backends.pytorch._table import (
     torch,
     translates,
 )
+from conformance.backends.tables import offered
 
 
 @translates
@@ -50,6 +51,7 @@ def rms_norm(x: Tensor, gamma: Tensor = None, *, begin_axis: int, epsilon: float
 def group_norm(
     x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, groups: int, epsilon: float
 ) -> Tensor:
+    offered(x.numel() != groups, "it needs more than one value in a group")
     return F.group_norm(x, groups, gamma, beta, epsilon)
 
 
@@ -58,6 +60,7 @@ def group_norm(
 def instance_norm(
     x: Tensor, gamma: Tensor = None, beta: Tensor = None, *, epsilon: float
 ) -> Tensor:
+    offered(set(x.shape[2:]) != {1}, "it needs more than one value in a plane")
     return F.instance_norm(x, weight=gamma, bias=beta, eps=epsilon)
 
 

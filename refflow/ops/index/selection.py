@@ -23,7 +23,7 @@ from refflow.core.op import Kind, composite, primitive
 from refflow.core.traits import FLOAT32, FOLLOWS, Family, Index
 from refflow.core.value import TensorType, Value, literal
 from refflow.ops._checks import refuse_where
-from refflow.ops._shapes import broadcast_shapes, common_dtype
+from refflow.ops._shapes import broadcast_shapes, common_dtype, holds_its_fill
 from refflow.ops.elementwise.arithmetic import maximum, minimum
 from refflow.ops.index.indexing import gather, segment_sum
 from refflow.ops.index.ordering import argsort
@@ -110,6 +110,9 @@ def has_a_mask_no_larger_than_x(x: TensorType, mask: TensorType, **_: Any) -> bo
 def masked_select_cases(n: Extent) -> Cases:
     yield Case("matrix", uniform(n(5), n(3)), mask(n(5), n(3)))
     yield Case("row", uniform(n(5), 3), given([True, False, True], bool_))
+
+
+masked_fill.judged(holds_its_fill)
 
 
 @masked_fill.cases

@@ -9,6 +9,7 @@ from refflow.core.value import Value, literal
 from refflow.ops._axes import (
     PER_CHANNEL,
 )
+from refflow.ops._shapes import holds_its_fill
 from refflow.ops.elementwise.activations import gelu
 from refflow.ops.nn.normalization import bias_add
 from refflow.ops.nn.softmax import softmax
@@ -57,6 +58,9 @@ def fused_bias_add_dropout_cases(n: Extent) -> Cases:
 def fused_scale_tril(x: Value, *, diagonal: int = 0, fill: Scalar = 0, scale: Scalar = 1) -> Value:
     """tril(x * scale). The fill is not scaled."""
     return tril(x * literal(scale, x.dtype), diagonal=diagonal, fill=fill)
+
+
+fused_scale_tril.judged(holds_its_fill)
 
 
 @fused_scale_tril.cases

@@ -10,7 +10,7 @@ from refflow.core.op import Composite, composite
 from refflow.core.sharding import P, Shard, Signature, linear
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value, literal
-from refflow.ops._shapes import normal_axes, valid_shape
+from refflow.ops._shapes import holds_its_fill, normal_axes, valid_shape
 from refflow.ops.elementwise._declare import broadcast_splits
 from refflow.ops.logic import where
 from refflow.ops.shape.positions import positions_along
@@ -77,6 +77,10 @@ def _block(op: Composite[Value], shard: Shard, x: Value, *, diagonal: int, **att
 
 tril.on_shard(partial(_block, tril))
 triu.on_shard(partial(_block, triu))
+
+
+tril.judged(holds_its_fill)
+triu.judged(holds_its_fill)
 
 
 @tril.cases

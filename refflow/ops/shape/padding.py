@@ -9,6 +9,7 @@ from refflow.core.op import composite
 from refflow.core.sharding import WHOLE, P, Signature, linear, never_chosen, splits
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import TensorType, Value
+from refflow.ops._shapes import holds_its_fill
 from refflow.ops.elementwise.arithmetic import clip, maximum, minimum
 from refflow.ops.elementwise.division import mod
 from refflow.ops.index.indexing import gather
@@ -69,6 +70,9 @@ def pad_sharding(x: TensorType, *, pads: Pads, mode: str, fill: Scalar) -> list[
     first = x.ndim - len(pads)
     kept: list[Any] = [WHOLE if a >= first and any(pads[a - first]) else a for a in range(x.ndim)]
     return splits([kept], kept) + never_chosen(linear(P) if mode != "constant" or not fill else [])
+
+
+pad.judged(holds_its_fill)
 
 
 @pad.cases

@@ -17,7 +17,7 @@ from refflow.core.op import Kind, composite, primitive
 from refflow.core.sharding import WHOLE, P, Shard, Signature, linear, splits
 from refflow.core.traits import FOLLOWS, Family
 from refflow.core.value import Shape, TensorType, Value
-from refflow.ops._shapes import common_dtype, replaced, valid_shape
+from refflow.ops._shapes import common_dtype, holds_its_fill, replaced, valid_shape
 from refflow.ops.shape.shaping import full
 
 _FAMILY = Family("slicing", FOLLOWS)
@@ -177,6 +177,9 @@ def embed_sharding(
 @embed.on_shard
 def embed_on_shard(shard: Shard, x: Value, *, shape: Shape, **attrs: Any) -> Value:
     return embed(x, shape=shard.outputs[0].shape, **attrs)
+
+
+embed.judged(holds_its_fill)
 
 
 @embed.cases

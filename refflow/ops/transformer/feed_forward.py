@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from refflow.core.axes import EACH
 from refflow.core.cases import Case, Cases, Extent, signed, uniform
@@ -115,6 +115,15 @@ def fused_linear(
         require(broadcast_shapes(addend.shape, y.shape) == y.shape, "the addend does not fit")
         y = y + (addend if beta == 1 else addend * beta)
     return activated(y, activation)
+
+
+@fused_linear.variant
+def fused_linear_variant(x: Value, *others: Value, alpha: float, **attrs: Any) -> Value | None:
+    """BLAS scales the terms, and adds each straight into the bias."""
+    if alpha == 1 or x.dtype.is_half:
+        return None
+    y: Value = fused_linear.formula(x * alpha, *others, **attrs)
+    return y
 
 
 @fused_linear.cases
