@@ -95,7 +95,11 @@ def _fill_in(golden: Golden, question: Question, engine: Watcher) -> None:
     if golden.is_refused:
         raise RefflowError(f"{golden.id} is declared as refused, but the op accepts it")
     if question.differentiate and not golden.cotangents:
-        types = {at: y.type for at, y in enumerate(outputs) if y.node is not None}
+        # An input that is returned to be looked at gets none. Each use of it would round that anew.
+        kept = {at for at, x in enumerate(golden.graph.outputs) if at and x in golden.graph.inputs}
+        types = {
+            at: y.type for at, y in enumerate(outputs) if y.node is not None and at not in kept
+        }
         draw_cotangents(golden, question, types)
     if golden.cotangents and engine.refuses_extremes and any(map(overflows, outputs)):
         raise UselessCase(f"{golden.id}: a gradient may read a result that has overflowed")

@@ -61,7 +61,8 @@ def scaled_matmul(
     """PyTorch's own op takes a scale in float32 for each tensor."""
     a, b = a.view(as_dtype(FLOAT8[a_format])), b.view(as_dtype(FLOAT8[b_format]))
     if a_scale.numel() == b_scale.numel() == 1 and a_scale.dtype == torch.float32:
-        y = torch._scaled_mm(a, b, a_scale, b_scale, out_dtype=torch.float32)
+        by_rows, by_columns = a.contiguous(), b.T.contiguous().T  # as its kernels need them
+        y = torch._scaled_mm(by_rows, by_columns, a_scale, b_scale, out_dtype=torch.float32)
     else:
         y = _scaled(a_scale, a.to(a_scale.dtype)) @ _scaled(b_scale, b.to(b_scale.dtype))
     return sum(bias, y).to(as_dtype(dtype))
