@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from conformance.backends.jax._table import OPS, translates
-from conformance.backends.tables import FLOAT8, Ints, Tensor, fft_norm, require
+from conformance.backends.tables import FLOAT8, Ints, Tensor, fft_norm, offered, require
 
 
 def _on_pairs(function: Any, *operands: Tensor) -> Tensor:
@@ -26,6 +26,7 @@ for _name in "multiply divide abs matmul exp log sqrt power".split():
 
 @translates
 def fft_c2c(x: Tensor, axes: Ints, inverse: bool, divisor: str) -> Tensor:
+    offered(all(x.shape[:-1][axis] for axis in axes), "it defines nothing for an empty axis")
     transform = jnp.fft.ifftn if inverse else jnp.fft.fftn
     return _on_pairs(partial(transform, axes=axes, norm=fft_norm(divisor, inverse)), x)
 
