@@ -35,6 +35,12 @@ class Table(dict[str, Op]):
         self[function.__name__.rstrip("_")] = function
         return function
 
+    def scalar(self, number: Any, dtype: str) -> Tensor:
+        """A number among a case's operands. refflow would keep it unrounded."""
+        is_lost = dtype == "float16" and float(np.finfo(dtype).max) < abs(number) < np.inf
+        offered(not is_lost, "a number takes the dtype of its tensor, which cannot hold it")
+        return self.constant(number, dtype)
+
     def through(self, wider: Mapping[str, str], function: Op) -> Op:
         """Runs a function in a wider dtype, if that of its first operand has one."""
 

@@ -37,7 +37,8 @@ def adaptive_avg_pool(xp: Arrays, x: Tensor, extents: Ints) -> Tensor:
 def _first_largest(xp: Arrays, x: Tensor, places: Any) -> Tensor:
     """Of the flat `places` along the last axis, the first that holds their largest, or NaN."""
     taps = xp.gather(_planes(xp, x), places, axis=2)
-    is_largest = xp.equal(taps, xp.max(taps, [-1], keepdims=True)) | xp.isnan(taps)
+    has_nan = xp.reduce_any(xp.isnan(taps), axes=[-1], keepdims=True)
+    is_largest = (xp.equal(taps, xp.max(taps, [-1], keepdims=True)) & ~has_nan) | xp.isnan(taps)
     return xp.min(xp.where(is_largest, places, np.array(math.prod(x.shape[2:]))), [-1])
 
 

@@ -69,7 +69,7 @@ class JaxBackend:
             inputs = {name: tensors[f"input/{name}"] for name in case.inputs}
 
             def forward(leaves: dict[str, Tensor]) -> Any:
-                found = case.evaluate(self._ops, inputs | leaves, OPS.constant)
+                found = case.evaluate(self._ops, inputs | leaves, OPS.scalar)
                 outputs = [place.arranged(f"output/{at}", y) for at, y in enumerate(found)]
                 return {at: outputs[at] for at in case.cotangents}, outputs
 

@@ -13,7 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from conformance.backends.devices import Device, check_origin, is_on
 from conformance.backends.formulas import with_formulas
-from conformance.backends.ort._graph import OLDEST_OPSET, OPS, Symbol, code, constant, model, node
+from conformance.backends.ort._graph import OLDEST_OPSET, OPS, Symbol, code, model, node
 from conformance.backends.tables import from_bits, load_tables, offered, require, to_bits
 from conformance.worker import Case
 
@@ -21,7 +21,6 @@ load_tables(__name__)
 
 _CPU = "CPUExecutionProvider"
 _FELL_BACK = "fallback to CPU EP has been explicitly disabled"
-_NO_KERNEL = "data type is not supported with"
 _SILENT = 4
 
 
@@ -63,7 +62,8 @@ class OnnxRuntimeBackend:
         wanted = Device.named(device)
         self._provider = _provider(wanted)
         self._options = dict(pair.partition("=")[::2] for pair in options.split(",") if pair)
-        if self._provider == _CPU:
+        OPS.is_on_cpu = self._provider == _CPU
+        if OPS.is_on_cpu:
             wanted.check_among(1, "ONNX Runtime")
         elif wanted.number:
             self._options["device_id"] = str(wanted.number)
@@ -82,7 +82,7 @@ class OnnxRuntimeBackend:
             name: Symbol(x.shape, case.dtype(name), from_bits(x), is_input=True)
             for name, x in case.inputs.items()
         }
-        outputs = [node("Identity", y) for y in case.evaluate(self._ops, tensors, constant)]
+        outputs = [node("Identity", y) for y in case.evaluate(self._ops, tensors, OPS.scalar)]
         proto, inputs = model(outputs)
         arrays = {x.name: np.asarray(to_bits(x.array), order="C") for x in inputs}
         as_value = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
@@ -91,8 +91,7 @@ class OnnxRuntimeBackend:
             found = self._session(proto).run_with_ort_values(None, feeds)
         except errors.NotImplemented as error:
             raise NotImplementedError(str(error).rpartition(" : ")[2]) from error
-        except (errors.Fail, errors.RuntimeException) as error:
-            offered(_NO_KERNEL not in str(error), str(error).rpartition("Message: ")[2])
+        except errors.Fail as error:
             offered(_FELL_BACK not in str(error), f"{self._provider} leaves a node to the CPU")
             raise
         return [_array(y) for y in found], {}

@@ -97,7 +97,7 @@ def _opset(op: str, oldest: int) -> int:
 
 
 def node(
-    op: str, *operands: Symbol | None, results: Any = 1, since: int = OLDEST_OPSET, **attrs: Any
+    op: str, *operands: Symbol | None, results: Any = 1, since: Any = OLDEST_OPSET, **attrs: Any
 ) -> Any:
     """Infers the types of the results, and so refuses what ONNX's own checker refuses."""
     opset, given = _opset(op, since), [x for x in operands if x is not None]

@@ -130,7 +130,8 @@ def mod(a: Tensor, b: Tensor) -> Tensor:
 
 def _whole_quotient(remainder: str, a: Tensor, b: Tensor) -> Tensor:
     if "int" in a.dtype:  # Div truncates
-        return a / b if remainder == "fmod" else (a - mod(a, b)) / b
+        is_below = ~node("Equal", mod(a, b), a - a / b * b)
+        return a / b if remainder == "fmod" else a / b - node("Cast", is_below, to=code(a.dtype))
     return where(node("IsInf", a / b), a / b, node("Round", (a - OPS[remainder](a, b)) / b))
 
 

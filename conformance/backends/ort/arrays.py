@@ -29,7 +29,9 @@ OPS.update(
     gather_along=partial(node, "GatherElements"),
     gather_nd=lambda x, index: node("GatherND", x, _wide(index)),
     scatter_nd_update=lambda x, index, updates: node("ScatterND", x, _wide(index), updates),
-    scatter_nd_add=lambda x, index, new: node("ScatterND", x, _wide(index), new, reduction="add"),
+    scatter_nd_add=OPS.summing(
+        lambda x, index, new: node("ScatterND", x, _wide(index), new, reduction="add")
+    ),
     argwhere=lambda x: node("Transpose", node("NonZero", x)),
 )
 
@@ -80,7 +82,8 @@ def checked_index(index: Tensor, size: int) -> Tensor:
 @translates
 def scatter_along(x: Tensor, index: Tensor, updates: Tensor, axis: int, reduce: str) -> Tensor:
     updates, reduction = OPS.corner(updates, index.shape), reduce.replace("multiply", "mul")
-    return node("ScatterElements", x, index, updates, axis=axis, reduction=reduction)
+    scatter = partial(node, "ScatterElements", axis=axis, reduction=reduction)
+    return (scatter if reduce == "none" else OPS.summing(scatter))(x, index, updates)
 
 
 @translates

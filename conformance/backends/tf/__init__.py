@@ -60,7 +60,7 @@ class TensorFlowBackend:
                 found = case.evaluate(table(self._ops, tape), mutables, mutable)
                 outputs = [y.read() for y in found]
             else:
-                outputs = case.evaluate(self._ops, tensors, tf.constant)
+                outputs = case.evaluate(self._ops, tensors, OPS.scalar)
         if not leaves:
             return outputs, {}
         seeds = [tf.constant(from_bits(dy)) for dy in case.cotangents.values()]

@@ -36,7 +36,7 @@ class Mutable:
 
 
 def mutable(number: Any, dtype: str) -> Mutable:
-    return Mutable(tf.constant(number, dtype))
+    return Mutable(OPS.scalar(number, dtype))
 
 
 def _view(op: Callable[..., Tensor], x: Mutable, **attrs: Any) -> Mutable:

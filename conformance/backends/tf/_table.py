@@ -22,6 +22,11 @@ NARROW_AS_INT32 = dict.fromkeys(("bool", "uint8", "int8"), "int32")
 broadcast_to = summing(lambda x, shape: tf.broadcast_to(x, tf.constant(shape, tf.int32)))
 
 
+def number_like(number: float, x: Tensor) -> Tensor:
+    """`tf.cast` would take a Python number through float32."""
+    return OPS.constant(number, x.dtype.name)
+
+
 def broadcasting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Keeps an elementwise op in its own dtype, and widens only the sum in its gradient."""
 

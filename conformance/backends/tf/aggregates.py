@@ -23,7 +23,8 @@ def _axes(x: Tensor, axes: Ints | None) -> Ints:
 @translates
 @summing
 def moments(x: Tensor, axes: Ints | None, keepdims: bool) -> tuple[Tensor, Tensor]:
-    mean, spread = tf.nn.moments(x, _axes(x, axes), keepdims=keepdims)
+    # Over no axes, it would squeeze all those of size one.
+    mean, spread = tf.nn.moments(x, _axes(x, axes), keepdims=keepdims or axes == [])
     return mean, spread
 
 

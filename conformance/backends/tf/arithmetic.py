@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from conformance.backends.tables import within_dtype
 from conformance.backends.tf._table import (
     BOOL_AS_INT,
     NARROW_AS_INT32,
@@ -12,6 +13,7 @@ from conformance.backends.tf._table import (
     Ints,
     Tensor,
     broadcasting,
+    number_like,
     summing,
     through,
     translates,
@@ -47,12 +49,13 @@ for _name, _test in {
 
 @translates
 def clip(x: Tensor, low: float | None, high: float | None) -> Tensor:
+    low, high = within_dtype([low, high], x.dtype.name)
     if low is None or high is None:
         limit, number = (tf.minimum, high) if low is None else (tf.maximum, low)
         if number is None:
             raise ValueError("it needs a limit")
-        return limit(x, tf.cast(number, x.dtype))
-    return tf.clip_by_value(x, tf.cast(low, x.dtype), tf.cast(high, x.dtype))
+        return limit(x, number_like(number, x))
+    return tf.clip_by_value(x, number_like(low, x), number_like(high, x))
 
 
 def reduction(function: Any, x: Tensor, axes: Ints | None, keepdims: bool) -> Tensor:

@@ -11,6 +11,7 @@ from conformance.backends.tf._table import (
     OPS,
     Ints,
     Tensor,
+    number_like,
     summing,
     through,
     translates,
@@ -35,7 +36,7 @@ OPS.update(
     flat_nonzero=lambda x: tf.where(tf.reshape(x, [-1]))[:, 0],
     argwhere=summing(tf.where),
     masked_select=lambda x, mask: tf.boolean_mask(x, tf.broadcast_to(mask, x.shape)),
-    masked_fill=lambda x, mask, fill: tf.where(mask, _number(fill, x), x),
+    masked_fill=lambda x, mask, fill: tf.where(mask, number_like(fill, x), x),
     gather_nd=summing(lambda x, index: tf.gather_nd(tf.reshape(x, x.shape), index)),
     scatter_nd=summing(lambda updates, index, shape: tf.scatter_nd(index, updates, shape)),
     scatter_nd_update=tf.tensor_scatter_nd_update,
@@ -50,10 +51,6 @@ OPS.update(
         tf.int64,
     ),
 )
-
-
-def _number(number: float, like: Tensor) -> Tensor:
-    return tf.cast(tf.constant(number, tf.float64), like.dtype)
 
 
 @translates
@@ -71,17 +68,17 @@ def linspace(start: float, stop: float, size: int, dtype: str) -> Tensor:
 @translates
 def one_hot(index: Tensor, depth: int, axis: int, on: float, off: float, dtype: str) -> Tensor:
     index = OPS["checked_index"](index, size=depth)
-    return tf.one_hot(index, depth, tf.cast(on, dtype), tf.cast(off, dtype), axis)
+    return tf.one_hot(index, depth, OPS.constant(on, dtype), OPS.constant(off, dtype), axis)
 
 
 @translates
 def tril(x: Tensor, diagonal: int, fill: float) -> Tensor:
-    return tf.where(tnp.tril(tf.ones(x.shape), diagonal) > 0, x, _number(fill, x))
+    return tf.where(tnp.tril(tf.ones(x.shape), diagonal) > 0, x, number_like(fill, x))
 
 
 @translates
 def triu(x: Tensor, diagonal: int, fill: float) -> Tensor:
-    return tf.where(tnp.triu(tf.ones(x.shape), diagonal) > 0, x, _number(fill, x))
+    return tf.where(tnp.triu(tf.ones(x.shape), diagonal) > 0, x, number_like(fill, x))
 
 
 def _diagonal_of(x: Tensor, offset: int) -> Tensor:
@@ -108,7 +105,9 @@ def diag(x: Tensor, offset: int) -> Tensor:
 def pad(x: Tensor, pads: list[Ints], mode: str, fill: float) -> Tensor:
     if mode not in ("constant", "reflect") or min(map(min, pads)) < 0:
         raise NotImplementedError("tf.pad neither crops, replicates nor wraps")
-    return tf.pad(x, [[0, 0]] * (x.ndim - len(pads)) + pads, mode, _number(fill, x) if fill else 0)
+    return tf.pad(
+        x, [[0, 0]] * (x.ndim - len(pads)) + pads, mode, number_like(fill, x) if fill else 0
+    )
 
 
 @translates

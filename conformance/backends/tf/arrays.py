@@ -1,12 +1,18 @@
 """Shapes, slices and indices."""
 
-import math
-
 import numpy as np
 import tensorflow as tf
 
 from conformance.backends.tables import as_slices, offered, slice_places
-from conformance.backends.tf._table import OPS, Ints, Tensor, broadcast_to, summing, translates
+from conformance.backends.tf._table import (
+    OPS,
+    Ints,
+    Tensor,
+    broadcast_to,
+    number_like,
+    summing,
+    translates,
+)
 
 OPS.update(
     identity=tf.identity,
@@ -36,7 +42,7 @@ def slice_update(x: Tensor, update: Tensor, starts: Ints, steps: Ints) -> Tensor
 
 @translates
 def embed(x: Tensor, shape: Ints, starts: Ints, steps: Ints, fill: float) -> Tensor:
-    return slice_update(tf.cast(tf.fill(shape, fill), x.dtype), x, starts, steps)
+    return slice_update(tf.fill(shape, number_like(fill, x)), x, starts, steps)
 
 
 def moved(x: Tensor, source: Ints, destination: Ints) -> Tensor:
@@ -64,7 +70,7 @@ def coordinates_along(index: Tensor, axis: int) -> Tensor:
 @translates
 @summing
 def gather_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    return tf.gather_nd(x, coordinates_along(index, axis))
+    return tf.gather_nd(tf.reshape(x, x.shape), coordinates_along(index, axis))
 
 
 @translates
@@ -81,28 +87,3 @@ def scatter_along(x: Tensor, index: Tensor, updates: Tensor, axis: int, reduce: 
     offered(reduce != "multiply", "it has no scatter that multiplies")
     scatter = tf.tensor_scatter_nd_add if reduce == "add" else tf.tensor_scatter_nd_update
     return scatter(x, coordinates_along(index, axis), OPS.corner(updates, index.shape))
-
-
-def _window_places(extents: Ints, kernel: Ints, strides: Ints, dilations: Ints) -> Tensor:
-    """For each tap and window, the flat position that TensorFlow's framing reads."""
-    places, rank = tf.reshape(tf.range(math.prod(extents)), extents), len(kernel)
-    for axis, (size, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
-        frames = tf.signal.frame(places, (size - 1) * dilation + 1, stride, axis=2 * axis)
-        places = tf.gather(frames, tf.range(size) * dilation, axis=2 * axis + 1)
-    return tf.transpose(places, [*range(1, 2 * rank, 2), *range(0, 2 * rank, 2)])
-
-
-@translates
-@summing
-def windows(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> Tensor:
-    lead, extents = list(x.shape[: -len(kernel)]), list(x.shape[-len(kernel) :])
-    places = _window_places(extents, kernel, strides, dilations)
-    return tf.gather(tf.reshape(x, [*lead, -1]), places, axis=len(lead))
-
-
-@translates
-def overlap_add(x: Tensor, extents: Ints, strides: Ints, dilations: Ints) -> Tensor:
-    lead = x.ndim - 2 * len(extents)
-    places = _window_places(extents, list(x.shape[lead : -len(extents)]), strides, dilations)
-    total = segment_sum(x, places, size=math.prod(extents), axis=lead)
-    return tf.reshape(total, [*x.shape[:lead], *extents])

@@ -14,6 +14,7 @@ from conformance.backends.tf._table import (
     Tensor,
     broadcasting,
     chained,
+    number_like,
     summing,
     through,
     translates,
@@ -44,8 +45,6 @@ for _name in "asin acos atan erfc lgamma log_sigmoid".split():
 for _name in "bitwise_and bitwise_or bitwise_xor".split():
     OPS[_name] = through(BOOL_AS_INT, getattr(tf.bitwise, _name))
 OPS.update(
-    log2=lambda x: tf.math.log(x) / math.log(2),
-    log10=lambda x: tf.math.log(x) / math.log(10),
     xlogy=broadcasting(tf.math.xlogy),
     atan2=summing(tf.atan2),
     trunc=lambda x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)),
@@ -62,9 +61,9 @@ OPS.update(
     log_softmax=partial(_by_rows, function=tf.nn.log_softmax),
     selu=tf.nn.selu,
     softsign=tf.nn.softsign,
-    silu=lambda x, beta: tf.nn.silu(x, tf.constant(beta, x.dtype)),
-    gelu=_below_float64(tf.nn.gelu),
-    gelu_tanh=_below_float64(lambda x: tf.nn.gelu(x, approximate=True)),
+    silu=chained(lambda x, beta: tf.nn.silu(x, number_like(beta, x))),
+    gelu=_below_float64(chained(tf.nn.gelu)),
+    gelu_tanh=_below_float64(chained(partial(tf.nn.gelu, approximate=True))),
     sigmoid_grad=summing(lambda y, dy: tf.raw_ops.SigmoidGrad(y=y + 0 * dy, dy=dy + 0 * y)),
 )
 
@@ -96,6 +95,7 @@ def elu(x: Tensor, alpha: float) -> Tensor:
 
 
 @translates
+@chained
 def softplus(x: Tensor, beta: float, threshold: float | None) -> Tensor:
     y = tf.math.softplus(beta * x) / beta
     return y if threshold is None else tf.where(beta * x > threshold, x, y)
@@ -106,5 +106,5 @@ def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
     if (low, high) == (0, 6):
         return tf.nn.relu6(x)
     clipped = OPS["clip"](x, low=low, high=high)
-    on_a_limit = (clipped == tf.cast(low, x.dtype)) | (clipped == tf.cast(high, x.dtype))
+    on_a_limit = (clipped == number_like(low, x)) | (clipped == number_like(high, x))
     return tf.where(on_a_limit, tf.stop_gradient(clipped), x)

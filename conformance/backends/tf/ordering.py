@@ -4,6 +4,7 @@ import math
 
 import tensorflow as tf
 
+from conformance.backends.tables import offered
 from conformance.backends.tf._table import BOOL_AS_INT, OPS, Tensor, summing, through, translates
 
 OPS.update(argmax=through(BOOL_AS_INT, tf.argmax), argmin=through(BOOL_AS_INT, tf.argmin))
@@ -39,6 +40,7 @@ def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
 
 @translates
 def in_top_k(predictions: Tensor, targets: Tensor, k: int) -> Tensor:
+    offered(k < 2**31, "its k is an int32")
     return tf.math.in_top_k(targets, tf.cast(predictions, tf.float32), k)
 
 

@@ -101,7 +101,13 @@ def _cotangent_transposed(question: Question, result: TensorType) -> Question:
 
 
 def _cotangent_expanded(question: Question, result: TensorType) -> Question:
-    """The gradient of a sum is one number for each line, under a stride of zero."""
+    """The gradient of a sum is one number for each line, under a stride of zero.
+
+    Equal terms round alike in a sum, so those numbers have few bits, and add up exactly.
+    """
+    if not question.differentiate:
+        return question
+    question = replace(question, cotangent=question.cotangent.with_bits(2))
     return _followed(question, "reduce_sum", axes=(result.ndim - 1,), keepdims=False)
 
 

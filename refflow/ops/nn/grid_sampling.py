@@ -9,7 +9,7 @@ from refflow.core.dtypes import DType, bool_, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, HALF, Family
-from refflow.core.value import Shape, Value
+from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._either import either
 from refflow.ops._shapes import common_dtype
 from refflow.ops.elementwise.activations import relu
@@ -61,6 +61,12 @@ def affine_grid(theta: Value, *, extents: Shape, align_corners: bool = False) ->
 
 
 affine_grid.shards_by_axes()
+
+
+@affine_grid.judged
+def has_two_corners(theta: TensorType, *, extents: Shape, align_corners: bool) -> bool:
+    """A lone element cannot lie at both -1 and 1. PyTorch puts it at 0, and ONNX at -1."""
+    return not (align_corners and 1 in extents)
 
 
 @affine_grid.cases

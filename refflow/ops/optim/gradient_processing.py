@@ -103,6 +103,11 @@ def global_norm(*tensors: Value, order: float = 2) -> Value:
     return vector_norm(norms, order=order) if order else reduce_sum(norms)
 
 
+@global_norm.variant
+def global_norm_variant(*tensors: Value, order: float) -> Value:
+    return vector_norm(_joined(tensors), order=order)
+
+
 @square_sum.cases
 @global_norm.cases
 def square_sum_and_global_norm_cases(n: Extent) -> Cases:
