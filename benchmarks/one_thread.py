@@ -45,6 +45,8 @@ def main(names):
             wanted = trial.question().differentiate
             with contextlib.suppress(NotImplementedError):
                 works = sweep.in_refflow(trial, wanted), sweep.in_pytorch(trial, wanted)
+                for work in 2 * works:  # so that a composite is fused before the last run
+                    work()
                 times[op.name] = [*map(milliseconds, works)]
     ratios = [ours / theirs for ours, theirs in times.values()]
     for sizes in DEPTHWISE if "depthwise" in (names or ["depthwise"]) else []:
