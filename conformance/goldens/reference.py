@@ -139,6 +139,9 @@ def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
         return True
     if not any(at_kink.any() for at_kink in engine.kinks.values()):
         return False
+    subject = registry.OPS.get(golden.id.partition("/")[0])
+    if engine.has_broadcast_a_tie and subject and subject.axes == EACH:
+        return True
     recipes, graph = _float_recipes(golden), golden.graph
     ops = (registry.OPS.get(call.op) for call in graph.calls if call.op not in VIEWS)
     if len(recipes) <= 2 and all(op and op.axes == EACH for op in ops):  # a broadcast adds ties up

@@ -34,6 +34,7 @@ class Watcher(BoundsEngine):
     is_shuffled: bool = False
     """Whether the data is in random order, so that large factors do not come in a run."""
     has_met_a_tie: bool = field(default=False, init=False)
+    has_broadcast_a_tie: bool = field(default=False, init=False)
     has_underflowed: bool = field(default=False, init=False)
     has_lost_a_number: bool = field(default=False, init=False)
     """Whether a number in a formula, such as a count, is too large for float16."""
@@ -51,6 +52,8 @@ class Watcher(BoundsEngine):
         self, op: Primitive, inputs: Sequence[Value], attrs: Attrs, result: TensorType
     ) -> Bounded:
         self.has_met_a_tie = self.has_met_a_tie or _meets_a_tie(op, inputs, result)
+        if self.has_met_a_tie and len({x.size for x in inputs if not x.is_literal}) > 1:
+            self.has_broadcast_a_tie |= _meets_a_tie(op, inputs, result)
         self.has_lost_a_number |= any(
             x.is_literal and x.dtype.is_half and overflows(x) for x in inputs
         )

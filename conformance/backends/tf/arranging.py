@@ -68,6 +68,7 @@ def linspace(start: float, stop: float, size: int, dtype: str) -> Tensor:
 @translates
 def one_hot(index: Tensor, depth: int, axis: int, on: float, off: float, dtype: str) -> Tensor:
     index = OPS["checked_index"](index, size=depth)
+    axis = range(index.ndim + 1)[axis]
     return tf.one_hot(index, depth, OPS.constant(on, dtype), OPS.constant(off, dtype), axis)
 
 
