@@ -18,7 +18,9 @@ from refflow.engines.layers.products import each
 from refflow.engines.threads import Result, spans
 
 _BLOCK = 2**20
-"""Elements. A pass over fewer takes less time than handing the GIL to another thread."""
+"""Elements. A pass over half as many barely pays for handing the GIL to another thread."""
+_BUFFER = 256
+"""numpy copies a broadcast operand into a buffer if rows are shorter than that buffer."""
 _RUN = 512
 """Terms that are added in the tensor's own dtype. Their sums are added in float64."""
 
@@ -110,7 +112,16 @@ class Rows(NamedTuple):
         return bool(self.gamma.shape[2] > 1)
 
     def _each(self, work: Callable[[slice], Result]) -> list[Result]:
-        return each(work, spans(self.shape[0], _BLOCK // math.prod(self.shape[1:])))
+        row = math.prod(self.shape[1:])
+        rows = min(_BLOCK // row, max(-(-self.shape[0] // 2), _BLOCK // 2 // row))
+
+        def unbuffered(part: slice) -> Result:
+            with np.errstate():
+                if self.shape[2] >= _BUFFER:
+                    np.setbufsize(_BUFFER)
+                return work(part)
+
+        return each(unbuffered, spans(self.shape[0], rows))
 
     def _part(self, x: Array, rows: slice) -> Array:
         part = reshaped(x[rows], -1, *self.shape[1:])
