@@ -17,6 +17,7 @@ from refflow.ops._checks import refuse_where
 from refflow.ops.elementwise._declare import elementwise, elementwise_composite
 from refflow.ops.elementwise.arithmetic import zero_gradient
 from refflow.ops.logic import equal, logical_xor, not_equal, where
+from refflow.ops.shape.shaping import stop_gradient
 
 _FAMILY = Family("division", FOLLOWS)
 
@@ -66,6 +67,16 @@ def mod(a: Value, b: Value) -> Value:
     """The remainder of `floor_divide`, which has the sign of b."""
     rest = fmod(a, b)
     return where(not_equal(rest, 0) & logical_xor(rest < 0, b < 0), rest + b, rest)
+
+
+@mod.variant
+def mod_variant(a: Value, b: Value) -> Value | None:
+    """The same values, with the gradient of a - b * floor(a / b)."""
+    if not a.dtype.is_floating_point or b.is_literal:
+        return None
+    fixed = stop_gradient(b)
+    y: Value = mod.formula(a, fixed) - (b - fixed) * floor_divide(a, fixed)
+    return y
 
 
 unchecked_floor_divide.vjp("a", "b")(zero_gradient)

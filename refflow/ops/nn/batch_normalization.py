@@ -16,6 +16,7 @@ from refflow.ops._axes import (
 from refflow.ops._shapes import normal_axis
 from refflow.ops.elementwise.activations import relu
 from refflow.ops.elementwise.arithmetic import maximum
+from refflow.ops.elementwise.derived import lerp
 from refflow.ops.elementwise.elementary import rsqrt
 from refflow.ops.nn.normalization import along, mean_square, scaled_and_shifted
 from refflow.ops.nn.per_rank import laid_out_as, own_rows_sum
@@ -204,6 +205,11 @@ def normalization_add_relu_cases(n: Extent) -> Cases:
 def moving_statistic(old: Value, new: Parameter, *, momentum: float) -> Value:
     """(1 - momentum) * old + momentum * new, in the dtype of `old`."""
     return old * (1 - momentum) + as_dtype(new, old.dtype) * momentum
+
+
+@moving_statistic.variant
+def moving_statistic_variant(old: Value, new: Value, *, momentum: float) -> Value:
+    return lerp(old, as_dtype(new, old.dtype), momentum)
 
 
 @moving_statistic.cases

@@ -17,6 +17,7 @@ from refflow.core.traits import FLOAT32, Family, Gradient
 from refflow.core.value import Value, literal
 from refflow.ops.elementwise._declare import elementwise_composite, positive
 from refflow.ops.elementwise.arithmetic import maximum, square
+from refflow.ops.elementwise.derived import lerp
 from refflow.ops.elementwise.elementary import sqrt
 from refflow.ops.elementwise.powers import power
 from refflow.ops.logic import equal, where
@@ -48,7 +49,7 @@ def moving_average(average: Value, latest: Value, *, decay: float = 0.9) -> Valu
 
 @moving_average.variant
 def moving_average_variant(average: Value, latest: Value, *, decay: float) -> Value:
-    return average + (latest - average) * (1 - literal(decay, average.dtype))
+    return lerp(average, latest, 1 - literal(decay, average.dtype))
 
 
 def _case(name: str, n: Extent, states: str, *numbers: float, **attrs: Any) -> Case:

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow.core.cases import Case, Cases, Extent, distinct, given
-from refflow.core.dtypes import float32, float64
+from refflow.core.dtypes import float32, float64, int64
 from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import Value
 from refflow.ops._shapes import normal_axis, replaced
+from refflow.ops.index.indexing import gather
 from refflow.ops.index.ordering import sort
 from refflow.ops.logic import isnan, where
 from refflow.ops.shape.arranging import stack
-from refflow.ops.shape.shaping import reshape
+from refflow.ops.shape.shaping import full, reshape
 from refflow.ops.shape.slicing import narrow
 
 _FAMILY = Family("quantiles", FLOAT32)
@@ -68,14 +69,19 @@ def _read(
     last = x.shape[normal_axis(axis, x.ndim)] - 1
     require(last >= 0, "an empty axis has no quantiles")
     ranked, _ = sort(x, axis=axis)
+    places = [_PLACES[interpolation](q * last) for q in levels]
+    # With one gather, the gradients of the levels that share an element add up in any order.
+    read = [*map(math.floor, places), *map(math.ceil, places), last]
+    picks = gather(ranked, stack(*(full((), at, int64) for at in read), axis=0), axis=axis)
 
-    def at(place: float) -> Value:
-        index, fraction = divmod(place, 1)
-        below = reshape(narrow(ranked, axis, int(index), 1), shape=replaced(x.shape, axis))
-        return between(below, at(index + 1), fraction) if fraction else below
+    def pick(at: int) -> Value:
+        return reshape(narrow(picks, axis, at, 1), shape=replaced(x.shape, axis))
 
-    found = stack(*(at(_PLACES[interpolation](q * last)) for q in levels), axis=0)
-    return where(isnan(at(last)), math.nan, found)
+    found = (
+        between(pick(at), pick(len(places) + at), place % 1) if place % 1 else pick(at)
+        for at, place in enumerate(places)
+    )
+    return where(isnan(pick(len(read) - 1)), math.nan, stack(*found, axis=0))
 
 
 @quantile.cases

@@ -72,7 +72,13 @@ def pad_sharding(x: TensorType, *, pads: Pads, mode: str, fill: Scalar) -> list[
     return splits([kept], kept) + never_chosen(linear(P) if mode != "constant" or not fill else [])
 
 
-pad.judged(holds_its_fill)
+@pad.judged
+def may_crop_first(x: TensorType, *, pads: Pads, mode: str, fill: Scalar) -> bool:
+    """Some frameworks crop and then pad, and others pad and then crop."""
+    cuts = [-min(before, 0) - min(after, 0) for before, after in pads]
+    sizes = x.shape[x.ndim - len(pads) :]
+    leaves_some = all(cut < size or not cut for cut, size in zip(cuts, sizes, strict=True))
+    return leaves_some and not (mode == "circular" and any(cuts)) and holds_its_fill(x, fill=fill)
 
 
 @pad.cases

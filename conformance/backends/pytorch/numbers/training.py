@@ -95,9 +95,9 @@ def batch_norm_elemt(
 
 
 def _lists(tensors: Tensors, count: int) -> list[list[Tensor]]:
-    """Copies, since the kernels write into them."""
+    """Copies that lie alike in memory, since the kernels write into them as flat buffers."""
     places = torch.arange(len(tensors)).reshape(count, -1).tolist()
-    return [[tensors[at].clone() for at in row] for row in places]
+    return [[tensors[at].contiguous().clone() for at in row] for row in places]
 
 
 def _prepared(tensors: Tensors, count: int, scale: float, l1: float, l2: float) -> Any:
