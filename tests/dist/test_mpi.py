@@ -115,7 +115,8 @@ def test_a_clusters_own_launcher(tmp_path):
     assert subprocess.run(command, timeout=300).returncode == 0
 
 
-def test_a_rank_holds_a_quarter_of_a_split_variable(tmp_path):
+def test_a_rank_holds_a_quarter_of_a_split_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # each thread has buffers of its own
     text = """
     import tracemalloc
     import oneflow as flow

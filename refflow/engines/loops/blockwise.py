@@ -1,8 +1,10 @@
 """Runs a program with numpy, block by block, in buffers that stay in the cache."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache, partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,12 +52,12 @@ def _take(table: Array, index: Array, out: Array) -> None:
 
 
 @cache
-def _counting() -> Array:
-    return np.arange(_SHARED_BLOCK)
+def _counting(bits: int) -> Array:
+    return np.arange(2**bits)
 
 
 def _count(first: int, out: Array) -> None:
-    np.add(_counting()[: out.size].reshape(out.shape), first, out)
+    np.add(_counting((out.size - 1).bit_length())[: out.size].reshape(out.shape), first, out)
 
 
 def _by_keyword(ufunc: np.ufunc, a: Array, b: Array, out: Array) -> None:
@@ -114,8 +116,9 @@ class _Buffers(threading.local):
         self._memory: dict[int, Array] = {}
 
     def take(self, slot: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        if slot not in self._memory:
-            memory = np.empty(8 * _SHARED_BLOCK + _CACHE_LINE, np.uint8)
+        size = math.prod(shape) * dtype.itemsize
+        if len(self._memory.get(slot, ())) < size:
+            memory = np.empty(size + _CACHE_LINE, np.uint8)
             self._memory[slot] = memory[-memory.ctypes.data % _CACHE_LINE :]
         return np.ndarray(shape, dtype, self._memory[slot])
 
@@ -137,14 +140,14 @@ class _Instruction(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _instructions(program: Program, extents: tuple[int, ...]) -> list[_Instruction]:
-    """An input's extent is 2 if it fills the block, 0 if it is one element, and otherwise 1."""
-    steps = program.steps
+    """An array's extent has a bit for each axis along which it changes. An output's has all."""
+    steps, full = program.steps, extents[-1]
     extent: list[int] = []
     owner: list[int] = []
     last_use: dict[int, int] = {}
     for at, step in enumerate(steps):
         own = [extents[step.detail]] if step.kind == "input" else [extent[x] for x in step.operands]
-        extent.append(max(own, default=2 * (step.kind == "position")))
+        extent.append(reduce(or_, own, full if step.kind == "position" else 0))
         owner.append(owner[step.operands[0]] if step.kind == "view" else at)
         last_use.update((owner[x], at) for x in step.operands)
 
@@ -159,13 +162,13 @@ def _instructions(program: Program, extents: tuple[int, ...]) -> list[_Instructi
             x for x in spent if is_in_place and steps[x].dtype.itemsize == step.dtype.itemsize
         ]
         output = program.outputs.index(at) if at in program.outputs else None
-        if extent[at] == 2 and output is None and step.kind != "view":
+        if extent[at] == full and output is None and step.kind != "view":
             slots[at] = slots[reused[0]] if reused else free.pop() if free else count
             count = max(count, slots[at] + 1)
         free += [slots[x] for x in spent if slots[x] != slots.get(at)]
         source = steps[step.operands[0] if step.operands else at].dtype
         function = None if step.kind == "view" else _function(step, source, not extent[at])
-        if output is not None and extent[at] < 2 and step.kind not in ("ufunc", "select"):
+        if output is not None and extent[at] != full and step.kind not in ("ufunc", "select"):
             function = partial(_stretched, function)
         sources = step.operands or (-1,)
         found.append(_Instruction(at, function, sources, step.dtype, slots.get(at), output))
@@ -182,7 +185,7 @@ class Blockwise:
 
     def __init__(self, program: Program, walk: Walk, is_shared: bool) -> None:
         self._walk, self._first_output = walk, len(walk.paths) - len(program.outputs)
-        extents = (2 if x.shape == walk.shape else int(any(x.strides)) for x in walk.paths)
+        extents = (sum(bool(step) << at for at, step in enumerate(x.strides)) for x in walk.paths)
         self._instructions = _instructions(program, tuple(extents))
         self._inputs = [(at, x.detail) for at, x in enumerate(program.steps) if x.kind == "input"]
         self._constants: list[Any] = [
