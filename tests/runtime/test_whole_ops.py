@@ -17,7 +17,7 @@ from refflow.engines.counting import CountingEngine
 from refflow.engines.layers import convolution, depthwise, norms, pooling, products
 from refflow.runtime.host import from_numpy, to_numpy
 from refflow.runtime.relayout import to_layout
-from refflow.runtime.whole_ops import WAYS, windowed
+from refflow.runtime.whole_ops import WAYS, normalizations, windowed
 
 
 @pytest.fixture
@@ -40,9 +40,14 @@ def by_formula(function, *arguments, **attrs):
         return function(*arguments, **attrs)
 
 
+@pytest.fixture(autouse=True)
+def on_small_tensors(monkeypatch):
+    monkeypatch.setattr(windowed, "_LARGE", 0)
+    monkeypatch.setattr(normalizations, "_LARGE", 2**13)
+
+
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(windowed, "_LARGE", 0)
     for module, name, size in [
         (convolution, "_COPIED", 1),
         (convolution, "_LEAST_PLACES", 50),

@@ -14,7 +14,7 @@ from refflow.ops.nn import batch_normalization, normalization
 from refflow.runtime.inference import result_types
 from refflow.runtime.whole_ops.way import Types, Way, as_result, widened
 
-_LARGE = 2**13
+_LARGE = 2**15
 """Elements."""
 _LEAST_ROW = 32
 

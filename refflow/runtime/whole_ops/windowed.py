@@ -16,7 +16,7 @@ from refflow.ops.nn import convolution as ops
 from refflow.ops.nn.pooling import max_pool, max_pool_indices
 from refflow.runtime.whole_ops.way import Types, Way, as_result, blank, widened
 
-_LARGE = 2**13
+_LARGE = 2**15
 """Elements of both operands and the result."""
 
 
