@@ -49,10 +49,9 @@ def max_pool_gradient(dy: Tensor, index: Tensor, extents: Ints) -> Tensor:
 def regularized_gradient(
     weight: Tensor, gradient: Tensor, scale: Tensor = 1, *, l1: float, l2: float
 ) -> Tensor:
-    def penalised(w: Tensor) -> Tensor:
-        return scale * gradient * w + l1 * w.abs() + l2 / 2 * w.square()
-
-    return _slope(penalised, weight)
+    """As the optimizers add their weight decay. The square of a weight would overflow first."""
+    sparse = torch.add(scale * gradient.to(weight.dtype), _slope(torch.abs, weight), alpha=l1)
+    return torch.add(sparse, weight, alpha=l2)
 
 
 @translates

@@ -14,6 +14,7 @@ from refflow.core.value import Shape, TensorType, Value
 from refflow.ops._axes import (
     by_plane,
 )
+from refflow.ops.elementwise.activations import relu
 from refflow.ops.elementwise.arithmetic import clip
 from refflow.ops.elementwise.division import floor_divide
 from refflow.ops.index.indexing import gather
@@ -47,7 +48,9 @@ def _step(size: int, count: int, scale: float | None, align_corners: bool = Fals
     return (1 / Fraction(scale)).limit_denominator(2**20) if scale else Fraction(size, count)
 
 
-def _resized(x: Value, axis: int, count: int, step: Fraction, mode: str, centred: bool) -> Value:
+def _resized(
+    x: Value, axis: int, count: int, step: Fraction, mode: str, centred: bool, rounds_step: bool
+) -> Value:
     """Which elements are read is worked out in integers, so that no rounding can change it."""
     last, unit = x.shape[axis] - 1, 2 * step.denominator
     reach = (2 * iota(size=count) + int(centred)) * step.numerator
@@ -55,11 +58,18 @@ def _resized(x: Value, axis: int, count: int, step: Fraction, mode: str, centred
     if mode == "nearest":
         return gather(x, clip(below, high=last), axis=axis)
     wide = x.dtype.accumulator
-    fraction = as_dtype(reach, wide) / unit - centred / 2 - as_dtype(below, wide)
+    if rounds_step:
+        point = (as_dtype(iota(size=count), wide) + centred / 2) * float(step)
+    else:
+        point = as_dtype(reach, wide) / unit
+    fraction = point - centred / 2 - as_dtype(below, wide)
     fraction = reshape(fraction, shape=(count,) + (1,) * (x.ndim - axis - 1))
+    weights = interpolation_weights(fraction, mode)
+    if rounds_step and mode == "linear":  # the point may then slip past an element
+        weights |= {-1: relu(-fraction), 2: relu(fraction - 1)}
     first, *others = (
         gather(x, clip(below + offset, low=0, high=last), axis=axis) * as_dtype(weight, x.dtype)
-        for offset, weight in interpolation_weights(fraction, mode).items()
+        for offset, weight in weights.items()
     )
     return sum(others, first)
 
@@ -86,13 +96,31 @@ def resize(
     require(
         x.ndim - 2 == len(extents) == len(scales or extents), "it needs a size per spatial axis"
     )
-    x = channels_first(x, channels_last)
+    return _on_each_axis(x, extents, mode, align_corners, scales, channels_last)
+
+
+@resize.variant
+def resize_variant(x: Value, **attrs: Any) -> Value | None:
+    """Kernels multiply each position by a step that they have rounded."""
+    return None if attrs["mode"] == "nearest" else _on_each_axis(x, **attrs, rounds_step=True)
+
+
+def _on_each_axis(
+    x: Value,
+    extents: Shape,
+    mode: str,
+    align_corners: bool,
+    scales: tuple[float, ...] | None,
+    channels_last: bool,
+    rounds_step: bool = False,
+) -> Value:
+    x, centred = channels_first(x, channels_last), mode != "nearest" and not align_corners
     require(min(x.shape[2:] + extents + (scales or ())) > 0, "sizes and scales must be positive")
     for axis, count in reversed(list(enumerate(extents, 2))):
         size = x.shape[axis]
         step = _step(size, count, scales[axis - 2] if scales else None, align_corners)
         if count != size:
-            x = _resized(x, axis, count, step, mode, mode != "nearest" and not align_corners)
+            x = _resized(x, axis, count, step, mode, centred, rounds_step)
     return in_layout(x, channels_last)
 
 

@@ -17,7 +17,7 @@ from refflow.core.errors import require
 from refflow.core.op import composite
 from refflow.core.traits import FLOAT32, Family
 from refflow.core.value import TensorType, Value
-from refflow.ops.elementwise.arithmetic import abs_, add, clip, sign, square
+from refflow.ops.elementwise.arithmetic import abs_, add, add_n, clip, sign, square
 from refflow.ops.elementwise.powers import power
 from refflow.ops.logic import equal, isfinite, where
 from refflow.ops.reductions import reduce_sum
@@ -38,6 +38,15 @@ def regularized_gradient(
     gradient = gradient if scale is None else gradient * as_dtype(scale, weight.dtype)
     gradient = gradient + l1 * sign(weight) if l1 else gradient
     return gradient + l2 * weight if l2 else gradient
+
+
+@regularized_gradient.variant
+def regularized_gradient_variant(
+    weight: Value, *others: Value, l1: float, l2: float
+) -> Value | None:
+    """The three terms in any order."""
+    scaled = regularized_gradient.formula(weight, *others)
+    return add_n(scaled, l1 * sign(weight), l2 * weight) if l1 and l2 else None
 
 
 regularized_gradient.shards_by_axes()
