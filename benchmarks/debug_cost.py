@@ -15,18 +15,18 @@ PROGRAMS = Path(__file__).parents[1] / "tests" / "debug" / "programs"
 RANKS, MOST = 2, 5.0
 
 
-def train_wide_model() -> None:
-    """Three steps of DistributedDataParallel on 4 million weights, where tensors cost the most."""
+def train_wide_model(width: int) -> None:
+    """Three steps of DistributedDataParallel on millions of weights, where tensors cost the most."""
     import numpy as np
     import oneflow as flow
     from oneflow import nn
 
     rank, world = flow.env.get_rank(), flow.env.get_world_size()
     flow.manual_seed(0)
-    layers = [layer for _ in range(4) for layer in (nn.Linear(1024, 1024), nn.GELU())]
+    layers = [layer for _ in range(4) for layer in (nn.Linear(width, width), nn.GELU())]
     model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers))
     optimizer = flow.optim.Adam(model.parameters())
-    for batch in np.random.default_rng(0).standard_normal((3, 256, 1024), np.float32):
+    for batch in np.random.default_rng(0).standard_normal((3, 256, width), np.float32):
         loss = model(flow.tensor(batch[rank::world])).square().mean()
         optimizer.zero_grad()
         (loss * world if os.environ.get("FAULT") else loss).backward()
@@ -47,8 +47,9 @@ def measure() -> None:
         ("tensor parallel", "", [PROGRAMS / "tensor_parallel.py"]),
         ("tensor parallel, with a mistake", "enter", [PROGRAMS / "tensor_parallel.py"]),
         ("nn.Graph", "", [PROGRAMS / "global_graph.py"]),
-        ("4M weights", "", [__file__, "--train"]),
-        ("4M weights, with a mistake", "scale", [__file__, "--train"]),
+        ("4M weights", "", [__file__, 1024]),
+        ("4M weights, with a mistake", "scale", [__file__, 1024]),
+        ("17M weights, with a mistake", "scale", [__file__, 2048]),
     ]
     worst = 0.0
     for name, fault, program in cases:
@@ -60,4 +61,4 @@ def measure() -> None:
 
 
 if __name__ == "__main__":
-    train_wide_model() if "--train" in sys.argv else measure()
+    train_wide_model(int(sys.argv[1])) if sys.argv[1:] else measure()

@@ -209,7 +209,9 @@ class Outcomes:
             is_shared = slot.operand.layout is not None or (
                 len(set(slot.content)) == 1 and len(node.calls) > 1
             )
-            if is_shared and self._alignment.twin(node) and node.key.step < self._end:
+            # Beside updates that agree, indices are a means, as a sampler's are, and no result.
+            is_result = slot.is_float or not self.updates
+            if is_shared and is_result and self._alignment.twin(node) and node.key.step < self._end:
                 self.numbers += 1
                 if self._alignment.use(slot, rank).grade > Grade.EXACT:
                     what = "a tensor that is read"

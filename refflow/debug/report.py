@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from refflow.debug.alignment import Alignment
-from refflow.debug.blame import blame
+from refflow.debug.blame import Blame, blame
 from refflow.debug.causes import Cause, Causes
 from refflow.debug.claims import false_claims
 from refflow.debug.outcomes import Outcome, Outcomes
@@ -30,6 +30,7 @@ class Report:
     """0 if the runs agree, 1 if they differ, and 2 if that could not be told."""
     remarks: list[Remark] = field(default_factory=list)
     cause: Cause | None = None
+    blame: Blame | None = None
 
     def __str__(self) -> str:
         """What is said of one line stands under its `file:line`."""
@@ -118,14 +119,14 @@ class Comparison:
 
         outcome, cause = min(found, key=order)
         step = cause.spot.call.step if cause else outcome.step
-        self.blame = blame(self.walk, cause, outcome)
+        diagnosis = blame(self.walk, cause, outcome)
         shown = [Remark(x.site, f"it shows here: {self._symptom(x)}") for x, _ in found]
         is_training = 0 <= step < self.alignment.one.steps
         when = f"in step {step + 1}" if is_training else "outside any training step"
-        is_certain = self.blame.pattern.is_certain
+        is_certain = diagnosis.pattern.is_certain
         opening = f"{self.alignment.ranks} ranks part from one {when}"
-        remarks = remarks_on(self.blame, cause, opening if is_certain else "could not tell")
-        return Report(1 if is_certain else 2, [*remarks, *shown], cause)
+        remarks = remarks_on(diagnosis, cause, opening if is_certain else "could not tell")
+        return Report(1 if is_certain else 2, [*remarks, *shown], cause, diagnosis)
 
     def _symptom(self, outcome: Outcome) -> str:
         if outcome.slot is None or outcome.what.startswith("it prints"):

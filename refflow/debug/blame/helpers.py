@@ -27,7 +27,7 @@ def chosen_at(walk: Walk, spot: Spot) -> str:
     stack = stack_of(walk, spot)
     for depth, (site, caller) in enumerate(itertools.pairwise(stack)):
         is_autodiffs = spot.call.phase == "backward" and spot.call.stack[-2:-1] == (site,)
-        is_tool = is_wrapper(walk, site) or _is_formula(walk, site)
+        is_tool = (is_wrapper(walk, site) and len(spot.call.inputs) < 2) or _is_formula(walk, site)
         is_proven = _serves_others(walk, spot, depth + 1) or returns_right(
             walk, site, caller, spot.rank
         )
@@ -39,7 +39,7 @@ def chosen_at(walk: Walk, spot: Spot) -> str:
 def _body(walk: Walk, site: str) -> list[str]:
     """The lines that were run of the function around it, unless OneFlow prescribes that one."""
     function = function_at(site)
-    if function is None or function.name in ("backward", "step", "build", "__init__"):
+    if function is None or function.name in ("backward", "step", "build", "__init__", "__call__"):
         return []
     if function.name == "forward" and [x.arg for x in function.args.args[:1]] == ["self"]:
         return []

@@ -23,7 +23,7 @@ from refflow.explain.facts import sbp_text
 
 _NEAR = 8
 """Calls this close to one another belong to one step of the program's reasoning."""
-_PACKING = re.compile(r"rank\b|world|concatenate|cat\(")
+_PACKING = re.compile(r"^(?!.*placement\().*(rank\b|world|concatenate|cat\()")
 _ONCE = "give the ranks pieces that make up the one-rank tensor once"
 _COUNT = "add up sums, and divide by the count over all ranks"
 _REDUCTIONS = {
@@ -417,9 +417,9 @@ def _fused(evidence: Evidence, spot: Spot) -> Pattern | None:
     packing = statement and deepest(
         walk, statement, cut.rank, lambda x: bool(_PACKING.search(text_at(x.site)))
     )
-    evidence.single_out_line(
-        packing.site if packing else chosen_at(walk, cut), "cuts a fused weight"
-    )
+    if packing or not weight.slot.operand.layout:
+        site = packing.site if packing else chosen_at(walk, cut)
+        evidence.single_out_line(site, "cuts a fused weight")
     feed_call(evidence, cut, "a fused weight")
     problem = "a fused weight is cut so that its parts land on different ranks"
     return Pattern(

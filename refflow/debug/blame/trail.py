@@ -122,6 +122,11 @@ def _behind(evidence: Evidence, end: Spot, role: str, shunned: set[Spot]) -> Non
     for made, lines in itertools.islice(_ancestors(walk, end, uses), _MOST_BEHIND):
         if lines and not made.is_derived and "wrapper" not in made.call.traits:
             _note(evidence, made, f"{('just', 'shortly', 'long')[min(lines, 3) - 1]} before {role}")
+        if lines and _is_first_piece(walk, made):
+            reason = "every rank takes the same piece here"
+            evidence.single_out(
+                made, "takes one piece for all", reason, "take the rank's own piece"
+            )
         if lines < 3 and not made.is_derived and (made.call.settings or not made.call.inputs):
             feed_call(evidence, made, "an earlier call", is_main=not lines and made.scales)
     for use in uses:
@@ -131,8 +136,19 @@ def _behind(evidence: Evidence, end: Spot, role: str, shunned: set[Spot]) -> Non
             shape = shape_text(use.slot.operands[use.rank].shape)
             cut = cut_of(walk, use)
             reason = f"an input {shape} is {relation_text(relation)}, from here on"
-            evidence.at_call(cut, f"cuts {_kind(relation)}", reason)
+            is_apart = chosen_at(walk, cut) != chosen_at(walk, end)
+            evidence.at_call(cut, f"cuts {_kind(relation)}", reason * is_apart)
             feed_call(evidence, cut, "a cut", is_main=not evidence.facts.isdisjoint(_MISFITS))
+
+
+def _is_first_piece(walk: Walk, result: Spot) -> bool:
+    """Whether all ranks cut the same part out of a tensor, of which one rank takes more."""
+    twin, inputs = walk.alignment.twin_slot(result.slot), result.call.inputs
+    if twin is None or len(inputs) != 1 or result.is_derived or result.slot.operand.layout:
+        return False
+    is_alike = len(set(result.slot.content)) == 1 < len(result.node.calls)
+    is_part = result.size < math.prod(twin.operand.shape) == math.prod(inputs[0].shape)
+    return is_alike and is_part and walk.grade(result) == Grade.LOST
 
 
 def _ancestors(walk: Walk, end: Spot, uses: Iterable[Spot]) -> Iterator[tuple[Spot, int]]:
@@ -163,13 +179,14 @@ def _handovers(evidence: Evidence, chain: list[Spot], role: str) -> None:
         own = [spot.site] * (spot.is_copy and not spot.is_derived)
         for site in own + [x.site for x in walk.sources.handovers(spot.node, spot.rank)]:
             if site not in own or _only_copies(walk, spot):
-                sites[site] = relation_text(walk.relation(spot))
+                relation = walk.relation(spot)
+                sites[site] = "" if relation.is_whole else relation_text(relation)
     backwards = [x for x in sites if (y := function_at(x)) and y.name == "backward"]
     if "of share" in evidence.facts and role == "hands on" and "at hand" not in evidence.facts:
         for site in [x for x in backwards if function_at(x) is function_at(backwards[0])][-1:]:
             evidence.single_out_line(site, "hands on a gradient")
     for site, state in sites.items():
-        evidence.at_line(site, role, f"what this line passes on is {state}")
+        evidence.at_line(site, role, f"what this line passes on is {state}" * bool(state))
     for site, end in zip([*sites][:1] + [*sites][-1:], ("first", "last"), strict=False):
         evidence.at_line(site, f"{role} {end}")
 

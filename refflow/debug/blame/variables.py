@@ -152,6 +152,12 @@ class Reading:
             is_named = re.search(r"rank|stage|^me$|_id$", self.name, re.I)
             if each == list(range(ranks)) and (is_named or (self.giver and self.giver.asks)):
                 return "the rank"
+            if (
+                re.search("rank|worker|local", self.name)
+                and self.other_readers
+                and min(each) == alone
+            ):
+                return "the rank"  # it is meant to differ
             if set(each) == {0, 1}:
                 return "a flag"
             stride = each[1] - each[0]
