@@ -16,7 +16,7 @@ RANKS, MOST = 2, 5.0
 
 
 def train_wide_model(width: int) -> None:
-    """Three steps of DistributedDataParallel on millions of weights, where tensors cost the most."""
+    """Three steps of DistributedDataParallel on a wide model, where tensors cost the most."""
     import numpy as np
     import oneflow as flow
     from oneflow import nn

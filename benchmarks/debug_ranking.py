@@ -33,6 +33,8 @@ from refflow.debug.syntax import statement_site
 HERE = Path(__file__).resolve().parent
 TESTS = HERE.parent / "tests" / "debug"
 FOLDS, PENALTY, MOST_TERMS, LEAST_PROGRAMS = 5, 1.5, 400, 3
+COUNTS = {"blind": 2, "tests": 4}
+"""How often a program counts, by the start of its name."""
 PRIORS = {
     "starts an error": 2.5,
     "is singled out": 2.5,
@@ -96,7 +98,9 @@ def switches(source: str) -> list[str]:
 
 def mistakes(top: Path) -> Iterator[Mistake]:
     for path in sorted(TESTS.glob("programs/*.py")):
-        yield from (Mistake(path.stem, path, x, 4, "eager") for x in switches(path.read_text()))
+        yield from (
+            Mistake(f"tests_{path.stem}", path, x, 4, "eager") for x in switches(path.read_text())
+        )
     for bundle in sorted(HERE.glob("debug_mistakes/*.txt")):
         for entry in re.split("(?m)^=== ", bundle.read_text())[1:]:
             heading, _, source = entry.partition("\n")
@@ -156,9 +160,9 @@ class Table:
         return weights
 
     def _fitted(self, is_used: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
-        """Blind programs count twice. A clue's meeting with a fact has half the leeway."""
+        """A clue's meeting with a fact has half the leeway of the clue alone."""
         is_found = np.bincount(self.case, self.is_faulty) > 0
-        counts = is_used * is_found * (1 + np.char.startswith(self.programs, "blind"))
+        counts = is_used * is_found * np.array([COUNTS.get(x[:5], 1) for x in self.programs])
         leeway = is_kept * np.array([1 / len(x) for x in self.terms])
         prior = is_kept * np.array([PRIORS.get(x[0], 0) * (len(x) == 1) for x in self.terms])
 

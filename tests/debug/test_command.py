@@ -9,6 +9,7 @@ TRAINING = """
     rank, world = flow.env.get_rank(), flow.env.get_world_size()
     model = flow.nn.parallel.DistributedDataParallel(flow.nn.Linear(3, 1))  # no seed is set
     optimizer = flow.optim.SGD(model.parameters(), lr=0.1)
+    order = flow.arange(8 // world).tolist()  # a sampler's indices differ, and are no outcome
     while True:
         x = flow.randn(4, 3) if sys.argv[1:] else flow.arange(12.0).view(4, 3).sin()[rank::world]
         optimizer.zero_grad()
@@ -26,7 +27,7 @@ def test_runs_with_other_global_batches_cannot_be_told_apart(tmp_path):
     script(tmp_path, TRAINING)
     result = refflow("debug", "-n", 2, "--steps", 1, "program.py", "own", cwd=tmp_path)
     assert result.returncode == 2
-    assert result.stdout.startswith("program.py:9: could not tell")
+    assert result.stdout.startswith("program.py:10: could not tell")
     assert "different global batches" in result.stdout
 
 

@@ -36,8 +36,6 @@ QUICK = {
     "low_rank:none": "pass over a reduction",
     "tagged_weights:root": "to one rank",
 }
-UNNAMED = {"sequence_parallel:stale", "tagged_weights:mark", "variations:ring"}
-"""These are found to differ, but a later line is blamed."""
 
 
 def every_case():
@@ -63,7 +61,7 @@ def test_the_faulty_line_is_named_and_a_right_program_passes(recorded, case):
     report = Comparison(*runs).report()
     name, _, fault = case.partition(":")
     assert report.status == bool(fault), str(report)
-    if fault and case not in UNNAMED:
+    if fault:
         path = HERE / "programs" / f"{name}.py"
         lines = enumerate(path.read_text().splitlines(), 1)
         (site,) = (f"{path}:{number}" for number, text in lines if text.endswith(f"# {fault}"))

@@ -21,6 +21,7 @@ OTHER = np.random.default_rng(1).standard_normal((6, 4))
         ([WHOLE[:2], WHOLE[3:]], "pieces", 1, "incomplete"),
         ([WHOLE[::-1], WHOLE[::-1]], "pieces", 1, "permuted"),
         ([WHOLE.ravel()[:13], np.append(WHOLE.ravel()[13:], [0, 0])], "elements", 1, ""),
+        ([np.pad(WHOLE, [(0, 2), (0, 0)])] * 2, "equal", 1, ""),
         ([OTHER, WHOLE - OTHER], "sum", 1, ""),
         ([WHOLE + OTHER, WHOLE - OTHER], "mean", 1, ""),
         ([WHOLE, OTHER], "drift", 1, ""),

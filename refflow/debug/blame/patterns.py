@@ -146,7 +146,10 @@ def _has_larger_batch(walk: Walk, spot: Spot) -> bool:
     alone, own = (Counter[Key]() for _ in range(2))
     for sizes, run, at in ((alone, walk.one, 0), (own, walk.many, spot.rank)):
         for node in (x for x in run.nodes if at in x.calls and not x.calls[at].step):
-            sizes[node.key] += sum(math.prod(x.shape) for x in node.calls[at].outputs)
+            pieces = (y for x in node.calls[at].outputs for y in x.pieces.values())
+            shapes = (x.shape for x in node.calls[at].outputs)
+            is_float = any("f" in x.dtype for x in pieces)  # a sampler's indices do not count
+            sizes[node.key] += is_float * sum(map(math.prod, shapes))
     return (
         len(set(spot.slot.content)) > 1
         and walk.relation(spot).form in ("drift", "none")
@@ -296,6 +299,7 @@ def _local(evidence: Evidence, cause: Cause) -> Pattern:
     inputs = walk.inputs(spot)
     split = [x for x in inputs if walk.relation(x).is_split]
     is_apart = walk.alignment.twin(spot.node) is None and spot.node.key in walk.one.by_key
+    is_own = len(inputs) > 1 and not spot.is_derived
     if combined := _combination(walk, cause):
         evidence.single_out(combined, "combines")
         problem = f"{title(combined.node)} does not make the whole of what the ranks gather"
@@ -303,7 +307,7 @@ def _local(evidence: Evidence, cause: Cause) -> Pattern:
     if spot.call.way == "collective" and split:
         problem = f"{name} mixes tensors that are {_state(walk, split[0])}"
         return Pattern("mixed", problem, "each rank has its own part, which needs no reduction")
-    if scrambled := next(filter(None, (_scrambling(walk, x) for x in split if inputs[1:])), None):
+    if scrambled := next(filter(None, (_scrambling(walk, x) for x in split if is_own)), None):
         evidence.single_out(scrambled, "scrambles")
         problem = f"{title(scrambled.node)} keeps the numbers of a piece, but not their places"
         return Pattern("scrambled", problem, "exchange the pieces, or transpose before a reshape")

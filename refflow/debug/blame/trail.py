@@ -42,6 +42,9 @@ def _anchor(evidence: Evidence, cause: Cause, spot: Spot, role: str) -> None:
     _kept_padding(evidence, spot)
     if not spot.is_derived or spot is cause.user:
         _behind(evidence, spot, role, shunned=set(cause.chain) - {spot})
+    elif cause.kind == "local":  # autodiff is right, so look at what the program gave it
+        way = (x for use in evidence.walk.inputs(spot) for x in evidence.walk.delivery(use))
+        _handovers(evidence, [x for x in way if x.call.phase == "backward"], "hands on")
 
 
 def _note(evidence: Evidence, spot: Spot, role: str) -> str:
@@ -182,7 +185,8 @@ def _handovers(evidence: Evidence, chain: list[Spot], role: str) -> None:
                 relation = walk.relation(spot)
                 sites[site] = "" if relation.is_whole else relation_text(relation)
     backwards = [x for x in sites if (y := function_at(x)) and y.name == "backward"]
-    if "of share" in evidence.facts and role == "hands on" and "at hand" not in evidence.facts:
+    is_due = "of share" in evidence.facts or {"of local", "derived"} <= evidence.facts
+    if is_due and role == "hands on" and "at hand" not in evidence.facts:
         for site in [x for x in backwards if function_at(x) is function_at(backwards[0])][-1:]:
             evidence.single_out_line(site, "hands on a gradient")
     for site, state in sites.items():
