@@ -223,4 +223,5 @@ def dynamic_loss_scale_schedule(
 @translates
 @summing
 def shortened_rows(table: Tensor, index: Tensor, limit: float, order: float) -> Tensor:
+    offered(table.ndim == 2, "its table is a matrix")
     return torch.embedding_renorm_(table.clone(), index, limit, order)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Cases, Draw, Extent, distinct, fractions, given, uniform
-from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, int32, int64
+from refflow.core.dtypes import ALL, FLOATS, NUMBERS, Array, int8, int32, int64
 from refflow.core.errors import require
 from refflow.core.op import Kind, composite, primitive
 from refflow.core.traits import FOLLOWS, Family
@@ -265,5 +265,6 @@ def searchsorted_cases(n: Extent) -> Cases:
     yield Case("right", sequence, values, right=True)
     yield Case("rows", given([[1, 2, 4], [5, 6, 7]]), values)
     ascending = given(np.floor(np.sort(fractions(n(3), n(7))) * 64) / 16 - 2)
-    yield Case("drawn", ascending, uniform(n(3), n(5)).with_bits(4)).values_only()
+    drawn = Case("drawn", ascending, uniform(n(3), n(5)).with_bits(4))
+    yield drawn.values_only().only(*FLOATS, int8, int32, int64)  # unsigned ones would wrap
     yield Case("other-rows", given([[1, 2, 4]] * 3), values).refused()

@@ -22,7 +22,7 @@ from refflow.core.cases import (
 )
 from refflow.core.dtypes import ALL, FLOATS, NUMBERS, float32, int32, int64
 from refflow.core.errors import require
-from refflow.core.op import Kind, composite, primitive
+from refflow.core.op import Kind, Op, composite, primitive
 from refflow.core.sharding import Shard
 from refflow.core.traits import FOLLOWS, Family, Index, IndexArray
 from refflow.core.value import Shape, TensorType, Value
@@ -39,7 +39,8 @@ from refflow.ops.index.indexing import (
     segment_sum,
 )
 from refflow.ops.index.ordering import argsort
-from refflow.ops.logic import equal, where
+from refflow.ops.logic import equal, not_equal, where
+from refflow.ops.reductions import reduce_any
 from refflow.ops.shape.positions import iota
 from refflow.ops.shape.shaping import as_dtype, broadcast_to, full, reshape, stop_gradient
 from refflow.ops.shape.slicing import concat, narrow, parted, slice_, slice_update
@@ -86,15 +87,20 @@ def _corner(x: Value, shape: Shape) -> Value:
     return slice_(x, starts=(0,) * x.ndim, sizes=shape, steps=(1,) * x.ndim)
 
 
-def _writer(index: Value, axis: int, size: int) -> Value:
-    """`last_writer`, where a parallel kernel may let another win."""
+def _winner(last: Value, index: Value, updates: Value, axis: int, take: Op[Value]) -> Value:
+    """The last writer of each place, where a parallel kernel may let another win.
 
-    def unless_shared() -> Value:
-        writes = scatter_sum_along(full(index.shape, 1, int64), index, axis=axis, size=size)
-        return where(writes > 1, -1, last)
+    That is of no account if they all write the same, and none wants its gradient.
+    """
 
-    last = last_writer(index, axis=axis, size=size)
-    return either(last, unless_shared)
+    def unless_disputed() -> Value:
+        own_axis, ones = axis if index.ndim > 1 else 0, full(index.shape, 1, int64)
+        writes = scatter_sum_along(ones, index, axis=own_axis, size=last.shape[own_axis])
+        winning = take(stop_gradient(updates), take(last, index, axis=own_axis), axis=axis)
+        differs = reduce_any(not_equal(winning, updates)) | (updates.node is not None)
+        return where((writes > 1) & differs, -1, last)
+
+    return either(last, unless_disputed)
 
 
 def _written(x: Value, writer: Value, updates: Value, axis: int) -> Value:
@@ -104,7 +110,8 @@ def _written(x: Value, writer: Value, updates: Value, axis: int) -> Value:
 
 
 def _overwritten_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
-    return _written(x, _writer(index, axis, x.shape[axis]), updates, axis)
+    last = last_writer(index, axis=axis, size=x.shape[axis])
+    return _written(x, _winner(last, index, updates, axis, gather_along), updates, axis)
 
 
 def _added_along(x: Value, index: Value, updates: Value, axis: int) -> Value:
@@ -193,10 +200,12 @@ def _slices_axes(x: TensorType, *others: TensorType, axis: int) -> str:
 def index_update(x: Value, index: Index, updates: Value, *, axis: int = 0) -> Value:
     """x with the updates in place of the slices along `axis` that `gather` would read."""
     axis = _check_slices(x, index, updates, axis)
-    writer = _writer(reshape(index, shape=(index.size,)), 0, x.shape[axis])
+    index = reshape(index, shape=(index.size,))
+    last = last_writer(index, axis=0, size=x.shape[axis])
     if not index.size:
         return x
     updates = reshape(updates, shape=replaced(x.shape, axis, index.size))
+    writer = _winner(last, index, updates, axis, gather)
     is_kept = reshape(writer < 0, shape=replaced((1,) * x.ndim, axis, x.shape[axis]))
     return where(is_kept, x, gather(updates, maximum(writer, 0), axis=axis))
 
