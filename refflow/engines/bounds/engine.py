@@ -107,7 +107,7 @@ class BoundsEngine(Engine):
         return bounded(value, [error])
 
     def admit(self, y: Value, other_way: Callable[[], Value]) -> None:
-        if self.carried is not Carried.NONE and y.layout is None:
+        if self.carried is not Carried.NONE and y.layout is None and y.dtype.is_floating_point:
             _admit([y], [other_way()])
 
     def take_as_given(self, y: Value) -> None:
