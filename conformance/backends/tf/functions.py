@@ -64,8 +64,14 @@ OPS.update(
     silu=chained(lambda x, beta: tf.nn.silu(x, number_like(beta, x))),
     gelu=_below_float64(chained(tf.nn.gelu)),
     gelu_tanh=_below_float64(chained(partial(tf.nn.gelu, approximate=True))),
-    sigmoid_grad=summing(lambda y, dy: tf.raw_ops.SigmoidGrad(y=y + 0 * dy, dy=dy + 0 * y)),
 )
+
+
+@translates
+@summing
+def sigmoid_grad(y: Tensor, dy: Tensor) -> Tensor:
+    y, dy = tf.experimental.numpy.broadcast_arrays(y, dy)
+    return tf.raw_ops.SigmoidGrad(y=y, dy=dy)
 
 
 @translates
