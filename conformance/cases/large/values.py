@@ -238,7 +238,9 @@ def close_together(trial: Trial) -> Trial:
     own = (at for at, x in draws(trial.case).items() if x.dtype is None)
     names = [name for name in map(trial.op.input_name, own) if name in trial.inputs]
     offset = trial.dtype.numpy.type(int(trial.dtype.limits.max) // 2)
-    require(all(trial.inputs[name].max() < offset for name in names), "they would overflow")
+    require(
+        all(trial.inputs[name].max(initial=0) < offset for name in names), "they would overflow"
+    )
     inputs = trial.inputs | {name: trial.inputs[name] + offset for name in names}
     recipes = {name: x for name, x in trial.recipes.items() if name not in names}
     return replace(trial, inputs=inputs, recipes=recipes)
