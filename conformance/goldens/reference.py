@@ -328,9 +328,10 @@ def _is_long(golden: Golden) -> bool:
 
 
 def _has_statistics(golden: Golden) -> bool:
-    """Equal terms round alike, so the errors on coarse data need not cancel."""
+    """Equal terms round alike, so the errors on coarse or expanded data need not cancel."""
     recipes = _float_recipes(golden)
     is_drawn = bool(recipes) and all(recipes) and not _is_coarse(golden)
+    is_drawn &= "view=expanded" not in golden.id
     is_plain = bool(golden.graph.calls) and not (golden.layouts or golden.free)
     return is_drawn and is_plain and _is_long(golden)
 

@@ -108,7 +108,12 @@ class Base:
 
     def _resized(self, values: Sequence[tuple[Size, int]]) -> Case:
         nominal = {size.declared: value for size, value in values if size.is_free}
-        case = _declared(self.op, self.case.name, nominal) if nominal else self.case
+        try:
+            case = _declared(self.op, self.case.name, nominal) if nominal else self.case
+        except (ArithmeticError, LookupError, ValueError) as error:
+            if all(nominal.values()):
+                raise
+            raise OpError("its data cannot be made for a size of zero") from error
         slots: dict[Slot, int] = {}
         for size, value in values:
             for slot in () if size.is_free else size.slots:
