@@ -12,6 +12,8 @@ from conformance.cases.series.drawing import ARITIES, STYLES, dtypes_of
 from conformance.cases.series.fame import BUSY, COMMON, RARE
 from conformance.cases.series.planner import BULK, LONG, MEDIUM, SMALL, Planner, Points, turns
 from refflow.core.dtypes import DType, bfloat16, float16, float32, int32, int64
+from refflow.core.op import Kind, Primitive
+from refflow.core.traits import Role
 
 _LENGTHS: tuple[tuple[int, int, int, DType | None], ...] = (
     # The least, the most and the step of a long size, and its dtype, if not one of the rarer.
@@ -160,11 +162,21 @@ def tiles(plan: Planner) -> Points:
 
 
 def empties(plan: Planner) -> Points:
-    """With nothing to add up or to scatter, a kernel must still write its result."""
-    for name, bases in () if plan.is_simple or plan.op.least_size > 1 else plan.sizes():
-        point = plan.point(SMALL / 8, float32, 0, among=bases, fixed={name: 1}, front=0)
-        empty = point and point.but(**{name: 0})
-        yield empty if empty and empty.measure and empty.measure.results[0].size else None
+    """With nothing to add up or to scatter, a kernel must still write its result.
+
+    Frameworks disagree on other empty axes, such as the channels of a convolution.
+    """
+
+    def may_be_empty(base: Base, name: str) -> bool:
+        operands = (at for at, _ in base.sizes[name].slots if isinstance(at, int))
+        counts_indices = any(plan.op.role(at) is Role.INDEX for at in operands)
+        return counts_indices or (isinstance(plan.op, Primitive) and plan.op.kind is Kind.SUM)
+
+    for name, bases in plan.sizes():
+        if fit := [base for base in bases if may_be_empty(base, name)]:
+            point = plan.point(SMALL / 8, float32, 0, among=fit, fixed={name: 1}, front=0)
+            empty = point and point.but(**{name: 0})
+            yield empty if empty and empty.measure and empty.measure.results[0].size > 1 else None
 
 
 def long_shards(plan: Planner) -> Points:
