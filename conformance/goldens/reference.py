@@ -135,7 +135,7 @@ def _hides_its_mask(golden: Golden) -> bool:
 
 def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
     """Where many elements tie, trying two sides of a kink does not find every subgradient."""
-    if any(np.isnan(dx.value).any() for dx in golden.gradients.values()):
+    if not all(np.isfinite(dx.value).all() for dx in golden.gradients.values()):
         return True
     if not any(at_kink.any() for at_kink in engine.kinks.values()):
         return False

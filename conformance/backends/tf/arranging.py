@@ -135,7 +135,7 @@ def bincount(index: Tensor, weights: Tensor = None, *, size: int) -> Tensor:
 def unique(x: Tensor, ascending: bool) -> tuple[Tensor, Tensor, Tensor]:
     values, places, counts = tf.unique_with_counts(tf.reshape(x, [-1]), tf.int64)
     if ascending:
-        order = tf.argsort(tf.cast(values, tf.float64))
+        order = OPS["argsort"](values, axis=0, descending=False)
         places = tf.gather(tf.cast(tf.math.invert_permutation(order), tf.int64), places)
         values, counts = tf.gather(values, order), tf.gather(counts, order)
     return values, tf.reshape(places, x.shape), counts

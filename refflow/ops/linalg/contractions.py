@@ -276,6 +276,14 @@ def tensordot(a: Value, b: Value, *, axes_a: tuple[int, ...], axes_b: tuple[int,
     return _contracted([_Term(a, range(a.ndim)), _Term(b, labels_b)], result)
 
 
+@tensordot.judged
+def sums_over_equal_sizes(
+    a: TensorType, b: TensorType, *, axes_a: tuple[int, ...], axes_b: tuple[int, ...]
+) -> bool:
+    """Only some frameworks stretch a summed axis of size 1."""
+    return [a.shape[axis] for axis in axes_a] == [b.shape[axis] for axis in axes_b]
+
+
 @tensordot.cases
 def tensordot_cases(n: Extent) -> Cases:
     a, b = uniform(n(2), n(3), n(4)), uniform(n(4), n(5), n(2))
