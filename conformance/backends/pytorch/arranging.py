@@ -134,7 +134,8 @@ def unique(x: Tensor, ascending: bool) -> tuple[Tensor, ...]:
     places, counts = places.long(), counts.long()
     if ascending:
         return values, places, counts
-    order = torch.argsort(torch.argmax(F.one_hot(places.reshape(-1)), 0))
+    grouped = torch.argsort(places.reshape(-1), stable=True)
+    order = torch.argsort(grouped[counts.cumsum(0) - counts])
     return values[order], torch.argsort(order)[places], counts[order]
 
 

@@ -62,6 +62,12 @@ def vector_norm(x: Value, *, order: float = 2, axes: Axes = None, keepdims: bool
     return flat_at_zero(total(flat_at_zero(abs_(x), order)), 1 / order)
 
 
+@vector_norm.judged
+def has_a_usual_order(x: TensorType, *, order: float, **_: Any) -> bool:
+    """A power in the hundreds magnifies whichever rounding comes before it."""
+    return math.isinf(order) or abs(order) <= 64
+
+
 @vector_norm.cases
 def vector_norm_cases(n: Extent) -> Cases:
     yield from reduction_cases(n)
