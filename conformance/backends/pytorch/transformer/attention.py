@@ -82,4 +82,4 @@ def rotary_embedding_at(
     count = own.shape[-2]
     angles = positions[..., None] / base ** (torch.arange(count, dtype=x.dtype) / count)
     turned = torch.complex(*own.unbind(-1)) * torch.polar(torch.ones_like(angles), angles)
-    return _in_place_of(x, torch.view_as_real(turned), pairing)
+    return _in_place_of(x, torch.stack([turned.real, turned.imag], -1), pairing)
