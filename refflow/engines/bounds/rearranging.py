@@ -28,6 +28,7 @@ from refflow.ops.shape.slicing import concat, slice_update
 
 _LONG = 32
 """Roundings. Fewer do not outgrow the typical error even if they all lean one way."""
+_SAMPLE = 4096
 
 _TERMS: dict[Op[Any], Callable[[Step], float]] = {
     matmul: lambda step: step.operands[0].shape[-1],
@@ -158,6 +159,8 @@ class Rearrangement:
         if self.is_product:
             return alike
         (x,) = self.data
+        if not self.step.dtype.is_half and _mostly_repeat(x.value):
+            return np.asarray(rounding * self.terms / 2)
         is_small = x.size < np.max(rounding, initial=0, where=np.isfinite(rounding))
         return alike + abs(self.on([x.value * is_small])) if is_small.any() else alike
 
@@ -179,6 +182,13 @@ class Rearrangement:
                     found = distance(self.step.with_operand(position, moved), self.step.exact)
                     furthest = combined(np.maximum, furthest, [np.fmax(found, 0)])
         return furthest
+
+
+def _mostly_repeat(terms: Array) -> bool:
+    """Equal terms round alike, however far a few others lie from them, as under label smoothing."""
+    first = terms.flat[:_SAMPLE]
+    first = first[first != 0]
+    return bool(0 < _LONG * np.unique(first).size <= first.size)
 
 
 def through_order(step: Step) -> Errors:
