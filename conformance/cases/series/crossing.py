@@ -22,6 +22,8 @@ _DRAWS = (9, 80, 360)
 """Points for each size and setting of an op: a rare one, a common one, and a busy one."""
 _USUAL_STEPS = 50
 """An op of more primitives gets fewer points, since even drawing one takes long."""
+_MOST_COST = 100
+"""Changes that are each small may multiply, and the memory of a run is that of its largest case."""
 _KEPT = 0.33
 """The share of their cost that the tier has room for."""
 _STYLES: dict[Style, int] = {"aligned": 5, "eights": 3, "mixed": 10, "past": 3, "short": 2}
@@ -52,7 +54,7 @@ def crossings(plan: Planner, known: Sequence[Point]) -> list[Point]:
     factors = 1 + len(plan.sizes()) + settings + 4 * broadcasts(plan.op)
     length = max(min(base.measure.steps for base in plan.bases) / _USUAL_STEPS, 1)
     count = round(_DRAWS[plan.fame] * factors / (3 if is_unary else length))
-    drawn = [point for _ in range(count) if (point := _any_crossed(plan))]
+    drawn = [x for _ in range(count) if (x := _any_crossed(plan)) and x.cost <= _MOST_COST]
     budget = _KEPT * sum(point.cost for point in drawn)
     return covering(drawn, known, budget, plan.chance) if drawn else []
 

@@ -197,7 +197,8 @@ class Drawer:
         point = self.sized(base, dtype, work / math.prod(axes), style, {**idle, **fixed})
         if point and (axes or (lost and idle.keys().isdisjoint(fixed))):
             other = point.but(front=axes) if axes else point.but(fewer=-front)
-            point = other if other.measure else point
+            is_modest = other.measure and other.measure.work <= max(4 * work, _LITTLE_WORK)
+            point = other if is_modest else point
         return point and self.with_loss_scale(self.with_settings(point, share))
 
     def in_regime(self, point: Point, regime: str, is_first: bool = True) -> Point | None:

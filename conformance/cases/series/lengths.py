@@ -111,7 +111,8 @@ def bulk(plan: Planner) -> Points:
     for dtype in (float32, float16, float32)[:count]:
         point = plan.point(BULK * (plan.fame + 1) / 2, dtype, front=0)
         yield point and plan.draw.suited(point, 0.5)
-    for base in plan.bases[:2] if plan.op.law else ():  # a period shows only in millions of draws
+    # A period shows only in millions of draws, and a mask that is shared along an axis has fewer.
+    for base in plan.bases[: 1 + (plan.op.law == "mask")] if plan.op.law else ():
         work = _DRAWS * base.measure.work / base.largest({})
         yield plan.point(work, float32, 0, among=[base], front=0)
     yield _repeated(plan, float32, 2**20 if plan.fame == RARE else 2**22)
