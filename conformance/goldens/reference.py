@@ -68,7 +68,7 @@ def answer(question: Question, engine: Watcher) -> Golden:
 
 def _answer(question: Question, engine: Watcher) -> Golden:
     golden = unanswered(question.golden)
-    engine.seeks_exact_sums, engine.is_shuffled = _is_coarse(golden), all(_float_recipes(golden))
+    engine.seeks_exact_sums, engine.is_shuffled = _is_coarse(golden), _is_shuffled(golden)
     engine.carried = Carried.BOTH if _has_statistics(golden) else Carried.WORST
     with using(engine=engine, transport=Transport()), np.errstate(all="ignore"):
         try:
@@ -323,15 +323,18 @@ def _is_coarse(golden: Golden) -> bool:
     return any(map(_has_few_values, filter(None, _float_recipes(golden)))) and not golden.layouts
 
 
+def _is_shuffled(golden: Golden) -> bool:
+    """Whether the op meets its elements in random order. An expanded view repeats them."""
+    return all(_float_recipes(golden)) and "view=expanded" not in golden.id
+
+
 def _is_long(golden: Golden) -> bool:
     return any(x.size >= LONG for x in golden.inputs.values())
 
 
 def _has_statistics(golden: Golden) -> bool:
     """Equal terms round alike, so the errors on coarse or expanded data need not cancel."""
-    recipes = _float_recipes(golden)
-    is_drawn = bool(recipes) and all(recipes) and not _is_coarse(golden)
-    is_drawn &= "view=expanded" not in golden.id
+    is_drawn = bool(_float_recipes(golden)) and _is_shuffled(golden) and not _is_coarse(golden)
     is_plain = bool(golden.graph.calls) and not (golden.layouts or golden.free)
     return is_drawn and is_plain and _is_long(golden)
 

@@ -21,6 +21,7 @@ from refflow.core.cases import Case, signed
 from refflow.core.dtypes import DType
 from refflow.core.errors import RefflowError, require
 from refflow.core.graph import Graph
+from refflow.core.op import Kind
 
 DIMENSIONS = {
     "inputs": "the number of inputs, where the last ones are optional",
@@ -57,6 +58,8 @@ MAX_ELEMENTS = 2**24
 """In a tensor whose reference is computed."""
 
 _WORK_OF_A_STEP = 3000
+_SCANS = 10
+"""The gradient of a product takes so many times the usual time and memory."""
 
 _WORDS = {"true": True, "false": False, "null": None}
 _NAMES = {value: word for word, value in _WORDS.items()}
@@ -188,7 +191,8 @@ class Point:
             return cost_of(measure.work / 8, self.ranks)  # there is next to no reference to compute
         work = self.measure.work + _WORK_OF_A_STEP * self.measure.steps if self.measure else 0
         calls = 1 + ("after" in self.changes or self.changes.get("use") == "rewritten")
-        passes = 0.4 if self.changes.get("gradients") == () else 1
+        multiplies = self.measure and Kind.PRODUCT in self.measure.kinds
+        passes = 0.4 if self.changes.get("gradients") == () else _SCANS if multiplies else 1
         return cost_of(work * calls * passes, self.ranks)
 
     def at_full_length(self) -> "Point":
