@@ -20,11 +20,11 @@ from conformance.goldens.profiles import STOCK, STRICT
 from conformance.goldens.suite import Selection
 from conformance.goldens.tiers import cases_in
 from conformance.running.expectations import ExpectedFailures
-from conformance.running.launching import keep_freed_memory
+from conformance.running.launching import Launch, keep_freed_memory
 from conformance.running.process import BackendProcess, adapter_command
 from conformance.running.runner import verdict_on
 
-WITH_KNOWN_FAULTS = ("torch", "tensorflow", "jax", "onnxruntime")
+WITH_KNOWN_FAULTS = ("torch", "torch-compile", "tensorflow", "jax", "onnxruntime")
 WITHOUT_AVX512 = [
     "NPY_DISABLE_CPU_FEATURES=X86_V4 AVX512_ICL AVX512_SPR",
     "OPENBLAS_CORETYPE=Haswell",
@@ -37,7 +37,8 @@ WITHOUT_AVX512 = [
 @cache
 def judge_of(label):
     name = label.removesuffix("-avx2")
-    backend = BackendProcess(["env", *WITHOUT_AVX512 * (name != label), *adapter_command(name)])
+    command = ["env", *WITHOUT_AVX512 * (name != label), *adapter_command(name)]
+    backend = BackendProcess(command, options.timeout, Launch(copies=options.j))
     known = ExpectedFailures(Path(name) if name in WITH_KNOWN_FAULTS else None)
     return backend, STOCK.get(name, STRICT), known
 
@@ -45,7 +46,11 @@ def judge_of(label):
 def rows_of(position):
     """For each backend: its name, the id, the status, whether it was decomposed, and the cause."""
     case = cases[position]
-    if not (golden := case.golden()):
+    try:
+        golden = case.golden()
+    except Exception as error:
+        return [("reference", case.id, "crashed", False, repr(error))]
+    if not golden:
         return [("reference", case.id, "left out", False, "")]
     rows = []
     for label in options.backends:
@@ -70,17 +75,20 @@ if __name__ == "__main__":
     parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--op", action="append", default=[])
     parser.add_argument("--large-only", action="store_true", help="a seed changes no other case")
+    parser.add_argument("--ids", type=Path, help="a file with the only cases to run")
+    parser.add_argument("--timeout", type=float)
     parser.add_argument("-j", type=int, default=2)
     parser.add_argument("-o", default=os.devnull)
     options = parser.parse_args()
     keep_freed_memory()
     threadpool_limits(1)
     chance, counts = random.Random(options.seed), defaultdict(Counter)
-    cases = cases_in("full", None, Selection(ops=tuple(options.op)), options.seed)
+    ids = options.ids and frozenset(options.ids.read_text().split())
+    cases = cases_in("full", None, Selection(ops=tuple(options.op), ids=ids), options.seed)
     cases = [x for x in cases if x.tier != "quick" or not options.large_only]
     cases = [x for x in cases if chance.random() < options.share]
     with multiprocessing.get_context("fork").Pool(options.j) as pool, open(options.o, "w") as log:
-        for rows in pool.imap_unordered(rows_of, range(len(cases)), 50):
+        for rows in pool.imap_unordered(rows_of, range(len(cases)), 1 + len(cases) // 2000):
             for row in rows:
                 print(*row, sep="\t", file=log, flush=True)
                 counts[row[0]][row[2]] += 1

@@ -325,7 +325,9 @@ def _is_coarse(golden: Golden) -> bool:
 
 def _is_shuffled(golden: Golden) -> bool:
     """Whether the op meets its elements in random order. An expanded view repeats them."""
-    return all(_float_recipes(golden)) and "view=expanded" not in golden.id
+    graph = golden.graph
+    repeats = any(x.op == "broadcast_to" and x.inputs[0] in graph.inputs for x in graph.calls[:-1])
+    return all(_float_recipes(golden)) and not repeats
 
 
 def _is_long(golden: Golden) -> bool:

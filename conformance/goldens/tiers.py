@@ -35,8 +35,11 @@ _OPS_WORTH_A_POOL = 16
 Recipe = Point | Conversion
 
 
-def recipe_named(case_id: str) -> Recipe:
-    return (Conversion if case_id.startswith("boxing/") else Point).named(case_id)
+def recipe_named(case_id: str, is_known: bool = False) -> Recipe:
+    """An id that is known to be valid is spared the checks, which take long."""
+    if case_id.startswith("boxing/"):
+        return Conversion.named(case_id)
+    return Point.parsed(case_id) if is_known else Point.named(case_id)
 
 
 def is_large(case_id: str) -> bool:
@@ -55,7 +58,7 @@ class Large:
 
     def golden(self, with_gradients: bool = True) -> Golden | None:
         """None if the case proves to check nothing, or to be unfair to a right backend."""
-        recipe = (Conversion.named if self.id.startswith("boxing/") else Point.parsed)(self.id)
+        recipe = recipe_named(self.id, is_known=True)
         repeats = isinstance(recipe, Point) and "periods" in recipe.changes and recipe
         try:
             question = (

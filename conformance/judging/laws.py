@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from conformance.cases.declared import Question
 from conformance.goldens.reference import answer, solve
@@ -192,20 +193,21 @@ def _check_sample(sample: Array, reference: Array, slack: Array | float = 0) -> 
     """
     if not (count := sample.size):
         return
-    sample, reference = (x.astype(np.float64) for x in (sample, reference))
+    sample, reference = (x.astype(np.float64).ravel() for x in (sample, reference))
+    slack = np.ravel(slack)
     gap = max(_lead(sample, reference - slack), _lead(reference + slack, sample)) / count
     cause = f"the draws have another distribution, which differs by {gap:.0%} of them"
     _require(gap <= _DISTANCE_LIMIT * np.sqrt(2 / count), cause)
-    (theirs, lag), (ours, _) = _correlation(sample.ravel()), _correlation(reference.ravel())
+    theirs, lag = _correlation(sample)
     limit = _CORRELATION_LIMIT / np.sqrt(count) + _COINCIDENCES * _rarity(sample) / count
     cause = f"the draws repeat: those {lag} apart have correlation {theirs:.2f}"
-    _require(theirs <= max(limit, 2 * ours), cause)
+    _require(theirs <= limit or theirs <= 2 * _correlation(reference)[0], cause)
 
 
 def _lead(first: Array, second: Array) -> int:
     """The most by which the first sample has more draws than the second up to some value."""
-    first, second = np.sort(first, None), np.sort(second, None)
-    return int((np.arange(1, first.size + 1) - np.searchsorted(second, first, "right")).max())
+    values, counts = np.unique(first, return_counts=True)
+    return int((counts.cumsum() - np.searchsorted(np.sort(second), values, "right")).max())
 
 
 def _rarity(sample: Array) -> float:
@@ -218,9 +220,11 @@ def _rarity(sample: Array) -> float:
 
 def _correlation(sample: Array) -> tuple[float, int]:
     """The largest autocorrelation, and its lag."""
-    power = np.abs(np.fft.rfft(sample - sample.mean(), 2 * sample.size)) ** 2
-    by_lag = np.abs(np.fft.irfft(power)[: sample.size])
-    if by_lag.size < 2 or not by_lag[0]:
+    centred = sample - sample.mean()
+    if not (peak := np.abs(centred).max()):
         return 0.0, 0
+    length = scipy.fft.next_fast_len(2 * sample.size, real=True)
+    power = np.abs(scipy.fft.rfft((centred / peak).astype(np.float32), length)) ** 2
+    by_lag = np.abs(scipy.fft.irfft(power, length)[: sample.size])
     lag = int(by_lag[1:].argmax()) + 1
     return float(by_lag[lag] / by_lag[0]), lag

@@ -12,7 +12,9 @@ from refflow.core.dtypes import Array, DType, Scalar
 from refflow.core.errors import require
 from refflow.core.value import Shape, TensorType
 
-_BLOCK = 8192
+_BLOCK = 2**15
+"""Elements that are drawn at once. Their temporaries stay in the processor's cache."""
+_TOP_BIT = np.uint64(2**63)
 _INCREMENT = 0x9E3779B97F4A7C15
 _STATES = np.arange(1, _BLOCK + 1, dtype=np.uint64) * np.uint64(_INCREMENT)
 _MOST_FRACTIONS = 2**22
@@ -30,26 +32,32 @@ class Recipe(NamedTuple):
     """If not zero, floats keep only so many leading bits."""
 
     def sample(self, type: TensorType) -> Array:
-        numbers = self._numbers(type.size)
-        if self.law != "integers" and not type.dtype.is_floating_point:
-            numbers = _as_whole_numbers(numbers, type.dtype)
-        elif self.bits:
-            fraction, exponent = np.frexp(numbers)
-            numbers = np.ldexp(np.trunc(fraction * 2.0**self.bits), exponent - self.bits)
-        return _rounded(numbers.reshape(type.shape), type.dtype)
-
-    def _numbers(self, count: int) -> Array:
         if self.law not in ("uniform", "signed", "integers", "distinct"):
             raise ValueError(f"there is no law {self.law!r}")
-        unit = unit_stream(self.seed, 2 * count if self.law == "signed" else count)
-        fraction, coin = unit[:count], unit[count:]
+        tensor = np.empty(type.size, type.dtype.numpy)
+        block = max(type.size, 1) if self.law == "distinct" else _BLOCK
+        for start in range(0, type.size, block):
+            numbers = self._numbers(start, min(block, type.size - start), type.size)
+            if self.law != "integers" and not type.dtype.is_floating_point:
+                numbers = _as_whole_numbers(numbers, type.dtype)
+            elif self.bits:
+                fraction, exponent = np.frexp(numbers)
+                numbers = np.ldexp(np.trunc(fraction * 2.0**self.bits), exponent - self.bits)
+            tensor[start : start + block] = _rounded(numbers, type.dtype)
+        return tensor.reshape(type.shape)
+
+    def _numbers(self, start: int, count: int, size: int) -> Array:
+        """So many of a tensor's `size` elements."""
+        numbers = unit_stream(self.seed + start * _INCREMENT, count)
         if self.law == "distinct":
-            fraction = (_order(fraction) + 0.25) / max(count, 1)
-        numbers = (self.high - self.low) * fraction + self.low
+            numbers = (_order(numbers) + 0.25) / size
+        numbers *= self.high - self.low
+        numbers += self.low
         if self.law == "integers":
             return np.floor(numbers).astype(np.int64)
-        if self.law == "signed":  # `np.where` would branch on each element
-            numbers *= np.copysign(1, coin - 0.5)
+        if self.law == "signed":  # negative where the coin is below a half, so its top bit is clear
+            coins = _mixed(self.seed + (size + start) * _INCREMENT, count)
+            numbers.view(np.uint64)[...] ^= ~coins & _TOP_BIT
         return numbers
 
 
@@ -106,16 +114,24 @@ class Draw:
 def unit_stream(seed: int, count: int) -> Array:
     """The first `count` outputs of SplitMix64, as floats in [0, 1) from their top 53 bits."""
     stream = np.empty(count)
-    for start in range(0, count, _BLOCK):  # whose temporaries stay in the processor's cache
-        z = _STATES[: count - start] + np.uint64((seed + start * _INCREMENT) % 2**64)
-        z ^= z >> 30
-        z *= np.uint64(0xBF58476D1CE4E5B9)
-        z ^= z >> 27
-        z *= np.uint64(0x94D049BB133111EB)
+    for start in range(0, count, _BLOCK):
+        z = _mixed(seed + start * _INCREMENT, min(_BLOCK, count - start))
         z ^= z >> 31
         z >>= 11
-        np.multiply(z.view(np.int64), 2.0**-53, out=stream[start:][:_BLOCK])
+        block = stream[start : start + _BLOCK]
+        block[...] = z.view(np.int64)
+        block *= 2.0**-53
     return stream
+
+
+def _mixed(seed: int, count: int) -> Array:
+    """SplitMix64 but for its last step, which leaves the top bit as it is."""
+    z = _STATES[:count] + np.uint64(seed % 2**64)
+    z ^= z >> 30
+    z *= np.uint64(0xBF58476D1CE4E5B9)
+    z ^= z >> 27
+    z *= np.uint64(0x94D049BB133111EB)
+    return z
 
 
 def fractions(*shape: int, seed: int | None = None) -> Array:

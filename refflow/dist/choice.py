@@ -52,6 +52,7 @@ def holds_on(axes: Sequence[Signature], mesh: Mesh) -> bool:
         % math.prod(n for s, n in zip(axes, mesh, strict=True) if s == signature)
         == 0
         for signature in axes
+        if signature.divisible
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from conformance.cases.declared import Question, Trial, seed_of
 from conformance.cases.variants import operands
@@ -24,7 +25,8 @@ def _swapped(shape: Shape) -> View:
 
 def _rows_apart(shape: Shape) -> View:
     """Rows are dense and aligned, but a pitch apart, as those of a slice of a wider matrix are."""
-    return within_rows(shape, shape[-1] + 16, 8, 1)
+    margin = min(shape[-1], 8)  # or short rows would be nearly all margin
+    return within_rows(shape, shape[-1] + 2 * margin, margin, 1)
 
 
 def _misaligned(shape: Shape) -> View:
@@ -34,14 +36,22 @@ def _misaligned(shape: Shape) -> View:
     return stored, [*steps, ("reshape", {"shape": shape})]
 
 
-VIEWS: dict[str, tuple[Callable[[Shape], View], int]] = {
+_Views = dict[str, tuple[Callable[[Shape], View], int]]
+
+EXPANDED: _Views = {
+    "expanded": (operands.expanded, 2),
+    "expanded-second": (partial(operands.expanded, axis=1), 3),
+    "expanded-last": (partial(operands.expanded, axis=-1), 2),
+}
+"""A stride of zero along one axis, as a batch, the heads or the columns of an index may have."""
+VIEWS: _Views = {
     "transposed": (operands.transposed, 2),
     "swapped": (_swapped, 2),
     "channels-last": (_channels_last, 3),
     "stepped": (operands.stepped, 1),
-    "expanded": (operands.expanded, 2),
     "rows-apart": (_rows_apart, 2),
     "misaligned": (_misaligned, 1),
+    **EXPANDED,
 }
 """Each with the fewest axes that it needs."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.cases import Case, Draw, distinct, given, indices, signed, uniform
-from refflow.core.dtypes import float32, int32, int64, uint8
+from refflow.core.dtypes import bool_, float32, int32, int64, uint8
 from refflow.core.op import Op
 
 Layers = Iterator[tuple[str, Case]]
@@ -157,6 +157,10 @@ def _serving() -> Layers:
     """A language model with a long context, quantized weights and many requests at once."""
     chunk, cached = uniform(1, 2, 128, 64), uniform(1, 2, 300, 64)
     yield "attention", Case("prefill-chunk", chunk, cached, cached, causal="bottom_right")
+    prompts, padding = uniform(2, 4, 65, 64), uniform(2, 1, 1, 65, low=-1).of(bool_)
+    for name, groups in (("padded-batch", 4), ("padded-groups", 2), ("padded-multi-query", 1)):
+        shared = uniform(2, groups, 65, 64)
+        yield "attention", Case(name, prompts, shared, shared, padding)
     x, positions = uniform(4, 32, 64), indices(32, 1, below=131_072)
     yield "rotary_embedding_at", Case("long-context", x, positions, base=500_000.0)
     requests, cached = np.arange(161), uniform(1280, 2, 32)

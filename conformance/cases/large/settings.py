@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from conformance.cases.large.calls import changed, draws, roles_of, with_draws
 from conformance.cases.large.sizes import Base, bases_of
+from conformance.cases.variants.settings import has_like_data
 from refflow.core.axes import BROADCAST, Axis
 from refflow.core.cases import Case, Draw
 from refflow.core.op import Op
@@ -30,10 +31,6 @@ def leaves(value: Any) -> list[Any]:
     return [x for item in value for x in leaves(item)] if isinstance(value, tuple) else [value]
 
 
-def _laws(case: Case) -> list[Any]:
-    return [x.law if x.dtype else (x.law, x.low, x.high) for x in draws(case).values()]
-
-
 class Settings:
     """What can be set in a case, and the kinds of value that each takes."""
 
@@ -47,12 +44,7 @@ class Settings:
             for name, x in (base.case.attrs | numbers).items()
             if not isinstance(x, Draw) and name not in tied and name not in op.dtype_attrs
         }
-        # A value may be sound only on its own case's data, such as indices that do not repeat.
-        alike = [
-            other.case.attrs
-            for other in bases_of(op)
-            if all(a == b for a, b in zip(_laws(other.case), _laws(base.case), strict=False))
-        ]
+        alike = [x.case.attrs for x in bases_of(op) if has_like_data(base.case, x.case)]
         annotations = Parameters.of(op.formula).annotations
         self._offered = {
             name: [value, *(attrs[name] for attrs in alike if name in attrs)]

@@ -233,18 +233,19 @@ class Drawer:
         return point.but(indexing=indexing) if values.index_operands(point.case) else None
 
     def with_view(self, point: Point, view: str) -> Point | None:
-        least = memory.VIEWS[view][1]
+        least, repeats = memory.VIEWS[view][1], view in memory.EXPANDED
         fit = [
             point.base.op.input_name(at)
             for at, x in draws(point.case).items()
             if x.law != "given" and len(x.shape) >= least
             # Equal rows would be ties where the case asks for none.
-            if view != "expanded" or x.law != "distinct"
+            if not repeats or x.law != "distinct"
         ]
         if not fit:
             return None
-        takes_all = view != "expanded" and self.chance.random() < 0.5
-        return point.but(view=(view,) if takes_all else (view, self.chance.choice(fit)))
+        several = fit[1:3] or fit if repeats else []  # no name stands for all of them
+        names = several if self.chance.random() < 0.5 else [self.chance.choice(fit)]
+        return point.but(view=(view, *names))
 
     def with_use(self, point: Point, use: str) -> Point | None:
         assert point.measure

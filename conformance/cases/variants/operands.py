@@ -45,8 +45,9 @@ def stepped(shape: Shape) -> View:
     return within_rows(shape, 2 * shape[-1] + 1, 1, 2)
 
 
-def expanded(shape: Shape) -> View:
-    return (1, *shape[1:]), [("broadcast_to", {"shape": shape})]
+def expanded(shape: Shape, axis: int = 0) -> View:
+    stored = tuple(1 if at == axis % len(shape) else size for at, size in enumerate(shape))
+    return stored, [("broadcast_to", {"shape": shape})]
 
 
 def through_views(trial: Trial, view: Callable[[Shape], View], names: Sequence[str]) -> Trial:

@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance.cases.declared import Question, Trial
 from conformance.cases.variants.sizes import fitting_trial
-from refflow.core.cases import Draw
+from refflow.core.cases import Case, Draw
 
 _MOST_FOR_AN_OP = 20
 
@@ -19,14 +19,14 @@ def _label(name: str, value: Any, plain: Any) -> str:
     return f"plain-{name}" if value == plain else f"other-{name}"
 
 
-def _has_like_data(trial: Trial, lender: Trial) -> bool:
+def has_like_data(case: Case, lender: Case) -> bool:
     """A setting may be sound only on its own case's data, such as indices that do not repeat."""
 
-    def laws(of: Trial) -> list[Any]:
-        draws = (x for x in of.case.operands if isinstance(x, Draw))
+    def laws(of: Case) -> list[Any]:
+        draws = (x for x in of.operands if isinstance(x, Draw))
         return [x.law if x.dtype else (x.law, x.low, x.high) for x in draws]
 
-    return all(own == other for own, other in zip(laws(trial), laws(lender), strict=False))
+    return all(own == other for own, other in zip(laws(case), laws(lender), strict=False))
 
 
 def crossed(trials: Sequence[Trial]) -> Iterator[Question]:
@@ -53,7 +53,7 @@ def crossed(trials: Sequence[Trial]) -> Iterator[Question]:
     # What departs from the plain call comes first, in case the limit is reached.
     offered.sort(key=lambda offer: offer[1] == plain[offer[0]])
     for (name, value, lender), trial in itertools.product(offered, drawn):
-        may_borrow = count < _MOST_FOR_AN_OP and _has_like_data(trial, lender)
+        may_borrow = count < _MOST_FOR_AN_OP and has_like_data(trial.case, lender.case)
         if may_borrow and (new := pairs(trial, **{name: value}) - tried):
             case = copy.copy(trial.case)
             case.attrs = case.attrs | {name: value}
