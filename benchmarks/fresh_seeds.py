@@ -60,10 +60,10 @@ def rows_of(position):
         backend, profile, known = judge_of(label)
         verdict = verdict_on(backend, golden, profile=profile)
         status, cause = verdict.status, ""
-        if verdict.is_failure and (cause := known.cause_of(verdict)):
-            status = "known fault"
-        elif verdict.is_failure:
+        if verdict.is_failure:
             cause = " ".join(verdict.faults[0].message.split())
+        if excuse := known.cause_of(verdict):
+            status, cause = "known fault", f"{excuse}: {cause}"
         rows.append((label, case.id, status, verdict.is_decomposed, cause))
     return rows
 

@@ -3,9 +3,9 @@
 python benchmarks/triage.py [SEED]
 
 Each fault is run once, on the cases in which it can show, and a draw joins the verdicts of five.
-The cases are the stored ones, and the cheapest large ones of the faults' ops. Those that no fault
-reaches count as passed, as they do on the numpy backend. A draw succeeds if each of its first five
-causes is another fault's, with at least 80% of its failures from that one.
+The cases are the stored ones, and a sample of the cheap large ones of the faults' ops. Those that
+no fault reaches count as passed, as they do on the numpy backend. A draw succeeds if each of its
+first five causes is another fault's, with at least 80% of its failures from that one.
 """
 
 import contextlib
@@ -33,8 +33,8 @@ from conformance.running.runner import verdict_on
 from refflow.runtime.host import to_numpy
 
 DRAWS = 50
-MOST_COST = 3
-"""Of a large case, as a multiple of a stored one's. All the cases are kept in memory."""
+LARGE_CASES, MOST_COST = 4000, 3
+"""All are kept in memory. A cost is a multiple of a stored case's time."""
 
 
 class Spoiling(NumpyBackend):
@@ -143,7 +143,8 @@ IN_PRIMITIVES = (
 @cache
 def goldens():
     ops = tuple({op for mutant in faults.MUTANTS.values() for op in mutant.ops})
-    large = (x.golden() for x in large_cases("full", Selection(ops=ops), 0) if x.cost < MOST_COST)
+    cheap = [x for x in large_cases("full", Selection(ops=ops), 0) if x.cost < MOST_COST]
+    large = (x.golden() for x in random.Random(0).sample(cheap, LARGE_CASES))
     stored = (case.group[case.id] for case in stored_cases())
     right = InProcess(NumpyBackend())
     fair = (golden for golden in large if golden and not verdict_on(right, golden).is_failure)

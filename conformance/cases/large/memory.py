@@ -36,6 +36,15 @@ def _misaligned(shape: Shape) -> View:
     return stored, [*steps, ("reshape", {"shape": shape})]
 
 
+def _ones_apart(shape: Shape) -> View:
+    """Dense, but an axis of size one has a stride that fits no other, as a slice may leave it."""
+    order = sorted(range(len(shape)), key=lambda axis: shape[axis] != 1)
+    sizes, steps = permuted(shape, order)
+    stored = tuple(size + (at == shape.count(1)) for at, size in enumerate(sizes))
+    cut = {"starts": (0,) * len(shape), "sizes": sizes, "steps": (1,) * len(shape)}
+    return stored, [("slice", cut), *steps]
+
+
 _Views = dict[str, tuple[Callable[[Shape], View], int]]
 
 EXPANDED: _Views = {
@@ -51,6 +60,7 @@ VIEWS: _Views = {
     "stepped": (operands.stepped, 1),
     "rows-apart": (_rows_apart, 2),
     "misaligned": (_misaligned, 1),
+    "ones-apart": (_ones_apart, 2),
     **EXPANDED,
 }
 """Each with the fewest axes that it needs."""

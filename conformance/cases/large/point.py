@@ -223,7 +223,8 @@ class Point:
             question = memory.USES[changes["use"]][0](question, self.measure.results[0])
         if "mesh" in changes:
             require(
-                self._regime not in ("near-limit", "buried", *values.INTEGER_REGIMES),
+                self._regime
+                not in ("near-limit", "buried", *values.INTEGER_REGIMES, values.LOPSIDED),
                 "summands would overflow",
             )
             require(not values.is_pattern(self._regime), "summands need bits to spare")
@@ -266,6 +267,8 @@ class Point:
             return widened(trial) or trial
         if regime == "close-integers":
             trial = values.close_together(trial)
+        if regime == values.LOPSIDED:
+            trial = values.lopsided(trial)
         if self.dtype.kind == "int" and not op.law:
             refuse_overflow(trial)
         return trial

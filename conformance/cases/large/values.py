@@ -15,7 +15,7 @@ from conformance.cases.large.patterns import PATTERNS, offset_for
 from conformance.cases.large.sizes import bases_of
 from conformance.cases.variants.sizes import is_elementwise, valid_cases
 from refflow.core import dtypes
-from refflow.core.cases import Case, Draw
+from refflow.core.cases import Case, Draw, unit_stream
 from refflow.core.dtypes import Array, DType
 from refflow.core.errors import require
 from refflow.core.op import Op
@@ -88,7 +88,8 @@ _WITH_TIES = (
 _NOT_FINITE = ("nan", "infinite", "one-infinity", "not-finite")
 
 INTEGER_REGIMES = ("wide-integers", "close-integers")
-REGIMES = (*_DRAWN, *PATTERNS, *INTEGER_REGIMES)
+LOPSIDED = "lopsided-integers"
+REGIMES = (*_DRAWN, *PATTERNS, *INTEGER_REGIMES, LOPSIDED)
 INDEXINGS = ("int32", "first", "last", "sorted")
 
 
@@ -242,5 +243,18 @@ def close_together(trial: Trial) -> Trial:
         all(trial.inputs[name].max(initial=0) < offset for name in names), "they would overflow"
     )
     inputs = trial.inputs | {name: trial.inputs[name] + offset for name in names}
+    recipes = {name: x for name, x in trial.recipes.items() if name not in names}
+    return replace(trial, inputs=inputs, recipes=recipes)
+
+
+def lopsided(trial: Trial) -> Trial:
+    """The first operand is -1, 0 or 1, so the second can be of any size without an overflow."""
+    names = [name for name in trial.recipes if trial.inputs[name].dtype.kind in "iu"]
+    require(len(names) == 2, "it needs two operands of drawn integers")
+    first, second = (trial.inputs[name] for name in names)
+    room = np.iinfo(second.dtype).bits - 1 - int(np.abs(second).max(initial=0)).bit_length()
+    shifts = unit_stream(trial.recipes[names[1]].seed + 1, second.size) * max(room + 1, 1)
+    spread = second << shifts.reshape(second.shape).astype(second.dtype)
+    inputs = trial.inputs | dict(zip(names, (np.fmod(first, 2), spread), strict=True))
     recipes = {name: x for name, x in trial.recipes.items() if name not in names}
     return replace(trial, inputs=inputs, recipes=recipes)

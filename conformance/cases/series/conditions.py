@@ -3,6 +3,7 @@
 import itertools
 
 from conformance.cases.large import memory, values
+from conformance.cases.large.calls import draws
 from conformance.cases.large.forms import broadcasts
 from conformance.cases.large.placements import MESHES
 from conformance.cases.large.settings import settings_of
@@ -63,6 +64,14 @@ def regimes(plan: Planner) -> Points:
     yield point and plan.draw.in_regime(point, "spread" if plan.is_simple else "offset")
 
 
+def lopsided(plan: Planner) -> Points:
+    pairs = [base for base in plan.bases if plan.is_simple and len(draws(base.case)) == 2]
+    for dtype in (x for x in plan.rare if x.kind == "int"):
+        if bases := [base for base in pairs if dtype in dtypes_of(base)]:
+            point = plan.point(SMALL / 8, dtype, 0, among=bases, front=0)
+            yield point and point.but(data=(values.LOPSIDED,))
+
+
 def specials(plan: Planner) -> Points:
     """Infinities, NaN and kinks, repeated until they reach the vectorised paths."""
     for base, dtype in itertools.product(plan.special, (float32, None)):
@@ -90,6 +99,14 @@ def arrangements(plan: Planner) -> Points:
     for use, work in itertools.product(() if plan.op.law else memory.USES, _works(plan)):
         point = plan.point(work, float32)
         yield point and plan.draw.with_use(point, use)
+
+
+def ones(plan: Planner) -> Points:
+    """Each size in turn is 1. A test for dense memory then passes over that axis's stride."""
+    for name, bases in plan.sizes():
+        for base in plan.chance.sample(bases, min(len(bases), 1 + 2 * plan.fame)):
+            point = plan.point(SMALL / 8, float32, 0, among=[base], fixed={name: 1}, front=0)
+            yield point and plan.draw.with_view(point, "ones-apart")
 
 
 def squares(plan: Planner) -> Points:
@@ -131,6 +148,6 @@ def placements(plan: Planner) -> Points:
 
 SERIES = (
     *(single_settings, extremes, stretches),
-    *(regimes, specials, indices),
-    *(arrangements, squares, second_calls, placements),
+    *(regimes, lopsided, specials, indices),
+    *(arrangements, ones, squares, second_calls, placements),
 )

@@ -240,6 +240,7 @@ class Drawer:
             if x.law != "given" and len(x.shape) >= least
             # Equal rows would be ties where the case asks for none.
             if not repeats or x.law != "distinct"
+            if view != "ones-apart" or min(x.shape) == 1 < max(x.shape)
         ]
         if not fit:
             return None

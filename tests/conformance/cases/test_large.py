@@ -80,6 +80,16 @@ def test_a_list_of_one_needs_no_comma():
     assert typed.changes == {"front": (2,), "data": ("large",)}
 
 
+@pytest.mark.parametrize(
+    "view, stored",
+    [("expanded", (1, 5, 3)), ("expanded-second", (2, 1, 3)), ("expanded-last", (2, 5, 1))],
+)
+def test_an_expanded_operand_is_stored_once_along_its_axis(view, stored):
+    golden = entry_of(Point.named(f"softmax/float32/middle-axis/view={view},x"), 0).golden()
+    assert golden.inputs["x"].shape == stored
+    assert golden.outputs[0].type.shape == (2, 5, 3)
+
+
 def test_the_seed_alone_chooses_the_cases():
     first, again, other = ([x.id for x in points("softmax", seed)] for seed in (1, 1, 2))
     assert first == again
