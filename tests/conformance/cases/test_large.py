@@ -1,5 +1,7 @@
 """The `full` tier reaches what small cases cannot, for every op and without a list of sizes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.checks import checked, with_status
@@ -18,7 +20,7 @@ from conformance.judging.judge import judge
 from conformance.running.protocol import InProcess
 from refflow.core import registry
 from refflow.core.errors import RefflowError
-from refflow.runtime.host import to_numpy
+from refflow.runtime.host import from_numpy, to_numpy
 
 
 def points(op, seed=0):
@@ -88,6 +90,23 @@ def test_an_expanded_operand_is_stored_once_along_its_axis(view, stored):
     golden = entry_of(Point.named(f"softmax/float32/middle-axis/view={view},x"), 0).golden()
     assert golden.inputs["x"].shape == stored
     assert golden.outputs[0].type.shape == (2, 5, 3)
+
+
+def test_an_axis_of_size_one_can_have_a_stride_that_fits_no_other():
+    golden = entry_of(Point.named("matmul/float32/matrices/m=4+k=1+view=ones-apart,a"), 0).golden()
+    *steps, product = golden.graph.calls
+    view = replace(golden.graph, calls=steps, outputs=product.inputs[:1])
+    feeds = {name: from_numpy(x) for name, x in golden.inputs.items()}
+    a = Interpreter({}).forward(view, feeds, ())[0].array
+    assert a.flags.c_contiguous
+    assert (a.shape, a.strides) == ((4, 1), (4, 20))
+
+
+def test_unit_integers_meet_ones_of_every_magnitude():
+    (case,) = [x for x in planned(0, "power") if "/int64/" in x.id and "lopsided" in x.id]
+    base, exponent = case.golden().inputs.values()
+    assert set(np.unique(base)) <= {-1, 0, 1}
+    assert len({int(x).bit_length() for x in exponent.flat}) > 20
 
 
 def test_the_seed_alone_chooses_the_cases():
