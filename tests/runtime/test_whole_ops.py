@@ -1,5 +1,7 @@
 """The numpy engine's own algorithms for composites, against PyTorch or the formulas."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -85,6 +87,20 @@ def test_convolution_and_its_gradients(seed, groups, depth, filters, taken, smal
         random.normal(size=(filters, depth, *kernel)),
     )
     assert taken == {f"conv{rank}d", "conv_transpose", "conv_filter_gradient"}
+
+
+def test_the_gradient_through_a_kernel_as_long_as_the_signal_takes_little_memory():
+    length = 20_000
+    random = np.random.default_rng(0)
+    tracemalloc.start()
+    assert_as_in_torch(
+        lambda F, *inputs: F.conv2d(*inputs),
+        random.normal(size=(1, 1, 2, length + 2)),
+        random.normal(size=(1, 1, 2, length)),
+    )
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2000 * length
 
 
 @pytest.mark.parametrize("special", [0, np.nan, -np.inf])

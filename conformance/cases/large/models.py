@@ -13,6 +13,7 @@ import numpy as np
 from refflow.core.cases import Case, Draw, distinct, given, indices, signed, uniform
 from refflow.core.dtypes import bool_, float32, int32, int64, uint8
 from refflow.core.op import Op
+from refflow.ops.nn.windows import window_counts
 
 Layers = Iterator[tuple[str, Case]]
 
@@ -229,6 +230,16 @@ def _speech() -> Layers:
     yield "ctc_loss", Case("conformer", *spoken, reduction="none").only(float32).at_kink()
 
 
+def _filter_gradient(layer: Case) -> Case:
+    """A library offers it as an op too, and its sizes cannot be guessed from a toy's."""
+    x, weight = (own.shape for own in layer.operands if isinstance(own, Draw))
+    plain = {"strides": (1, 1), "pads": ((0, 0), (0, 0)), "dilations": (1, 1)}
+    attrs: dict[str, Any] = plain | layer.attrs | {"kernel": weight[2:]}
+    padded = tuple(size + sum(pads) for size, pads in zip(x[2:], attrs["pads"], strict=True))
+    counts = window_counts(padded, weight[2:], attrs["strides"], attrs["dilations"])
+    return Case(layer.name, uniform(*x), uniform(x[0], weight[0], *counts), **attrs).values_only()
+
+
 @cache
 def _layers() -> dict[str, list[Case]]:
     found = defaultdict(list)
@@ -236,6 +247,7 @@ def _layers() -> dict[str, list[Case]]:
     for model in (*vision, _bert, _gpt2, _llama, _serving, _speech, _dlrm):
         for name, case in model():
             found[name].append(case)
+    found["conv_filter_gradient"] = list(map(_filter_gradient, found["conv2d"]))
     return found
 
 

@@ -66,9 +66,18 @@ PATTERNS["assorted"] = [*_FINITE.values(), *_SCALINGS]
 PATTERNS["one-infinity"] = [lambda x, unit, dtype: np.where(unit == unit.min(), np.inf, x)]
 PATTERNS["not-finite"] = [*_SPECIAL.values(), _SCALINGS[0]]
 
+ENDS = ("lowest", "highest")
+"""Every element is the value from which a search for the largest, or the least, may start."""
+
+
+def _ends_of(dtype: DType) -> tuple[float, float]:
+    return (-np.inf, np.inf) if dtype.is_floating_point else (dtype.limits.min, dtype.limits.max)
+
 
 def patterned(x: Array, name: str, seed: int, length: int) -> Array:
     """The lines lie along the last axis of that length, or else along the longest."""
+    if name in ENDS:
+        return np.full_like(x, _ends_of(dtypes.of_array(x))[ENDS.index(name)])
     axis = max(range(x.ndim), key=lambda at: (x.shape[at] == length, x.shape[at], at))
     turned = np.moveaxis(x, axis, -1)
     lines = turned.reshape(-1, x.shape[axis]).astype(np.float64)

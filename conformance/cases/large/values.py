@@ -11,7 +11,7 @@ import numpy as np
 from conformance.cases.declared import Trial
 from conformance.cases.large.calls import draws, with_draws
 from conformance.cases.large.models import layers_of
-from conformance.cases.large.patterns import PATTERNS, offset_for
+from conformance.cases.large.patterns import ENDS, PATTERNS, offset_for
 from conformance.cases.large.sizes import bases_of
 from conformance.cases.variants.sizes import is_elementwise, valid_cases
 from refflow.core import dtypes
@@ -85,16 +85,16 @@ _WITH_TIES = (
     "spiked",
     "assorted",
 )
-_NOT_FINITE = ("nan", "infinite", "one-infinity", "not-finite")
+_NOT_FINITE = ("nan", "infinite", "one-infinity", "not-finite", *ENDS)
 
 INTEGER_REGIMES = ("wide-integers", "close-integers")
 LOPSIDED = "lopsided-integers"
-REGIMES = (*_DRAWN, *PATTERNS, *INTEGER_REGIMES, LOPSIDED)
+REGIMES = (*_DRAWN, *PATTERNS, *ENDS, *INTEGER_REGIMES, LOPSIDED)
 INDEXINGS = ("int32", "first", "last", "sorted")
 
 
 def is_pattern(regime: str) -> bool:
-    return regime in PATTERNS
+    return regime in PATTERNS or regime in ENDS
 
 
 def is_exact(regime: str) -> bool:
@@ -142,6 +142,12 @@ def can_be_in(op: Op[Any], case: Case, position: int, regime: str) -> bool:
     is_free = position == 0 or (_reach(own) > 1 and _has_both_signs(own))
     is_kept_in_range = regime in _ANYWHERE or (_reach(own) > 1 and regime in _UNBOUNDED)
     return regime in regimes_for(op, position) and (is_free or is_kept_in_range)
+
+
+def ends_for(op: Op[Any], dtype: DType) -> list[str]:
+    """A float's ends are the infinities, of which the op may take one, both or neither."""
+    twins = zip(ENDS, ("masked", "infinite"), strict=True)
+    return [end for end, twin in twins if dtype.kind == "int" or twin in regimes_for(op, 0)]
 
 
 def _written(op: Op[Any]) -> list[Array]:

@@ -23,7 +23,7 @@ _COMMON = """
     cast exp log tanh sigmoid sqrt rsqrt sin cos softplus sgd_update rmsprop_update lamb_update
     rotary_embedding floor_divide mod fmod true_divide equal greater bernoulli count_not_finite
     log1p expm1 erf leaky_relu elu mish prelu round floor bias_add embed reshape broadcast_to
-    unscale_gradients distributed_sparse_softmax_cross_entropy
+    unscale_gradients distributed_sparse_softmax_cross_entropy max_pool_gradient
 """.split()
 
 

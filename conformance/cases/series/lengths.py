@@ -30,6 +30,8 @@ _LOOP_LENGTHS = {float32: (16_400, 70_000), bfloat16: (8200, 20_000), float16: (
 """Past what a block keeps at hand, and past what each half precision can count."""
 _DRAWS = 2_200_000
 _MOST_LOOPS = 36
+_CHEAP, _DEAR = 6, 600
+"""Costs, as multiples of a stored case's time. Past the second, a gradient takes gigabytes."""
 _PAIRS = (0, 8, 72)
 _SHARDED_LENGTHS = (4127, 4127, 66_001)
 
@@ -66,9 +68,13 @@ def _is_loop(base: Base, size: Size) -> bool:
     return not size.is_window and bool(base.is_whole(size) or is_summed)
 
 
+def _loops(plan: Planner) -> list[tuple[Base, str]]:
+    return [(x, k) for x in plan.bases for k, size in x.sizes.items() if _is_loop(x, size)]
+
+
 def long_loops(plan: Planner) -> Points:
     """Along an axis that the op needs whole: each declared case in each dtype, each regime."""
-    looped = [(x, k) for x in plan.bases for k, size in x.sizes.items() if _is_loop(x, size)]
+    looped = _loops(plan)
     if plan.fame == RARE or not looped:
         return
     every = [(*pair, dtype) for pair in looped for dtype in plan.floats[:3]]
@@ -89,6 +95,49 @@ def long_loops(plan: Planner) -> Points:
         own = usual or next(plan.dtype_turns)
         point = plan.point(2 * MEDIUM, own, among=[base], fixed=fixed, front=0)
         yield point and plan.draw.in_regime(point, regime)
+
+
+def single_lines(plan: Planner) -> Points:
+    """A library reduces, scans or sorts one line by another kernel than many, in each regime."""
+    if plan.fame == RARE or not (looped := _loops(plan)):
+        return
+    pairs = turns(looped, plan.chance)
+    for regime in plan.regimes():
+        point = _single_line(plan, *next(pairs), next(plan.dtype_turns))
+        yield point and plan.draw.in_regime(point, regime)
+
+
+def _single_line(plan: Planner, base: Base, name: str, dtype: DType | None) -> Point | None:
+    fixed = {k: 1 for k, x in base.sizes.items() if not (x.is_window or _is_loop(base, x))}
+    fixed[name] = plan.chance.randrange(32, 2 ** plan.chance.choice((7, 10, 13)))
+    return plan.point(SMALL, dtype, 0, among=[base], fixed=fixed, front=0)
+
+
+def ends(plan: Planner) -> Points:
+    """An op that compares must find its answer where no element beats the value it starts from."""
+    looped = [pair for pair in _loops(plan) if pair[0].measure.compares]
+    for base, name in plan.chance.sample(looped, min(len(looped), 2 + 2 * plan.fame)):
+        for dtype in (x for x in (float32, float16, int32) if x in dtypes_of(base)):
+            for end in values.ends_for(plan.op, dtype):
+                many = plan.point(SMALL / 8, dtype, 0, among=[base], front=0)
+                both = _single_line(plan, base, name, dtype), many
+                yield from (x and x.but(data=(end, plan.op.input_name(0))) for x in both)
+
+
+def high_ranks(plan: Planner) -> Points:
+    """Past four axes a library has a general kernel, whose indices a long size must fit too."""
+    if plan.is_simple and not broadcasts(plan.op):
+        return
+    for name, bases in plan.sizes()[: 2 + 2 * plan.fame]:
+        fixed = {name: plan.chance.randrange(*_LOOP_LENGTHS[float16])}
+        dtype, works = next(plan.dtype_turns), [MEDIUM] * len(bases) + [LONG / 2] * len(bases)
+        tries = (plan.point(work, dtype, among=bases, fixed=fixed, front=0) for work in works)
+        if point := next(filter(None, tries), None):
+            room = len(plan.draw.front(point.base, 6)) - plan.chance.randrange(2)
+            front = [1 + (point.cost < _CHEAP), *[1] * (room - 1)]
+            high = point.but(front=tuple(plan.chance.sample(front, len(front))))
+            is_fit = room > 0 and high.measure and high.cost <= 4 * _CHEAP
+            yield plan.draw.suited(high, 0.5) if is_fit else None
 
 
 def long_pairs(plan: Planner) -> Points:
@@ -114,7 +163,9 @@ def bulk(plan: Planner) -> Points:
     # A period shows only in millions of draws, and a mask that is shared along an axis has fewer.
     for base in plan.bases[: 1 + (plan.op.law == "mask")] if plan.op.law else ():
         work = _DRAWS * base.measure.work / base.largest({})
-        yield plan.point(work, float32, 0, among=[base], front=0)
+        point = plan.point(work, float32, 0, among=[base], front=0)
+        is_dear = point and point.cost > _DEAR and point.case.has_gradient
+        yield point.but(gradients=()) if point and is_dear else point
     yield _repeated(plan, float32, 2**20 if plan.fame == RARE else 2**22)
     if plan.fame != RARE:
         yield _repeated(plan, float16, 2**20)
@@ -206,4 +257,7 @@ def models(plan: Planner) -> Points:
             yield Point(base, half, {"channels_last": True} if has_layouts else {})
 
 
-SERIES = long_axes, long_loops, long_pairs, bulk, tiles, empties, long_shards, arities, models
+SERIES = (
+    *(long_axes, long_loops, single_lines, ends, high_ranks, long_pairs),
+    *(bulk, tiles, empties, long_shards, arities, models),
+)

@@ -12,6 +12,7 @@ from refflow.ops.elementwise.elementary import acos, cos, exp, log
 from refflow.ops.index.indexing import gather, localized, segment_sum
 from refflow.ops.index.ordering import argsort
 from refflow.ops.logic import equal, where
+from refflow.ops.loss.class_losses import sparse_softmax_cross_entropy
 from refflow.ops.nn.per_rank import laid_out_as, own_gather, own_max
 from refflow.ops.random import random_bits
 from refflow.ops.reductions import reduce_max, reduce_sum
@@ -64,6 +65,13 @@ def distributed_sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Va
     shifted = logits - largest
     total = reduce_sum(exp(shifted), axes=(-1,))
     return log(total) - reduce_sum(where(is_label, shifted, 0), axes=(-1,))
+
+
+@distributed_sparse_softmax_cross_entropy.variant
+def distributed_sparse_softmax_cross_entropy_variant(logits: Value, labels: Value) -> Value | None:
+    """On one device, a library has the plain loss, which rounds the logarithms to half precision."""
+    is_plain = logits.dtype.is_half and logits.layout is None
+    return sparse_softmax_cross_entropy(logits, labels) if is_plain else None
 
 
 @distributed_sparse_softmax_cross_entropy.cases

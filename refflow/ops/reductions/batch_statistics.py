@@ -190,7 +190,7 @@ def batch_norm_backward_elemt(
     invstd = along(invstd, x, axis)
     slope = square(invstd) * along(sum_dy_xmu / total, x, axis)
     centred = dy - along(sum_dy / total, x, axis) - (x - along(mean, x, axis)) * slope
-    return scaled_and_shifted(centred, invstd, gamma, None, axis)
+    return centred * invstd * along(gamma, x, axis)
 
 
 batch_norm_backward_elemt.shards_by_axes()

@@ -18,6 +18,7 @@ from refflow.runtime.whole_ops.way import Types, Way, as_result, blank, widened
 
 _LARGE = 2**15
 """Elements of both operands and the result."""
+_FEW_PLACES = 2**12
 
 
 def _is_large(types: Types, attrs: Attrs) -> bool:
@@ -26,9 +27,18 @@ def _is_large(types: Types, attrs: Attrs) -> bool:
 
 
 def _gathers_less(types: Types, attrs: Attrs) -> bool:
-    """Copying the windows of many channels takes longer than adding those of a few back."""
+    """Copying the windows of many channels takes longer than adding those of a few back.
+
+    So does copying windows that are nearly all padding, as those of a long kernel over a short
+    image are.
+    """
+    if not _is_large(types, attrs):
+        return False
     at = -1 if attrs["channels_last"] else 1
-    return _is_large(types, attrs) and types[0].shape[at] <= 8 * types[2].shape[at]
+    x, _, y = types
+    given, places = (own.size // own.shape[at] for own in (x, y))
+    is_mostly_padding = places > max(8 * given * math.prod(attrs["strides"]), _FEW_PLACES)
+    return x.shape[at] <= 8 * y.shape[at] and not is_mostly_padding
 
 
 def _channels_first(ndim: int, attrs: Attrs) -> Sequence[int]:

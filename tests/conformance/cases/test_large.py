@@ -109,6 +109,19 @@ def test_unit_integers_meet_ones_of_every_magnitude():
     assert len({int(x).bit_length() for x in exponent.flat}) > 20
 
 
+@pytest.mark.parametrize("dtype, least", [("float32", -np.inf), ("int32", -(2**31))])
+def test_a_single_line_holds_nothing_but_the_least_value(dtype, least):
+    cases = [x for x in planned(0, "argmax") if f"/{dtype}/" in x.id and "=lowest" in x.id]
+    line = next(x for x in (case.golden() for case in cases) if x.outputs[0].type.size == 1)
+    assert (line.inputs["x"] == least).all()
+    assert line.outputs[0].value.item() == 0
+
+
+@pytest.mark.parametrize("op", ["pad", "softmax", "add", "gather"])
+def test_a_long_size_meets_a_high_rank(op):
+    assert any(len(x) > 4 and max(x) > 2**16 for point in points(op) for x in shapes(point))
+
+
 def test_the_seed_alone_chooses_the_cases():
     first, again, other = ([x.id for x in points("softmax", seed)] for seed in (1, 1, 2))
     assert first == again
