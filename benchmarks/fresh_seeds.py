@@ -59,6 +59,9 @@ def rows_of(position):
             continue
         backend, profile, known = judge_of(label)
         verdict = verdict_on(backend, golden, profile=profile)
+        if verdict.status == "crashed" and not verdict_on(backend, golden, profile=profile).faults:
+            rows.append((label, case.id, "crashed after another", False, ""))
+            continue
         status, cause = verdict.status, ""
         if verdict.is_failure:
             cause = " ".join(verdict.faults[0].message.split())

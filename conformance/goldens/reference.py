@@ -35,6 +35,8 @@ LONG = 100
 """From this many elements in one input, the errors on random data have statistics worth judging."""
 _LARGE = 2048
 """Elements. float16 cannot count further."""
+_NEAR_UNDERFLOW = 64
+"""A multiple of the least normal number."""
 _COARSE_BITS = 4
 """A recipe that keeps so few bits draws from a few values."""
 
@@ -52,16 +54,17 @@ def answer(question: Question, engine: Watcher) -> Golden:
     """However wide its bounds are.
 
     At size, rounding each step to half precision may lose a whole result. No right kernel does
-    that, so such a result gets the bound of one that computes in float32.
+    that, so such a result gets the bound of one that computes in float32, but for the terms of its
+    sums: tiled attention rounds its weights so.
     """
     golden = _answer(question, engine)
-    is_large = any(x.size >= _LARGE and x.dtype.is_half for x in golden.graph.inputs.values())
-    if not is_large or engine.accuracy.sums_in_half:
+    large = [x for x in golden.graph.inputs.values() if x.size >= _LARGE and x.dtype.is_half]
+    if not large or engine.accuracy.sums_in_half:
         return golden
     results = golden.results.items()
     if not (lost := {k for k, y in results if engine.has_lost_a_number or _checks_nothing(y)}):
         return golden
-    engine.widens = True
+    engine.widened = large[0].dtype
     widened = _answer(replace(question, golden=golden), engine).results
     return golden.with_results(lambda name, y: widened[name] if name in lost else y)
 
@@ -85,6 +88,8 @@ def _answer(question: Question, engine: Watcher) -> Golden:
             _admit_either_side_of_kinks(golden, engine)
         if golden.layouts:
             _admit_sharding(golden)
+        for dx in golden.gradients.values() if golden.is_random else ():
+            _admit_underflow(dx)
     _settle_statistics(golden, engine)
     return golden
 
@@ -136,6 +141,8 @@ def _hides_its_mask(golden: Golden) -> bool:
 def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
     """Where many elements tie, trying two sides of a kink does not find every subgradient."""
     if not all(np.isfinite(dx.value).all() for dx in golden.gradients.values()):
+        return True
+    if golden.outputs[0].value.size and np.isinf(golden.outputs[0].value).all():
         return True
     if not any(at_kink.any() for at_kink in engine.kinks.values()):
         return False
@@ -221,6 +228,13 @@ def _admit_variants(golden: Golden, engine: Watcher) -> None:
         for name, other in others.items():
             other.bound, other.typical = map(_where_finite, (other.bound, other.typical))
             _admit(golden.gradients[name], other)
+
+
+def _admit_underflow(dx: Expected) -> None:
+    """The factors of a gradient may meet in any order, so one that is nearly zero may be lost."""
+    least = _NEAR_UNDERFLOW * float(dx.type.dtype.accumulator.limits.smallest_normal)
+    if (is_tiny := (size := np.abs(dx.value)) < least).any():
+        _admit(dx, replace(dx, bound=np.where(is_tiny, size, 0), typical=None))
 
 
 def _where_finite(error: Any) -> Any:

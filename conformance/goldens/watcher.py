@@ -95,6 +95,8 @@ class Watcher(BoundsEngine):
         has_pole = op in _POLES and (op is not unchecked_power or (values_of(inputs[1]) < 0).any())
         if has_pole and _may_be_zero(inputs[_POLES[op]]):
             raise UselessCase(f"rounding or underflow may turn an operand of {op.name} into zero")
+        if op is unchecked_power and _may_lose_its_parity(*inputs):
+            raise UselessCase("the dtype cannot hold the exponent of a negative number")
         most = float((y.dtype.accumulator if self._is_wide else y.dtype).limits.max)
         if not _peak(values_of(y)) <= most and _is_overflow(op, inputs, y, most):
             self._overflowed.append(values_of(y))
@@ -165,6 +167,11 @@ def _is_overflow(op: Primitive, inputs: Sequence[Value], y: Value, most: float) 
         is_ordinary = np.isfinite(x) & (x != 0)
         is_new = is_new & (is_ordinary if op.kind is Kind.ELEMENTWISE else is_ordinary.all())
     return bool(is_new.any())
+
+
+def _may_lose_its_parity(base: Value, exponent: Value) -> bool:
+    is_long = exponent.is_literal and abs(exponent.number) * base.dtype.roundoff > 1
+    return bool(is_long and (values_of(base) < 0).any())
 
 
 def _may_be_zero(x: Value) -> bool:

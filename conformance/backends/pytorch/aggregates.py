@@ -34,6 +34,12 @@ def _spread(x: Tensor, axes: Ints | None, keepdims: bool, correction: int, funct
     return function(x, _dims(x, axes), keepdim=keepdims, **option)
 
 
+def _linear(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
+    """PyTorch documents a bias of one axis."""
+    is_vector = bias is None or bias.ndim <= 1
+    return F.linear(x, weight, bias) if is_vector else F.linear(x, weight) + bias
+
+
 OPS.update(
     argmax=lambda x, axis: torch.argmax(_ordered(x), axis),
     argmin=lambda x, axis: torch.argmin(_ordered(x), axis),
@@ -52,7 +58,7 @@ OPS.update(
         lambda x, order, axes, keepdims: linalg.matrix_norm(x, order, axes, keepdims)
     ),
     cosine_similarity=summing(lambda a, b, axis, epsilon: F.cosine_similarity(a, b, axis, epsilon)),
-    linear=F.linear,
+    linear=_linear,
     dot=torch.dot,
     cross=summing(lambda a, b, axis: linalg.cross(a, b, dim=axis)),
     einsum=summing(

@@ -76,7 +76,7 @@ def softplus(x: Tensor, beta: float, threshold: float | None) -> Tensor:
 
 @translates
 def silu(x: Tensor, beta: float) -> Tensor:
-    return F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x)
+    return F.silu(x) if beta == 1 else summing(lambda x: x * torch.sigmoid(beta * x))(x)
 
 
 @translates

@@ -91,7 +91,9 @@ OPS.update(
 @translates
 def max_unpool(x: Tensor, index: Tensor, extents: Ints) -> Tensor:
     """The size is given outright. The kernel and the stride only have to agree with it."""
-    kernel = [max(size - count + 1, 1) for size, count in zip(extents, x.shape[2:], strict=True)]
+    kernel = [size - count + 1 for size, count in zip(extents, x.shape[2:], strict=True)]
+    if min(kernel) < 1:
+        raise NotImplementedError("no kernel gives a result that is shorter than the input")
     return _for(x, "max_unpool")(x, index, kernel, [1] * len(kernel), 0, extents)
 
 

@@ -215,6 +215,9 @@ class Point:
             question.differentiate = [
                 x for x in question.differentiate if x in changes["gradients"]
             ]
+        # A decomposition is answered anew at its ties, which a repeated case is too long for.
+        if "periods" in changes and not trial.case.is_smooth:
+            question.differentiate = []
         is_alone = changes.keys().isdisjoint(("after", "use", "periods"))
         require(is_alone or not question.golden.free, "a free result is judged on its own")
         if "after" in changes:

@@ -103,7 +103,8 @@ def single_lines(plan: Planner) -> Points:
         return
     pairs = turns(looped, plan.chance)
     for regime in plan.regimes():
-        point = _single_line(plan, *next(pairs), next(plan.dtype_turns))
+        base, name = next(pairs)
+        point = _single_line(plan, base, name, next(plan.dtype_turns))
         yield point and plan.draw.in_regime(point, regime)
 
 

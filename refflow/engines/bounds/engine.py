@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import Array
+from refflow.core.dtypes import Array, DType
 from refflow.core.op import Attrs, Composite, Kind, Primitive, as_tuple
 from refflow.core.value import TensorType, Value
 from refflow.engines.base import Engine, Patch, in_float32
@@ -47,8 +47,8 @@ class BoundsEngine(Engine):
     variant: int | None = None
     """If set, gradients go through each composite's variant of that number, if it has one."""
     seeks_exact_sums: bool = False
-    widens: bool = False
-    """Whether an op that widens half precision must do so, and may not round each step to it."""
+    widened: DType | None = None
+    """If set, an op that widens must do so. Only the terms of its sums may be rounded to this."""
     variants_met: int = field(default=0, init=False)
     """The most variants of a composite whose formula a gradient would go through."""
 
@@ -72,7 +72,11 @@ class BoundsEngine(Engine):
         if op.kind is Kind.FOURIER:
             return fourier_errors(step, with_typical)
         if op.kind is not Kind.ELEMENTWISE:
-            return Rearrangement(step).errors(with_typical)
+            call = Rearrangement(step)
+            errors = call.errors(with_typical)
+            if self.widened and op.kind is Kind.SUM and step.dtype is dtypes.float32:
+                return combined(np.add, errors, call.of_terms_in(self.widened)[: 1 + with_typical])
+            return errors
         errors = elementwise_errors(step)
         if op.name in self.accuracy.textbook and step.dtype.is_floating_point:
             other = bounded_of(TEXTBOOK[op.name](*(x.with_node(None) for x in step.inputs)))
@@ -115,7 +119,7 @@ class BoundsEngine(Engine):
             y.data = Bounded(bounded_of(y).value)
 
     def decompose(self, op: Composite[Any], inputs: Sequence[Value], attrs: Attrs) -> Any:
-        if self.widens and op.widens and inputs and inputs[0].dtype.is_half:
+        if self.widened and op.widens and inputs and inputs[0].dtype.is_half:
             return in_float32(partial(self._decompose, op), inputs, attrs)
         return self._decompose(op, *inputs, **attrs)
 

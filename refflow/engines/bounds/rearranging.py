@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import Array
+from refflow.core.dtypes import Array, DType
 from refflow.core.op import Kind, Op
 from refflow.core.traits import Role
 from refflow.engines.bounds.bounded import (
@@ -29,6 +29,8 @@ from refflow.ops.shape.slicing import concat, slice_update
 _LONG = 32
 """Roundings. Fewer do not outgrow the typical error even if they all lean one way."""
 _SAMPLE = 4096
+_RARELY_PASSED = 3
+"""So many typical errors are over seven standard deviations."""
 
 _TERMS: dict[Op[Any], Callable[[Step], float]] = {
     matmul: lambda step: step.operands[0].shape[-1],
@@ -65,6 +67,13 @@ class Rearrangement:
         else:
             own = self._accumulated(with_typical, is_exact)
         return combined(np.add, own, self._through_indices())
+
+    def of_terms_in(self, dtype: DType) -> Errors:
+        """What a sum loses if its computed terms are stored so. Those roundings mostly cancel."""
+        if not self.kinds:
+            return []
+        typical = self._norm * dtype.roundoff
+        return [_RARELY_PASSED * typical, typical]
 
     def _or_zeros(self, errors: OfEach) -> list[Array]:
         pairs = zip(self.data, errors, strict=True)

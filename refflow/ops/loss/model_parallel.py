@@ -69,7 +69,7 @@ def distributed_sparse_softmax_cross_entropy(logits: Value, labels: Value) -> Va
 
 @distributed_sparse_softmax_cross_entropy.variant
 def distributed_sparse_softmax_cross_entropy_variant(logits: Value, labels: Value) -> Value | None:
-    """On one device, a library has the plain loss, which rounds the logarithms to half precision."""
+    """On one device, a library has the plain loss, which rounds its logarithms."""
     is_plain = logits.dtype.is_half and logits.layout is None
     return sparse_softmax_cross_entropy(logits, labels) if is_plain else None
 

@@ -40,7 +40,7 @@ def quantile(
     the elements gives NaN.
     """
     return _read(
-        lambda low, high, share: low * (1 - share) + high * share, x, levels, axis, interpolation
+        lambda low, high, at: low * (1 - at % 1) + high * (at % 1), x, levels, axis, interpolation
     )
 
 
@@ -49,12 +49,22 @@ quantile.shards_by_axes()
 
 @quantile.variant
 def quantile_variant(x: Value, **attrs: Any) -> Value:
-    return _read(lambda low, high, share: low + (high - low) * share, x, **attrs)
+    return _read(lambda low, high, at: low + (high - low) * (at % 1), x, **attrs)
 
 
 @quantile.variant
 def quantile_other_variant(x: Value, **attrs: Any) -> Value:
-    return _read(lambda low, high, share: high - (high - low) * (1 - share), x, **attrs)
+    return _read(lambda low, high, at: high - (high - low) * (1 - at % 1), x, **attrs)
+
+
+@quantile.variant
+def quantile_rounded_variant(x: Value, **attrs: Any) -> Value:
+    """The place is a number of x's dtype, so a far one keeps few bits of its fraction."""
+
+    def between(low: Value, high: Value, place: float) -> Value:
+        return low + (high - low) * (full((), 1, x.dtype) * place - math.floor(place))
+
+    return _read(between, x, **attrs)
 
 
 def _read(
@@ -78,7 +88,7 @@ def _read(
         return reshape(narrow(picks, axis, at, 1), shape=replaced(x.shape, axis))
 
     found = (
-        between(pick(at), pick(len(places) + at), place % 1) if place % 1 else pick(at)
+        between(pick(at), pick(len(places) + at), place) if place % 1 else pick(at)
         for at, place in enumerate(places)
     )
     return where(isnan(pick(len(read) - 1)), math.nan, stack(*found, axis=0))

@@ -9,17 +9,17 @@ from conformance.running.runner import verdict_on
 from refflow.core.errors import RefflowError
 
 
-def golden_of(case_id):
+def golden_of(case_id, seed=0):
     try:
-        return entry_of(recipe_named(case_id), 0).golden()
+        return entry_of(recipe_named(case_id), seed).golden()
     except RefflowError as error:
         if "the op refuses it" not in str(error):
             raise
         return None
 
 
-def status_of(case_id):
-    return verdict_on(InProcess(PyTorchBackend()), golden_of(case_id)).status
+def status_of(case_id, seed=0):
+    return verdict_on(InProcess(PyTorchBackend()), golden_of(case_id, seed)).status
 
 
 @pytest.mark.parametrize(
@@ -38,12 +38,27 @@ def test_another_sound_way_passes(case_id):
 
 
 @pytest.mark.parametrize(
+    "case_id",
+    [
+        "distributed_sparse_softmax_cross_entropy/bfloat16/sequence/rows=15+rows1=15+classes=7"
+        "+data=large,",
+        "linear/float32/vector/out=260+in=5+front=1,1+data=coarse,+view=rows-apart,weight",
+        "quantile/float32/linear/axis-2=5+axis-1=12+n=18+front=2,1+levels=0.3,0.3+data=wide,",
+        "zeta/float32/order-3/axis-1=8+s=1+data=counts,",
+    ],
+)
+def test_another_sound_way_passes_on_another_seed(case_id):
+    assert status_of(case_id, 301) == "passed"
+
+
+@pytest.mark.parametrize(
     ("fair", "change"),
     [
         ("adaptive_max_pool_indices/float32/3d/batch=4+space=5+space2=9", "data=nan,"),
         ("embed/int8/filled/shape1=64", "fill=300"),
         ("grid_sample/float32/nearest/space=4+space_=64+data=coarse,", "padding=reflection"),
         ("max_pool/float32/2d-overlapping-padded/space1=1", "dilations=2,2"),
+        ("power/bfloat16/negative-base/axis-1=64", "b=100003"),
         ("resize/float32/nearest/space=26+extents=21,3", "extents=22,3"),
         ("scatter_along/float32/overwrite/shape=64+shape1=64", "axis=0"),
     ],

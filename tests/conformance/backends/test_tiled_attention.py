@@ -6,6 +6,7 @@ import torch
 from conformance.backends.pytorch import OPS, PyTorchBackend
 from conformance.goldens.frozen import expanded
 from conformance.goldens.suite import Selection, stored_cases
+from conformance.goldens.tiers import entry_of, recipe_named
 from conformance.judging.judge import judge
 from conformance.running.protocol import InProcess
 
@@ -102,6 +103,13 @@ def not_passed(kernel, goldens, monkeypatch):
 def test_a_right_kernel_passes(kernel, goldens, monkeypatch):
     assert len(goldens) > 50
     assert not_passed(kernel, goldens, monkeypatch) == []
+
+
+def test_rounded_weights_pass_where_a_long_mean_nearly_cancels(monkeypatch):
+    sizes = "queries=1+width=4+depth=1+batch=1+heads=1+keys=17285"
+    golden = entry_of(recipe_named(f"attention/bfloat16/bias/{sizes}"), 0).golden(False)
+    assert not_passed(flash(), [golden], monkeypatch) == []
+    assert not_passed(flash("no rescaling"), [golden], monkeypatch) == [golden.id]
 
 
 @pytest.mark.parametrize(
