@@ -142,7 +142,8 @@ def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
     """Where many elements tie, trying two sides of a kink does not find every subgradient."""
     if not all(np.isfinite(dx.value).all() for dx in golden.gradients.values()):
         return True
-    if golden.outputs[0].value.size and np.isinf(golden.outputs[0].value).all():
+    first = golden.outputs[0].value
+    if golden.gradients and first.size and np.isinf(first).all():
         return True
     if not any(at_kink.any() for at_kink in engine.kinks.values()):
         return False
