@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import queue
 import socket
 import subprocess
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 _STRAGGLER_SECONDS = 5.0
 _REPORT_SECONDS = 30.0
+_CHUNK = 2**17
+"""Bytes. Each read allocates all that a message still lacks, and a backend's new memory is
+filled with dirt, so one long message would take time as the square of its length."""
 
 
 class Hub:
@@ -85,8 +89,7 @@ class Hub:
     def _joined(self, request: Json, tensors: Tensors) -> tuple[Json, Tensors]:
         """A case without layouts is for rank 0 alone."""
         waiting = list(self._ranks if request["layouts"] else self._ranks[:1])
-        for connection in waiting:
-            connection.send((request, tensors))
+        _send(waiting, (request, tensors))
         replies: list[Json] = []
         results: Tensors = {}
         while waiting:
@@ -95,11 +98,24 @@ class Hub:
             if not ready:  # they wait in a collective for a rank that has given up
                 return objections[0] | {"restart": True}, {}
             for connection in [c for c in waiting if c in ready]:
-                reply, own = connection.recv()
+                reply, own = _received(connection)
                 replies.append(reply)
                 results.update(own)
                 waiting.remove(connection)
         return next((reply for reply in replies if reply["status"] != "ok"), replies[0]), results
+
+
+def _send(connections: list[Connection], message: tuple[Json, Tensors]) -> None:
+    content = memoryview(pickle.dumps(message))
+    for connection in connections:
+        for start in range(0, len(content), _CHUNK):
+            connection.send_bytes(content[start : start + _CHUNK])
+        connection.send_bytes(b"")
+
+
+def _received(connection: Connection) -> tuple[Json, Tensors]:
+    message: tuple[Json, Tensors] = pickle.loads(b"".join(iter(connection.recv_bytes, b"")))
+    return message
 
 
 def _free_port() -> int:
@@ -114,13 +130,13 @@ def serve_rank(address: str, rank: int, greeting: Json, respond: Responder) -> N
     requests: queue.Queue[tuple[Json, Tensors]] = queue.Queue()
     threading.Thread(target=_listen, args=(hub, requests), daemon=True).start()
     while True:
-        hub.send(respond(*requests.get()))
+        _send([hub], respond(*requests.get()))
 
 
 def _listen(hub: Connection, requests: queue.Queue[tuple[Json, Tensors]]) -> None:
     """Ends this rank when the hub is gone, even while it waits in a collective."""
     try:
         while True:
-            requests.put(hub.recv())
+            requests.put(_received(hub))
     finally:
         os._exit(0)

@@ -35,8 +35,8 @@ LONG = 100
 """From this many elements in one input, the errors on random data have statistics worth judging."""
 _LARGE = 2048
 """Elements. float16 cannot count further."""
-_NEAR_UNDERFLOW = 64
-"""A multiple of the least normal number."""
+_LEEWAY = 64
+"""A step on the way to a gradient may be so many times larger or smaller than the gradient."""
 _COARSE_BITS = 4
 """A recipe that keeps so few bits draws from a few values."""
 
@@ -140,7 +140,7 @@ def _hides_its_mask(golden: Golden) -> bool:
 
 def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
     """Where many elements tie, trying two sides of a kink does not find every subgradient."""
-    if not all(np.isfinite(dx.value).all() for dx in golden.gradients.values()):
+    if any(map(_may_overflow, golden.gradients.values())):
         return True
     first = golden.outputs[0].value
     if golden.gradients and first.size and np.isinf(first).all():
@@ -155,6 +155,12 @@ def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
     if len(recipes) <= 2 and all(op and op.axes == EACH for op in ops):  # a broadcast adds ties up
         return any(dx.type.size < golden.outputs[0].type.size for dx in golden.gradients.values())
     return any(map(_has_few_values, filter(None, recipes)))
+
+
+def _may_overflow(dx: Expected) -> bool:
+    """In some order of its factors."""
+    most = float(dx.type.dtype.accumulator.limits.max) / _LEEWAY
+    return not np.abs(dx.value).max(initial=0) < most
 
 
 def _has_lost_distinctness(golden: Golden) -> bool:
@@ -233,7 +239,7 @@ def _admit_variants(golden: Golden, engine: Watcher) -> None:
 
 def _admit_underflow(dx: Expected) -> None:
     """The factors of a gradient may meet in any order, so one that is nearly zero may be lost."""
-    least = _NEAR_UNDERFLOW * float(dx.type.dtype.accumulator.limits.smallest_normal)
+    least = _LEEWAY * float(dx.type.dtype.accumulator.limits.smallest_normal)
     if (is_tiny := (size := np.abs(dx.value)) < least).any():
         _admit(dx, replace(dx, bound=np.where(is_tiny, size, 0), typical=None))
 
