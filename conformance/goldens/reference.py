@@ -151,7 +151,7 @@ def _has_doubtful_gradients(golden: Golden, engine: Watcher) -> bool:
     if engine.has_broadcast_a_tie and subject and subject.axes == EACH:
         return True
     recipes, graph = _float_recipes(golden), golden.graph
-    ops = (registry.OPS.get(call.op) for call in graph.calls if call.op not in VIEWS)
+    ops = (registry.OPS.get(x.op) for x in graph.calls if x.op not in (*VIEWS, "broadcast_to"))
     if len(recipes) <= 2 and all(op and op.axes == EACH for op in ops):  # a broadcast adds ties up
         return any(dx.type.size < golden.outputs[0].type.size for dx in golden.gradients.values())
     return any(map(_has_few_values, filter(None, recipes)))

@@ -28,7 +28,7 @@ OPS.update(
     argwhere=lambda x: torch.nonzero(x),
     masked_select=lambda x, mask: torch.masked_select(x, mask),
     masked_fill=lambda x, mask, fill: x.masked_fill(mask, fill),
-    index_update=lambda x, index, updates, axis: torch.index_copy(x, axis, index, updates),
+    index_update=lambda x, index, updates, axis: x.index_copy(axis, index.long(), updates),
     index_add=summing(lambda x, index, updates, axis: torch.index_add(x, axis, index, updates)),
     gather_nd=summing(lambda x, index: x[_coordinates(index)]),
     scatter_nd_update=lambda x, index, updates: torch.index_put(x, _coordinates(index), updates),
