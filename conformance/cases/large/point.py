@@ -191,12 +191,9 @@ class Point:
             return cost_of(measure.work / 8, self.ranks)  # there is next to no reference to compute
         work = self.measure.work + _WORK_OF_A_STEP * self.measure.steps if self.measure else 0
         calls = 1 + ("after" in self.changes or self.changes.get("use") == "rewritten")
-        passes = 0.4 if self.changes.get("gradients") == () else _SCANS if self._multiplies else 1
+        multiplies = self.measure and Kind.PRODUCT in self.measure.kinds
+        passes = 0.4 if self.changes.get("gradients") == () else _SCANS if multiplies else 1
         return cost_of(work * calls * passes, self.ranks)
-
-    @property
-    def _multiplies(self) -> bool:
-        return bool(self.measure and Kind.PRODUCT in self.measure.kinds)
 
     def at_full_length(self) -> "Point":
         """The call for which this one stands, whose data has just two periods."""
@@ -209,8 +206,6 @@ class Point:
     def question(self, seed: int) -> Question:
         """Raises `OpError` if the changes do not go together."""
         changes, trial = self.changes, self.trial(seed)
-        is_at_risk = self._regime == "near-limit" and self._multiplies
-        require(not is_at_risk, "its factors overflow in some order")
         question = trial.question()
         # A pattern has no recipe, but it too meets a kink only by chance.
         question.golden.is_random |= trial.case.is_smooth and values.is_pattern(self._regime)
