@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from conformance.backends.pytorch._table import (
+    F,
     Ints,
     Namespace,
     Tensor,
@@ -51,3 +52,10 @@ def regularized_gradient(
     """As the optimizers add their weight decay. The square of a weight would overflow first."""
     sparse = torch.add(scale * gradient.to(weight.dtype), _slope(torch.abs, weight), alpha=l1)
     return torch.add(sparse, weight, alpha=l2)
+
+
+@translates
+@chained
+def sigmoid_residual(logits: Tensor, target: Tensor) -> Tensor:
+    logits, target = torch.broadcast_tensors(logits, target)
+    return _slope(lambda x: -target * F.logsigmoid(x) - (1 - target) * F.logsigmoid(-x), logits)
